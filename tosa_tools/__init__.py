@@ -1,0 +1,57 @@
+"""Convert ONNX models to TOSA 1.0, then validate, run and compare them."""
+
+# Arm's `tosa-tools` shares this import name and its commands run this file, so it extends the
+# search path and imports nothing heavy until one of our names is used.
+from importlib import import_module
+from pkgutil import extend_path
+from typing import TYPE_CHECKING, Any
+
+from tosa_tools.errors import (
+    ConversionError,
+    ExecutionError,
+    InvalidModelError,
+    NoReferenceError,
+    TosaToolsError,
+    UnpredictableError,
+    UnreadableFileError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from tosa_tools.comparison.session import diff
+    from tosa_tools.converter.pipeline import convert
+    from tosa_tools.model import Model, load, run, validate
+
+__version__ = "0.1.0"
+__path__ = extend_path(__path__, __name__)
+__all__ = [
+    "ConversionError",
+    "ExecutionError",
+    "InvalidModelError",
+    "Model",
+    "NoReferenceError",
+    "TosaToolsError",
+    "UnpredictableError",
+    "UnreadableFileError",
+    "UsageError",
+    "convert",
+    "diff",
+    "load",
+    "run",
+    "validate",
+]
+
+_HOMES = {
+    "Model": "model",
+    "load": "model",
+    "run": "model",
+    "validate": "model",
+    "convert": "converter.pipeline",
+    "diff": "comparison.session",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

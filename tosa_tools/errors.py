@@ -1,0 +1,75 @@
+"""Every failure that we foresee. Each class carries the exit status that commands give it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+
+class Detail(Protocol):
+    """One item of a failure that has several, such as a refused node."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+class TosaToolsError(Exception):
+    exit_status = 1
+    code = "error"
+
+    def __init__(self, message: str, errors: Sequence[Detail] = ()) -> None:
+        super().__init__(message + "".join(f"\n  {error}" for error in errors))
+        self.headline = message
+        self.errors = list(errors)
+
+
+class UsageError(TosaToolsError):
+    """An argument, or data given for an input, is wrong."""
+
+    exit_status = 2
+    code = "usage"
+
+
+class UnreadableFileError(TosaToolsError):
+    """A file is missing, damaged or of another format."""
+
+    exit_status = 2
+    code = "unreadable"
+
+
+class ConversionError(TosaToolsError):
+    """A model has no right TOSA form. `errors` lists each reason."""
+
+    code = "unsupported"
+
+
+class InvalidModelError(TosaToolsError):
+    """A TOSA graph breaks the specification. `errors` lists each finding."""
+
+    code = "invalid"
+
+
+class ExecutionError(TosaToolsError):
+    """A valid graph cannot be run, or ran into a limit."""
+
+    code = "execution"
+
+
+class UnpredictableError(ExecutionError):
+    """A REQUIRE of the specification failed, so no result is defined."""
+
+    code = "unpredictable"
+
+
+class NoReferenceError(TosaToolsError):
+    """onnxruntime cannot be trusted to say what an ONNX model computes."""
+
+    code = "no-reference"
+
+
+def nearest_hint(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest match, or the choices."""
+    from difflib import get_close_matches
+
+    choices = list(known)
+    if close := get_close_matches(name, choices, n=1):
+        return f"did you mean '{close[0]}'?"
+    listed = ", ".join(f"'{choice}'" for choice in choices[:12]) or "none"
+    return f"the choices are {listed}{', ...' if len(choices) > 12 else ''}"

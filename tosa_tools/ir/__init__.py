@@ -1,0 +1,1 @@
+"""The TOSA graph in memory, a builder that checks as it emits, and the text dump."""

@@ -1,0 +1,138 @@
+"""Values, operators, blocks and the graph.
+
+A graph is in one of two forms. A *draft* is what the converter builds and the passes edit: its
+constants are values with `data` and no operator, and only its edge has names. A *sealed* graph
+is what a file holds: every value is named and listed, and each constant has its CONST operator.
+A graph that was read from a file may be wrong in any way, until the validator has passed it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from tosa_tools.ir.finding import Finding
+from tosa_tools.ir.provenance import Label, Origin, Record
+from tosa_tools.spec.declaration import OperatorSpec, Trait
+from tosa_tools.spec.operators import spec_of
+from tosa_tools.spec.types import Array, DType, Shape
+
+MAIN = "main"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """A tensor, or a shape: one of n entries has dtype SHAPE and shape (n,)."""
+
+    dtype: DType
+    shape: Shape
+    name: str = ""
+    data: Array | None = None  # Set only for a constant. It may be a read-only, strided view.
+    producer: "Operator | None" = None
+    labels: tuple[Label, ...] = ()
+    variable: "Variable | None" = None
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def made_by(self, *kinds: str) -> "Operator | None":
+        """The producer, if it is of one of these kinds."""
+        return self.producer if self.producer and self.producer.kind in kinds else None
+
+    def __repr__(self) -> str:
+        return f"{self.name or 'value'}: {self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """State that outlives a run."""
+
+    name: str
+    initial: Array | None
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Operator:
+    """Attributes have the specification's names. Lists are tuples, enums are their names,
+    CLAMP's bounds are numpy scalars of the input's type, and regions are named by string."""
+
+    kind: str
+    inputs: list[Value]
+    outputs: list[Value]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
+    location: str = ""  # Another tool's location text. Ours is parsed into `origin` and labels.
+
+    @property
+    def spec(self) -> OperatorSpec:
+        return spec_of(self.kind)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def has(self, trait: Trait) -> bool:
+        return bool(self.spec.traits & trait)
+
+    @property
+    def regions(self) -> list[str]:
+        if self.kind not in ("COND_IF", "WHILE_LOOP"):
+            return []
+        return [self.attributes.get(name) or "" for name in self.spec.attributes]
+
+    @property
+    def data_inputs(self) -> list[Value]:
+        """The inputs that carry data, without zero points, shapes and other settings."""
+        spec = self.spec
+        if spec.variadic or spec.free_form:
+            return self.inputs
+        return [v for v, about in zip(self.inputs, spec.inputs, strict=True) if not about.constant]
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.kind}({self.inputs}, {self.attributes})"
+
+
+@dataclass(eq=False)
+class Block:
+    name: str
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)  # What a sealed block declares.
+    region: str = ""  # The name of the region around it, where that differs from its own.
+
+    def users(self) -> dict[Value, list[Operator]]:
+        """The operators that read each value, once for each time that they read it."""
+        users: dict[Value, list[Operator]] = {}
+        for operator in self.operators:
+            for value in operator.inputs:
+                users.setdefault(value, []).append(operator)
+        return users
+
+
+@dataclass(eq=False)
+class Graph:
+    """The first block is the entry point."""
+
+    blocks: list[Block]
+    record: Record | None = None
+    version: str = "1.0.0"  # As the file was stamped.
+    flaws: list[Finding] = field(default_factory=list)  # What only the reader could see.
+
+    @property
+    def main(self) -> Block:
+        return self.blocks[0]
+
+    def blocks_by_name(self) -> dict[str, Block]:
+        """What each name in a COND_IF or WHILE_LOOP refers to: a region first, else a block."""
+        blocks = self.blocks[::-1]
+        return {b.name: b for b in blocks} | {b.region: b for b in blocks if b.region}
+
+    def operators(self) -> Iterator[Operator]:
+        for block in self.blocks:
+            yield from block.operators

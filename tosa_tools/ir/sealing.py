@@ -1,0 +1,124 @@
+"""Turns a draft into the form that a file holds. The draft is left as it was."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+
+from tosa_tools.ir.graph import Block, Graph, Operator, Value
+from tosa_tools.spec.types import Array, DType
+
+_SAMPLED_ELEMENTS = 256
+
+
+class ConstantPool:
+    """Finds the first constant with the same bits, without copying or hashing large ones whole."""
+
+    def __init__(self) -> None:
+        self._by_sample: dict[Hashable, list[Value]] = {}
+        self._known: dict[Value, Value] = {}
+
+    def first_like(self, value: Value) -> Value:
+        if value not in self._known:
+            self._known[value] = self._find(value)
+        return self._known[value]
+
+    def _find(self, value: Value) -> Value:
+        assert value.data is not None
+        small = value.data.size <= _SAMPLED_ELEMENTS
+        sample = value.data if small else value.data.flat[:: value.data.size // _SAMPLED_ELEMENTS]
+        alike = self._by_sample.setdefault((value.dtype, value.shape, sample.tobytes()), [])
+        for other in alike:
+            assert other.data is not None
+            if small or np.array_equal(_bits(other.data), _bits(value.data)):
+                return other
+        alike.append(value)
+        return value
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def seal(draft: Graph, output_names: list[str]) -> Graph:
+    """Name and list every value, share equal constants, and drop the regions that nothing calls."""
+    by_name = draft.blocks_by_name()
+    reached = [draft.main]
+    for block in reached:
+        called = dict.fromkeys(name for operator in block.operators for name in operator.regions)
+        reached.extend(by_name[name] for name in called)
+    blocks = [_Sealer(draft.main, output_names).sealed]
+    for block in dict.fromkeys(reached[1:]):
+        blocks.append(_Sealer(block, [f"result_{i}" for i in range(len(block.outputs))]).sealed)
+    return Graph(blocks, draft.record)
+
+
+class _Sealer:
+    def __init__(self, draft: Block, output_names: list[str]) -> None:
+        self.sealed = Block(draft.name)
+        self._copies: dict[Value, Value] = {}
+        self._pool = ConstantPool()
+        self._counts = Counter[str]()
+        self._taken = {*output_names, *(value.name for value in draft.inputs)}
+        results = list(zip(draft.outputs, output_names, strict=True))
+        self._wanted_names = dict(results[::-1])
+        for value in draft.inputs:
+            self.sealed.inputs.append(self._copy(value, value.name or self._fresh("argument")))
+        for operator in draft.operators:
+            self._add(operator)
+        named: dict[str, Value] = {}
+        for value, name in results:
+            if name not in named:
+                named[name] = self._result(value, name)
+            self.sealed.outputs.append(named[name])
+
+    def _fresh(self, stem: str) -> str:
+        while True:
+            self._counts[stem] += 1
+            if (name := f"{stem}_{self._counts[stem]}") not in self._taken:
+                self._taken.add(name)
+                return name
+
+    def _name_for(self, value: Value, kind: str) -> str:
+        if value in self._wanted_names:
+            return self._wanted_names[value]
+        for label in value.labels:
+            if label.shuffle.is_identity and label.tensor not in self._taken:
+                self._taken.add(label.tensor)
+                return label.tensor
+        return self._fresh(kind.lower())
+
+    def _copy(self, value: Value, name: str) -> Value:
+        copy = Value(value.dtype, value.shape, name, value.data, labels=value.labels)
+        self.sealed.values.append(copy)
+        self._copies[value] = copy
+        return copy
+
+    def _append(self, operator: Operator) -> None:
+        for output in operator.outputs:
+            output.producer = operator
+        self.sealed.operators.append(operator)
+
+    def _operand(self, value: Value) -> Value:
+        if value.data is not None:
+            value = self._pool.first_like(value)
+            if value not in self._copies:
+                kind = "CONST_SHAPE" if value.dtype is DType.SHAPE else "CONST"
+                self._append(Operator(kind, [], [self._copy(value, self._fresh(kind.lower()))]))
+        return self._copies[value]
+
+    def _add(self, operator: Operator) -> None:
+        inputs = [self._operand(value) for value in operator.inputs]
+        outputs = [self._copy(v, self._name_for(v, operator.kind)) for v in operator.outputs]
+        self._append(Operator(operator.kind, inputs, outputs, operator.attributes, operator.origin))
+
+    def _result(self, value: Value, name: str) -> Value:
+        """An input, a constant or a second name for a result goes through IDENTITY."""
+        source = self._operand(value)
+        if source.name == name:
+            return source
+        result = Value(value.dtype, value.shape, name)
+        self.sealed.values.append(result)
+        origin = value.producer.origin if value.producer else None
+        self._append(Operator("IDENTITY", [source], [result], origin=origin))
+        return result
