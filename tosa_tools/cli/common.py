@@ -1,0 +1,225 @@
+"""What all commands share: the app, the guard that turns failures into exit statuses, and output.
+
+A command is declared as:
+
+    app = make_app()
+
+    @command(app, examples=["tosa-validate model.tosa"])
+    def main(path: Path, as_json: JsonFlag = False, version: VersionFlag = False) -> None: ...
+"""
+
+import json
+import math
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO, TypeVar
+
+import typer
+from typer.core import TyperCommand
+
+from tosa_tools import __version__
+from tosa_tools.errors import ExecutionError, TosaToolsError, UsageError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+INTERRUPTED, BROKEN_PIPE = 130, 141  # As a shell reports those signals.
+# Older typer raises click's class and newer typer a private copy; both derive BadParameter from it.
+_ParserError: Any = typer.BadParameter.__mro__[1]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"onnx-tosa-tools {__version__}")
+        raise typer.Exit
+
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, also on failure.")]
+VersionFlag = Annotated[
+    bool,
+    typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+]
+
+
+def make_app() -> typer.Typer:
+    # Typer's rich help would double the time that --help takes.
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def command(app: typer.Typer, *, examples: Sequence[str]) -> Callable[[Function], Function]:
+    """Makes a function the app's one command, behind the guard."""
+    return app.command(
+        cls=_GuardedCommand,
+        epilog="\n".join(examples),
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+class _GuardedCommand(TyperCommand):
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        # Not wrapped, so that an example can be copied.
+        lines = "".join(f"  {line}\n" for line in (self.epilog or "").splitlines())
+        formatter.write(f"\nExamples:\n{lines}")
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> NoReturn:
+        words = list(sys.argv[1:] if args is None else args)
+        try:
+            with _termination_as_interrupt():
+                status = self._run(words, options.get("prog_name"))
+            sys.stdout.flush()
+        except OSError as error:
+            status = _abandon_output(error)
+        sys.exit(status)
+
+    def _run(self, words: list[str], name: str | None) -> int:
+        name = name or os.path.basename(sys.argv[0])
+        as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
+        try:
+            with self.make_context(name, words) as context:
+                self.invoke(context)
+        except typer.Exit as stop:
+            return int(stop.exit_code)
+        except TosaToolsError as error:
+            return _report(error, as_json)
+        except _ParserError as error:
+            return _report(UsageError(f"{error.format_message()} See '{name} --help'."), as_json)
+        except MemoryError:
+            return _report(ExecutionError("this machine ran out of memory"), as_json)
+        except KeyboardInterrupt:
+            return _report(_Interrupted("interrupted"), as_json)
+        return 0
+
+
+class _Interrupted(TosaToolsError):
+    exit_status = INTERRUPTED
+    code = "interrupted"
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """SIGTERM unwinds as Ctrl-C does, so that temporary files go."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _abandon_output(error: OSError) -> int:
+    """Our own files go through `files`, so what failed is stdout or the system."""
+    with suppress(OSError, ValueError):  # Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError):
+        return BROKEN_PIPE
+    with suppress(OSError):
+        _write(sys.stderr, f"error: {printable(error)}", "red")
+    return UsageError.exit_status
+
+
+def _report(error: TosaToolsError, as_json: bool) -> int:
+    if as_json:
+        print_json({"ok": False, "message": error.headline, "errors": errors_to_json(error)})
+    else:
+        _write(sys.stderr, f"error: {printable(error.headline, lines=True)}", "red")
+        for detail in error.errors:
+            _write(sys.stderr, f"  {printable(detail)}", None)
+    return error.exit_status
+
+
+def errors_to_json(error: TosaToolsError) -> list[dict[str, Any]]:
+    details = [detail.to_json() for detail in error.errors]
+    return details or [{"code": error.code, "message": error.headline}]
+
+
+def finish(ok: bool) -> None:
+    """Ends with status 1 after a finding that has been printed."""
+    if not ok:
+        raise typer.Exit(1)
+
+
+def printable(text: object, *, lines: bool = False) -> str:
+    """Text from a model, with control characters spelled out. `lines` keeps line breaks."""
+    plain = str(text)
+    if plain.isprintable():
+        return plain
+    return "".join(
+        c if c.isprintable() or (lines and c == "\n") else c.encode("unicode_escape").decode()
+        for c in plain
+    )
+
+
+def is_styled(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def console(stream: TextIO) -> "Console":
+    """A rich console that reads no markup in what it is given."""
+    from rich.console import Console
+
+    return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+def _write(stream: TextIO, line: str, style: str | None) -> None:
+    encoding = stream.encoding or "utf-8"
+    line = line.encode(encoding, "backslashreplace").decode(encoding)
+    if style and is_styled(stream):
+        console(stream).print(line, style=style, soft_wrap=True)
+    else:
+        print(line, file=stream)
+
+
+def say(line: object = "", style: str | None = None) -> None:
+    """One line of the result, on stdout. Markup and control characters in it stay text."""
+    _write(sys.stdout, printable(line), style)
+
+
+def warn(message: object) -> None:
+    _write(sys.stderr, f"warning: {printable(message)}", "yellow")
+
+
+def say_table(rows: Iterable[Sequence[object]], styles: Sequence[str | None] = ()) -> None:
+    """Indented, aligned columns that are never wrapped or cut. `styles` has one for each row."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for index, row in enumerate(cells):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        say(f"  {line}".rstrip(), styles[index] if styles else None)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of (done, total) that draws a bar on a terminal's stderr."""
+    if not is_styled(sys.stderr):
+        yield lambda done, total: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=console(sys.stderr), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(_strict(result), indent=2, allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
