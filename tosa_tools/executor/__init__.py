@@ -1,0 +1,1 @@
+"""Runs TOSA graphs with numpy."""
