@@ -61,6 +61,10 @@ class Level:
     nesting: int
     tensor_list: int
 
+    @property
+    def tensor_bytes(self) -> int:
+        return (1 << self.log2_size) - 1
+
 
 LEVEL_8K = Level("8k", 6, 8192, 8192, 256, 31, 6, 64)
 LEVEL_NONE = Level("none", 32, 2**31 - 1, 2**31 - 1, 2048, 63, 256, 256)

@@ -1,0 +1,181 @@
+"""A TOSA model, and the functions that load, validate and run one."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tosa_tools.errors import InvalidModelError, UsageError
+from tosa_tools.files import PathLike, read_file, replacing
+from tosa_tools.ir.graph import Graph, Value
+from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.serial.reader import read_graph
+from tosa_tools.spec.profiles import LEVEL_NONE
+from tosa_tools.spec.targets import target_named
+from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.validator.checks import validate_graph
+from tosa_tools.validator.device import Names, features_of, level_named
+from tosa_tools.validator.report import Report
+
+if TYPE_CHECKING:
+    from tosa_tools.executor.program import Program
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. Where it is quantised, real = (stored - zero_point) * scale."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    scale: float | None = None
+    zero_point: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"shape": list(self.shape)}
+
+
+class Model:
+    """Holds a sealed graph, which must not be changed once it was validated, saved or run."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.warnings: list[str] = []
+        self._known_valid = False
+        self._program: Program | None = None
+
+    def __repr__(self) -> str:
+        return f"Model({self.graph.main.inputs} -> {self.graph.main.outputs})"
+
+    @property
+    def _record(self) -> Record:
+        return self.graph.record or Record()
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return [_describe(value, self._record.inputs) for value in self.graph.main.inputs]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [_describe(value, self._record.outputs) for value in self.graph.main.outputs]
+
+    def validate(
+        self,
+        *,
+        target: str | None = None,
+        profiles: Names | None = None,
+        extensions: Names | None = None,
+        level: str = "8k",
+    ) -> Report:
+        device = None if target is None else target_named(target)
+        features = features_of(device, profiles, extensions)
+        report = validate_graph(
+            self.graph, target=device, features=features, level=level_named(level)
+        )
+        self._known_valid |= report.ok
+        return report
+
+    def require_valid(self) -> None:
+        """Raises InvalidModelError, unless some device could run the graph."""
+        if not self._known_valid and not (report := self.validate(level=LEVEL_NONE.name)).ok:
+            raise InvalidModelError("the model is not valid TOSA 1.0:", report.errors)
+
+    def _serialized(self) -> memoryview:
+        from tosa_tools.serial.writer import write_graph  # Validating needs no flatbuffers.
+
+        self.require_valid()
+        return write_graph(self.graph)
+
+    def to_bytes(self) -> bytes:
+        return bytes(self._serialized())
+
+    def save(self, path: PathLike) -> None:
+        """On any failure, a file that is already there stays as it was."""
+        data = self._serialized()
+        with replacing(path) as file:
+            file.write(data)
+
+    def run(self, inputs: Mapping[str, ArrayLike], **limits: Any) -> dict[str, Array]:
+        """Outputs by name. The limits are `loop_limit` and `memory_limit`."""
+        if self._program is None:
+            from tosa_tools.executor.program import Program
+
+            self.require_valid()
+            self._program = Program(self.graph)
+        return self._program.run(self._without_fixed(inputs), **limits)
+
+    def reset(self) -> None:
+        """Put the variables back to their initial values."""
+        if self._program is not None:
+            self._program.reset()
+
+    def _without_fixed(self, inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+        if not isinstance(inputs, Mapping):
+            raise UsageError(f"inputs must map names to arrays, not be a {type(inputs).__name__}")
+        fixed = self._record.constants
+        for name, data in inputs.items():
+            if name in fixed and not _agrees(data, fixed[name]):
+                shown = np.array2string(np.asarray(fixed[name]), threshold=8, separator=", ")
+                raise UsageError(
+                    f"input '{name}' was fixed to {shown} when the model was converted, "
+                    "but the data given for it differs"
+                )
+        return {name: data for name, data in inputs.items() if name not in fixed}
+
+
+def _describe(value: Value, ports: dict[str, Port]) -> TensorInfo:
+    port = ports.get(value.name)
+    if port is None or port.scale is None:
+        return TensorInfo(value.name, value.dtype.value, value.shape)
+    return TensorInfo(value.name, value.dtype.value, value.shape, port.scale, port.zero_point or 0)
+
+
+def _agrees(data: ArrayLike, fixed: Any) -> bool:
+    try:
+        given, wanted = np.asarray(data), np.asarray(fixed)
+    except ValueError:
+        return False
+    if np.squeeze(given).shape != np.squeeze(wanted).shape:
+        return False
+    if not is_float(given.dtype):
+        return given.dtype.kind in "biu" and np.array_equal(given.ravel(), wanted.ravel())
+    # A float may have been rounded to the input's type on either side.
+    with np.errstate(over="ignore"):
+        return any(
+            np.array_equal(given.ravel().astype(kind), wanted.ravel().astype(kind), equal_nan=True)
+            for kind in ([given.dtype, np.float32] if wanted.dtype.kind == "f" else [np.float64])
+        )
+
+
+def load(path: PathLike) -> Model:
+    """A faulty graph loads too: `validate` lists its faults."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a model's path is needed, not a {type(path).__name__}")
+    return Model(read_graph(read_file(path), os.fspath(path)))
+
+
+def as_model(model: Model | PathLike) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
+def validate(
+    model: Model | PathLike,
+    *,
+    target: str | None = None,
+    profiles: Names | None = None,
+    extensions: Names | None = None,
+    level: str = "8k",
+) -> Report:
+    """Every fault of a model. By default all profiles and extensions of TOSA 1.0 are allowed."""
+    loaded = as_model(model)
+    return loaded.validate(target=target, profiles=profiles, extensions=extensions, level=level)
+
+
+def run(
+    model: Model | PathLike, inputs: Mapping[str, ArrayLike], **limits: Any
+) -> dict[str, Array]:
+    """Outputs by name. A Model keeps its variables between calls."""
+    return as_model(model).run(inputs, **limits)

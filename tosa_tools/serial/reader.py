@@ -1,0 +1,29 @@
+"""Bytes to a graph: says what a foreign file is, and picks the schema by the version stamp."""
+
+from tosa_tools.errors import UnreadableFileError
+from tosa_tools.files import Buffer, identify
+from tosa_tools.ir.graph import Graph
+from tosa_tools.serial.decoding import DamageError, decode, decode_field
+from tosa_tools.serial.linking import link
+from tosa_tools.serial.schema import load_schema
+
+
+def read_graph(data: Buffer, name: str) -> Graph:
+    """A faulty graph loads, with `flaws`. Its constants are views that keep `data` alive."""
+    schema = load_schema("tosa_1_0")
+    if data[4:8] != schema.identifier:
+        found = identify(data)
+        cause = f"it is {found}" if found else "it lacks the identifier 'TOSA'"
+        raise UnreadableFileError(f"{name} is not a TOSA file: {cause}")
+    try:
+        # Every version of the format keeps its stamp in the same place.
+        stamp = decode_field(schema, data, "version")
+        if stamp is None:
+            raise DamageError("it has no version stamp")
+        major, minor = stamp["_major"], stamp["_minor"]
+        if major == 1:
+            return link(decode(schema, data), schema, data)
+    except DamageError as damage:
+        raise UnreadableFileError(f"{name} is damaged: {damage}") from None
+    stamped = "has an empty version stamp" if major == -1 else f"is TOSA {major}.{minor}"
+    raise UnreadableFileError(f"{name} {stamped}, but only TOSA 1.0 can be read")

@@ -1,0 +1,41 @@
+"""The verdict on a graph."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tosa_tools.ir.finding import Finding
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a device needs to run the graph."""
+
+    profiles: tuple[str, ...]
+    extensions: tuple[str, ...]
+    level: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "profiles": list(self.profiles),
+            "extensions": list(self.extensions),
+            "level": self.level,
+        }
+
+    def __str__(self) -> str:
+        return ", ".join([*self.profiles, *self.extensions, f"level {self.level}"])
+
+
+@dataclass(frozen=True)
+class Report:
+    """Where there are errors, `requires` covers the operators that could be made sense of."""
+
+    errors: list[Finding]
+    requires: Requirements
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    def to_json(self) -> dict[str, Any]:
+        errors = [error.to_json() for error in self.errors]
+        return {"ok": self.ok, "errors": errors, "requires": self.requires.to_json()}

@@ -1,0 +1,96 @@
+"""Collects what the checks find, and weighs it against the device."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tosa_tools.ir.finding import Finding
+from tosa_tools.ir.graph import Block, Graph, Operator
+from tosa_tools.spec.codes import Code
+from tosa_tools.spec.declaration import Demand
+from tosa_tools.spec.profiles import (
+    EXTENSIONS,
+    LEVEL_8K,
+    LEVEL_NONE,
+    PROFILES,
+    Level,
+    Need,
+    is_met,
+    smallest_cover,
+)
+from tosa_tools.validator.report import Report, Requirements
+
+
+class Place(NamedTuple):
+    """A block, or the operator at `position` in it."""
+
+    block: Block
+    position: int | None = None
+
+    @property
+    def operator(self) -> Operator | None:
+        return None if self.position is None else self.block.operators[self.position]
+
+
+def source_of(operator: Operator | None) -> str | None:
+    return (str(operator.origin or operator.location[:200]) or None) if operator else None
+
+
+class Survey:
+    def __init__(self, graph: Graph, features: frozenset[str], level: Level) -> None:
+        self._features, self._level = features, level
+        self._needs: dict[Need, bool] = {}
+        self._fits_8k = True
+        blocks = {block.name: block for block in reversed(graph.blocks)}
+        self._order = {name: index for index, name in enumerate(reversed(blocks))}
+        self._findings = [_with_source(flaw, blocks) for flaw in graph.flaws]
+
+    def fail(self, place: Place, code: Code, message: str, tensor: str | None = None) -> None:
+        operator = place.operator
+        kind, source = operator.kind if operator else None, source_of(operator)
+        finding = Finding(code, message, kind, place.block.name, place.position, tensor, source)
+        self._findings.append(finding)
+
+    def demand(self, place: Place, demand: Demand, tensor: str | None = None) -> None:
+        limit, amount, what = demand
+        if amount <= getattr(LEVEL_8K, limit):
+            return
+        self._fits_8k = False
+        if amount > (most := getattr(self._level, limit)):
+            message = f"{what} is {amount}, but level {self._level.name} allows at most {most}"
+            self.fail(place, Code.LEVEL, message, tensor)
+
+    def has(self, wanted: Need) -> bool:
+        """Notes that the graph needs these features, and says whether the device has them."""
+        if wanted not in self._needs:
+            self._needs[wanted] = is_met(wanted, self._features)
+        return self._needs[wanted]
+
+    def need(self, place: Place, wanted: Need, tensor: str | None = None) -> None:
+        if self.has(wanted):
+            return
+        missing = [choice - self._features for choice in wanted]
+        fewest = min(map(len, missing))
+        choices = dict.fromkeys(" and ".join(sorted(m)) for m in missing if len(m) == fewest)
+        allowed = ", ".join(name for name in (*PROFILES, *EXTENSIONS) if name in self._features)
+        message = f"needs {' or '.join(choices)}; allowed: {allowed or 'nothing'}"
+        self.fail(place, Code.PROFILE, message, tensor)
+
+    def report(self) -> Report:
+        needed = smallest_cover(self._needs, self._features)
+        requires = Requirements(
+            tuple(name for name in PROFILES if name in needed),
+            tuple(name for name in EXTENSIONS if name in needed),
+            (LEVEL_8K if self._fits_8k else LEVEL_NONE).name,
+        )
+        return Report(sorted(dict.fromkeys(self._findings), key=self._file_order), requires)
+
+    def _file_order(self, finding: Finding) -> tuple[int, int]:
+        block = -1 if finding.block is None else self._order.get(finding.block, -1)
+        return block, -1 if finding.index is None else finding.index
+
+
+def _with_source(flaw: Finding, blocks: dict[str, Block]) -> Finding:
+    block = blocks.get(flaw.block or "")
+    if block is None or flaw.index is None or flaw.index >= len(block.operators):
+        return flaw
+    return replace(flaw, source=source_of(block.operators[flaw.index]))
