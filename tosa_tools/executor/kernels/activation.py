@@ -11,20 +11,10 @@ _ONE = np.float32(1)
 # erf(x) = tanh(x * P(x * x)). P is a weighted least-squares fit on [0, 4], highest power first.
 # From 4 on, erf rounds to 1 in fp32.
 _ERF_END = np.float32(4)
-_ERF_POLYNOMIAL = tuple(
-    np.array(
-        [
-            1.4186703e-07,
-            -5.6687077e-06,
-            8.763855e-05,
-            -0.0006197873,
-            -0.00019182853,
-            0.102769054,
-            1.1283792,
-        ],
-        np.float32,
-    )
-)
+_ERF_POLYNOMIAL = tuple(map(np.float32, (
+    5.4196767e-09, 2.7621478e-08, -4.794988e-06, 8.459803e-05,
+    -0.00061484077, -0.00019528631, 0.10276987, 1.1283792,
+)))  # fmt: skip
 
 
 def _erf(x: Array) -> Array:

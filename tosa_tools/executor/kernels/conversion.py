@@ -22,7 +22,7 @@ def _piecewise_scratch(operator: Operator) -> int:
 
 def _to_integer(x: Array, dtype: DType, zero_point: int = 0) -> Array:
     """Round half to even and saturate. fp32 cannot hold the limits of INT32."""
-    rounded = x.astype(np.float64 if dtype is DType.INT32 else np.float32)
+    rounded: Array = x.astype(np.float64 if dtype is DType.INT32 else np.float32)
     if np.isnan(rounded.min()):
         raise unpredictable(f"an input is NaN, which has no value in {dtype}")
     np.rint(rounded, out=rounded)

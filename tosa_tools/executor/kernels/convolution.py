@@ -18,8 +18,11 @@ from tosa_tools.executor.kernels.registry import Kernel, kernel, usual_scratch
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType, Shape
 
-# How many elements of windows are laid out as a matrix at a time.
+# How much of the windows is laid out as a matrix at a time. More rows would not speed BLAS up.
 _PATCH_ELEMENTS = 1 << 20
+_PATCH_ROWS = 1024
+# From this many channels on, one position alone fills einsum's inner loop well enough.
+_LONG_ROW = 256
 
 Working = type[np.floating[Any]]
 
@@ -97,7 +100,7 @@ def _dense(operator: Operator) -> Kernel:
     channels, *window = operator.inputs[1].shape
     depth = prod(window)
     windows = _windower(operator, tuple(window[:-1]), source)
-    most = max(1, _PATCH_ELEMENTS // depth)
+    most = min(_PATCH_ROWS, max(1, _PATCH_ELEMENTS // depth))
     packed = packer(
         operator.inputs[1],
         lambda w: Product(weight.centred(w).reshape(channels, depth).T, source, result.dtype),
@@ -111,7 +114,7 @@ def _dense(operator: Operator) -> Kernel:
             # For a 1x1 kernel at stride 1, this reshape copies nothing.
             return _add_bias(product(part.reshape(-1, depth)), bias, result.dtype, product.bound)
 
-        if patches.size <= _PATCH_ELEMENTS or patches.flags.c_contiguous:
+        if patches.size <= most * depth or patches.flags.c_contiguous:
             return convolve(patches).reshape(result.shape)
         out = np.empty(result.shape, result.dtype.numpy)
         for piece in _pieces(result.shape[:-1], most):
@@ -157,14 +160,17 @@ def _multiply_add(patches: Array, weights: Array) -> Array:
     """einsum adds each shifted product as it goes. It is fastest along long, dense rows."""
     batch, height, width, *taps, channels = patches.shape
     sums = np.empty((batch, height, width, *weights.shape[2:]), weights.dtype)
-    if weights.shape[3] == 1 and patches.strides[2] == channels * patches.itemsize:
-        rows = patches.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *taps, -1)
-        if prod(taps) * width * channels <= _PATCH_ELEMENTS:
-            repeated = weights.reshape(*taps, 1, channels).repeat(width, 2).reshape(*taps, -1)
-            np.einsum("nhijx,ijx->nhx", rows, repeated, out=sums.reshape(batch, height, -1))
-            return sums
-    for index in range(weights.shape[3]):
-        np.einsum("nhwijc,ijc->nhwc", patches, weights[..., index].copy(), out=sums[..., index])
+    row_size = prod(taps) * width * channels
+    if weights.shape[3] > 1 or channels >= _LONG_ROW or row_size > _PATCH_ELEMENTS:
+        for index in range(weights.shape[3]):
+            np.einsum("nhwijc,ijc->nhwc", patches, weights[..., index].copy(), out=sums[..., index])
+        return sums
+    repeated = weights.reshape(*taps, 1, channels).repeat(width, 2).reshape(*taps, -1)
+    by_row, out = patches.transpose(0, 1, 3, 4, 2, 5), sums.reshape(batch, height, -1)
+    for piece in _pieces((batch, height), _PATCH_ELEMENTS // row_size):
+        rows = by_row[piece]
+        rows = rows.reshape(*rows.shape[:-2], -1)  # At stride 1, this copies nothing.
+        np.einsum("...ijx,ijx->...x", rows, repeated, out=out[piece])
     return sums
 
 
