@@ -198,6 +198,15 @@ def test_the_memory_limit_counts_regions_and_padding():
         convolve("CONV2D", x, x, pad=(8192,) * 4, stride=(8192, 8192))
 
 
+def traced(action):
+    """The action's result, and the most bytes that it held."""
+    tracemalloc.start()
+    try:
+        return action(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_tensors_are_freed_and_constants_do_not_count():
     megabyte = 1 << 20
 
@@ -209,11 +218,20 @@ def test_tensors_are_freed_and_constants_do_not_count():
         return x
 
     built = program(build, number())
-    tracemalloc.start()
-    try:
-        built.execute([i32(0)], memory_limit=4 * megabyte)
-        assert tracemalloc.get_traced_memory()[1] < 4 * megabyte
-    finally:
-        tracemalloc.stop()
+    assert traced(lambda: built.execute([i32(0)], memory_limit=4 * megabyte))[1] < 4 * megabyte
     with pytest.raises(ExecutionError, match="memory limit"):
         built.execute([i32(0)], memory_limit=megabyte)
+
+
+@pytest.mark.parametrize("zero_points", [[3] * 40, range(40)])
+def test_shared_weights_are_not_kept_once_for_each_use(zero_points):
+    weights = constant(np.ones((1, 512, 512), np.int8))
+
+    def build(builder, x):
+        points = ((constant(i8(0)), constant(i8(point))) for point in zero_points)
+        return [builder.emit("MATMUL", x, weights, *pair) for pair in points]
+
+    x = np.ones((1, 1, 512), np.int8)
+    outputs, peak = traced(lambda: program(build, like(x)).execute([x]))
+    assert [output[0, 0, 0] for output in outputs] == [512 * (1 - z) for z in zero_points]
+    assert peak < 10 * 4 * weights.size

@@ -1,15 +1,13 @@
 """What several families of kernels share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tosa_tools.executor.kernels.registry import Kernel, unpredictable
-from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
-
-Packed = TypeVar("Packed")
 
 NARROW_FLOATS = frozenset({DType.FP16, DType.BF16, DType.FP8E4M3, DType.FP8E5M2})
 # Kernels of many passes work on pieces of this many elements, which stay in the cache.
@@ -30,20 +28,6 @@ def integer(operator: Operator, index: int) -> int:
 
 def integers(operator: Operator, index: int) -> list[int]:
     return list(setting(operator, index).tolist())
-
-
-def packer(value: Value, pack: Callable[[Array], Packed]) -> Callable[[Array], Packed]:
-    """`pack`, which for a constant runs once, on first use."""
-    if value.data is None:
-        return pack
-    kept: list[Packed] = []
-
-    def once(data: Array) -> Packed:
-        if not kept:
-            kept.append(pack(data))
-        return kept[0]
-
-    return once
 
 
 def in_fp32(operator: Operator, compute: Kernel) -> Kernel:

@@ -2,16 +2,13 @@
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import (
-    PIECE,
-    clip,
-    in_pieces,
-    require_fit,
-    setting,
-)
+from tosa_tools.executor.kernels.common import PIECE, clip, in_pieces, require_fit, setting
 from tosa_tools.executor.kernels.registry import Kernel, kernel, unpredictable
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
+
+# Longer factors are widened for each run and not kept: many operators may share one constant.
+_MOST_KEPT_CHANNELS = 1024
 
 
 def _piecewise_scratch(operator: Operator) -> int:
@@ -133,4 +130,7 @@ class _Rescale:
 
 @kernel("RESCALE", scratch=_piecewise_scratch)
 def _rescale(operator: Operator) -> Kernel:
-    return in_pieces(_Rescale(operator), operator.output.dtype.numpy, operator.inputs[1].size)
+    held, channels = operator.output.dtype.numpy, operator.inputs[1].size
+    if channels > _MOST_KEPT_CHANNELS:
+        return lambda x: in_pieces(_Rescale(operator), held, channels)(x)
+    return in_pieces(_Rescale(operator), held, channels)

@@ -1,12 +1,14 @@
 """The four convolutions."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import integer, overlap, packer, require_fit
+from tosa_tools.executor.kernels.common import integer, overlap, require_fit
+from tosa_tools.executor.kernels.packing import Packed, packer
 from tosa_tools.executor.kernels.products import (
     EXACT_IN_FP32,
     Factor,
@@ -30,6 +32,10 @@ Working = type[np.floating[Any]]
 def _factors(operator: Operator) -> tuple[Factor, Factor]:
     source, weight = operator.inputs[:2]
     return Factor(source.dtype, integer(operator, 3)), Factor(weight.dtype, integer(operator, 4))
+
+
+def _packer(operator: Operator, pack: Callable[[Array], Packed]) -> Callable[[Array], Packed]:
+    return packer(operator.inputs[1], (operator.kind, _factors(operator)), pack)
 
 
 def _padded_shape(operator: Operator) -> Shape:
@@ -101,8 +107,8 @@ def _dense(operator: Operator) -> Kernel:
     depth = prod(window)
     windows = _windower(operator, tuple(window[:-1]), source)
     most = min(_PATCH_ROWS, max(1, _PATCH_ELEMENTS // depth))
-    packed = packer(
-        operator.inputs[1],
+    packed = _packer(
+        operator,
         lambda w: Product(weight.centred(w).reshape(channels, depth).T, source, result.dtype),
     )
 
@@ -142,7 +148,7 @@ def _may_overflow(bound: float, dtype: DType) -> bool:
 def _depthwise(operator: Operator) -> Kernel:
     result, taps = operator.output, operator.inputs[1].shape[:2]
     windows = _windower(operator, taps, _factors(operator)[0])
-    packed = packer(operator.inputs[1], lambda w: _weights_and_bound(w, operator, (0, 1)))
+    packed = _packer(operator, lambda w: _weights_and_bound(w, operator, (0, 1)))
 
     def run(x: Array, w: Array, bias: Array) -> Array:
         weights, bound = packed(w)
@@ -197,14 +203,11 @@ def _placements(operator: Operator) -> list[list[tuple[int, slice, slice]]]:
 @kernel("TRANSPOSE_CONV2D", scratch=lambda operator: 2 * usual_scratch(operator))
 def _transposed(operator: Operator) -> Kernel:
     source, result = _factors(operator)[0], operator.output
-
-    def pack(w: Array) -> tuple[Array, float, list[list[tuple[int, slice, slice]]]]:
-        return *_weights_and_bound(w, operator, (1, 2, 3)), _placements(operator)
-
-    packed = packer(operator.inputs[1], pack)
+    packed = _packer(operator, lambda w: _weights_and_bound(w, operator, (1, 2, 3)))
+    placements = cache(lambda: _placements(operator))
 
     def run(x: Array, w: Array, bias: Array) -> Array:
-        weights, bound, (vertical, horizontal) = packed(w)
+        (weights, bound), (vertical, horizontal) = packed(w), placements()
         x = source.centred(x, weights.dtype.type)
         checked = _may_overflow(bound, result.dtype)
         sums = np.zeros(result.shape, np.int64 if checked else weights.dtype)

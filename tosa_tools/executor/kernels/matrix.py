@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import integer, packer
+from tosa_tools.executor.kernels.common import integer
+from tosa_tools.executor.kernels.packing import packer
 from tosa_tools.executor.kernels.products import Factor, Product, for_blas
 from tosa_tools.executor.kernels.registry import Kernel, kernel, wide_scratch
 from tosa_tools.ir.graph import Operator
@@ -13,10 +14,11 @@ from tosa_tools.spec.types import Array, DType
 def _matmul(operator: Operator) -> Kernel:
     source, result = operator.inputs[0].dtype, operator.output.dtype
     if source is DType.FP32:
-        dense = packer(operator.inputs[1], for_blas)
+        dense = packer(operator.inputs[1], operator.kind, for_blas)
         return lambda a, b: for_blas(a) @ dense(b)
     left, right = Factor(source, integer(operator, 2)), Factor(source, integer(operator, 3))
-    packed = packer(operator.inputs[1], lambda b: Product(right.centred(b), left, result))
+    recipe = operator.kind, left, right, result
+    packed = packer(operator.inputs[1], recipe, lambda b: Product(right.centred(b), left, result))
 
     def run(a: Array, b: Array) -> Array:
         product = packed(b)
