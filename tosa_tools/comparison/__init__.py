@@ -1,0 +1,1 @@
+"""Runs two forms of a model on the same inputs, and judges how far apart they are."""

@@ -1,0 +1,202 @@
+"""tosa-convert"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from tosa_tools.cli.common import (
+    JsonFlag,
+    VersionFlag,
+    command,
+    finish,
+    make_app,
+    print_json,
+    progress,
+    say,
+    say_table,
+    warn,
+)
+from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
+from tosa_tools.data.flags import parse_constants, parse_dims, parse_shapes
+from tosa_tools.errors import UsageError
+from tosa_tools.files import is_tosa_file, refuse_overwriting
+
+if TYPE_CHECKING:
+    from tosa_tools.comparison.session import Result
+    from tosa_tools.model import Model
+
+app = make_app()
+Words = list[str] | None
+
+
+@command(
+    app,
+    examples=[
+        "tosa-convert model.onnx --verify",
+        "tosa-convert model.onnx -o out.tosa --dim batch=1",
+        "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
+        "tosa-convert model.onnx --dry-run",
+    ],
+)
+def main(
+    source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model, or a TOSA file.")],
+    destination: Annotated[
+        Path | None,
+        Option("-o", "--out", metavar="FILE", help="Where to write. By default MODEL with .tosa."),
+    ] = None,
+    shape: Annotated[
+        Words, Option("--shape", metavar="NAME=1,576", help="Pin an input's shape.")
+    ] = None,
+    dim: Annotated[
+        Words, Option("--dim", metavar="NAME=1", help="Pin a named dimension in all inputs.")
+    ] = None,
+    const: Annotated[
+        Words, Option("--const", metavar="NAME=VALUE", help="Fix an input to a number or a list.")
+    ] = None,
+    output: Annotated[
+        Words, Option("--output", metavar="TENSOR", help="Cut the model at this ONNX tensor.")
+    ] = None,
+    target: Annotated[
+        str, Option("--target", metavar="NAME", help="The kind of device to convert for.")
+    ] = "generic",
+    rnn: Annotated[
+        str, Option("--rnn", metavar="auto|unroll|loop", help="The form of recurrent layers.")
+    ] = "auto",
+    verify: Annotated[
+        bool, Option("--verify", help="Compare with onnxruntime, and write only on a match.")
+    ] = False,
+    inputs: Annotated[
+        Words, Option("--inputs", metavar="DATA", help=f"For --verify. {INPUTS_HELP}")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Do everything but write.")] = False,
+    as_json: JsonFlag = False,
+    version: VersionFlag = False,
+) -> None:
+    """Convert an ONNX model to TOSA 1.0. The result is validated before it is written."""
+    if inputs and not verify:
+        raise UsageError("--inputs is the data for --verify, which was not given")
+    options: dict[str, Any] = {
+        "shapes": parse_shapes(shape or ()),
+        "dims": parse_dims(dim or ()),
+        "constants": parse_constants(const or ()),
+        "outputs": output,
+    }
+    is_tosa = is_tosa_file(source)
+    destination = destination or source.with_suffix(".tosa")
+    if not dry_run:
+        _check_destination(destination, source, is_tosa, inputs or [])
+    if is_tosa:
+        model = _reload(source, target, any(options.values()) or verify or rnn != "auto")
+    else:
+        from tosa_tools.converter.pipeline import convert
+
+        model = convert(source, target=target, rnn=rnn, **options)
+    for warning in model.warnings:
+        warn(warning)
+    comparison = _verify(source, model, inputs) if verify else None
+    ok = comparison is None or comparison.ok
+    if ok and not dry_run:
+        model.save(destination)
+    summary = _summary(model, destination, ok and not dry_run, comparison)
+    if as_json:
+        print_json(summary)
+    else:
+        _show(summary, comparison)
+    finish(ok)
+
+
+def _check_destination(destination: Path, source: Path, is_tosa: bool, inputs: list[str]) -> None:
+    """Before the work, which may take long."""
+    from tosa_tools.data.reader import files_of
+
+    refuse_overwriting(destination, source, *files_of(inputs))
+    if not is_tosa:
+        from tosa_tools.converter.loading import load_onnx
+
+        if destination.is_file():
+            tensors = load_onnx(source).graph.initializer
+            names = {e.value for t in tensors for e in t.external_data if e.key == "location"}
+            refuse_overwriting(destination, *(source.parent / n for n in names if "\0" not in n))
+    if destination.is_dir():
+        raise UsageError(f"cannot write {destination}: it is a folder; give -o a file's name")
+    if not destination.parent.is_dir():
+        raise UsageError(f"cannot write {destination}: there is no folder {destination.parent}")
+
+
+def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
+    from tosa_tools.errors import InvalidModelError
+    from tosa_tools.model import load
+
+    if has_onnx_flags:
+        raise UsageError(
+            f"{source} is a TOSA file; --shape, --dim, --const, --output, --rnn and --verify "
+            "need an ONNX model"
+        )
+    model = load(source)
+    if not (report := model.validate(target=target)).ok:
+        raise InvalidModelError(f"{source} is not valid for target '{target}':", report.errors)
+    return model
+
+
+def _verify(source: Path, model: "Model", inputs: Words) -> "Result":
+    from tosa_tools.comparison.session import diff
+    from tosa_tools.model import Model
+    from tosa_tools.serial.reader import read_graph
+
+    written = Model(read_graph(model.to_bytes(), "the result"))  # What the file will hold.
+    with progress("Verifying") as advance:
+        result = diff(source, written, inputs=inputs or None, progress=advance)
+    for warning in result.warnings:
+        warn(warning)
+    return result
+
+
+def _summary(
+    model: "Model", path: Path, written: bool, comparison: "Result | None"
+) -> dict[str, Any]:
+    operators = list(model.graph.operators())
+    weights = [operator.output for operator in operators if operator.kind == "CONST"]
+    differing = [o.name for o in comparison.outputs if not o.ok] if comparison else []
+    return {
+        "ok": not differing,
+        "path": str(path),
+        "written": written,
+        "inputs": [tensor.to_json() for tensor in model.inputs],
+        "outputs": [tensor.to_json() for tensor in model.outputs],
+        "operators": sum(operator.kind not in ("CONST", "CONST_SHAPE") for operator in operators),
+        "weight_bytes": sum(value.dtype.byte_size(value.size) for value in weights),
+        "requires": model.validate().requires.to_json(),
+        "warnings": model.warnings,
+        "verification": comparison.to_json() if comparison else None,
+        "errors": [
+            {"code": "mismatch", "message": f"output '{name}' differs from ONNX's", "tensor": name}
+            for name in differing
+        ],
+    }
+
+
+def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
+    if summary["written"]:
+        say(f"Wrote {summary['path']}", "bold green")
+    elif summary["ok"]:
+        say(f"Would write {summary['path']}", "bold")
+    else:
+        say(f"Did not write {summary['path']}: it differs from the ONNX model", "bold red")
+    say_table(
+        (side, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantisation(tensor)}")
+        for side in ("input", "output")
+        for tensor in summary[f"{side}s"]
+    )
+    size, requires = format_size(summary["weight_bytes"]), summary["requires"]
+    needs = ", ".join([*requires["profiles"], *requires["extensions"]])
+    operators = counted(summary["operators"], "operator")
+    say(f"  {operators}, {size} of weights; needs {needs or 'any profile'}")
+    if comparison:
+        show_comparison(comparison)
+
+
+def _quantisation(tensor: dict[str, Any]) -> str:
+    if tensor["scale"] is None:
+        return ""
+    return f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"

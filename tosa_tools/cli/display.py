@@ -1,0 +1,85 @@
+"""Text that several commands show."""
+
+import math
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, Context
+from typing import TYPE_CHECKING
+
+from tosa_tools.cli.common import say, say_table
+
+if TYPE_CHECKING:
+    from tosa_tools.comparison.metrics import Extreme, Figures
+    from tosa_tools.comparison.session import Result
+
+INPUTS_HELP = "A .npz, .npy, .json, .pb or .bin file, NAME=FILE, or a folder. Can be repeated."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def format_size(size: int) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >> power:
+            return f"{size / (1 << power):.1f} {unit}"
+    return counted(size, "byte")
+
+
+def show_comparison(result: "Result") -> None:
+    data = counted(result.samples, "sample") if result.seed is None else f"seed {result.seed}"
+    failed = [output for output in result.outputs if not output.ok]
+    if failed:
+        total = counted(len(result.outputs), "output")
+        say(f"Mismatch in {len(failed)} of {total} ({data})", "bold red")
+    else:
+        say(f"Outputs match ({data})", "bold green")
+    heading = ("output", "shape", "max abs error", "max rel error", "SNR", "outside", "")
+    styles = ["dim", *(None if output.ok else "red" for output in result.outputs)]
+    say_table([heading, *map(_row, result.outputs)], styles)
+    if result.samples > 1:
+        say(f"  worst sample: {result.worst_sample}")
+    for output in failed:
+        say(f"{output.name}:", "bold")
+        for line in _details(output, result.samples):
+            say(f"  {line}")
+
+
+def _row(output: "Figures") -> tuple[object, ...]:
+    verdict = "ok" if output.ok else "DIFFERS"
+    if output.problem:
+        return output.name, list(output.shape), "-", "-", "-", "-", verdict
+    errors = (
+        f"{e.error if e else 0:.3g}" for e in (output.largest_absolute, output.largest_relative)
+    )
+    snr = "exact" if output.snr_db == math.inf else f"{output.snr_db:.1f} dB"
+    snr = "-" if output.nan_mismatches or output.inf_mismatches else snr
+    outside = f"{output.outside} of {output.elements}"
+    return output.name, list(output.shape), *errors, snr, outside, verdict
+
+
+def _details(output: "Figures", samples: int) -> Iterator[str]:
+    if output.problem:
+        yield f"the TOSA file gives {output.problem}"
+        return
+    if samples > 1:
+        yield f"{output.failed_samples} of {samples} samples fail; worst: {output.worst_sample}"
+    extremes = {"absolute": output.largest_absolute, "relative": output.largest_relative}
+    for kind, extreme in extremes.items():
+        if extreme and extreme.error:
+            yield f"largest {kind} error {_place(extreme, samples)}"
+    for kind, count in (("NaN", output.nan_mismatches), ("infinity", output.inf_mismatches)):
+        if count:
+            yield f"{kind} on one side only: {counted(count, 'element')}"
+    used, atol = output.tolerance, output.passing_atol
+    hint = f"--atol {_rounded_up(atol)} would pass" if atol < math.inf else "none would pass"
+    yield f"tolerance: rtol {used.rtol:.3g}, atol {used.atol:.3g}; {hint}"
+
+
+def _place(extreme: "Extreme", samples: int) -> str:
+    sample = f" of {extreme.sample}" if samples > 1 else ""
+    values = f"{extreme.candidate:.7g}, expected {extreme.reference:.7g}"
+    return f"at {list(extreme.index)}{sample}: {values}"
+
+
+def _rounded_up(value: float) -> str:
+    return f"{float(Context(2, ROUND_CEILING).create_decimal(value)):g}"

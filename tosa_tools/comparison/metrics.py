@@ -1,0 +1,162 @@
+"""How far one tensor is from its reference, over one sample or many."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.comparison.tolerance import Policy, Tolerance
+from tosa_tools.spec.types import Array, Shape, is_float
+
+
+@dataclass(frozen=True)
+class Extreme:
+    """The largest error of one kind, and where it is."""
+
+    error: float
+    sample: str
+    index: tuple[int, ...]
+    reference: float
+    candidate: float
+
+
+@dataclass
+class Figures:
+    """Errors are over the elements that are finite on both sides."""
+
+    name: str
+    dtype: str = ""
+    shape: Shape = ()
+    problem: str | None = None  # Why the values could not be compared.
+    elements: int = 0
+    finite: int = 0
+    outside: int = 0  # Mismatches of NaN and infinity count too.
+    nan_mismatches: int = 0
+    inf_mismatches: int = 0
+    largest_absolute: Extreme | None = None
+    largest_relative: Extreme | None = None
+    passing_atol: float = 0.0  # The smallest that passes every sample, with the rtol in use.
+    passing_rtol: float = 0.0  # And the other way round.
+    failed_samples: int = 0
+    worst_sample: str | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)  # That of the worst sample.
+    severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
+    _signal: float = 0.0
+    _noise: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed_samples
+
+    @property
+    def snr_db(self) -> float:
+        return _decibels(self._signal, self._noise)
+
+    def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> None:
+        self.dtype, self.shape = reference.dtype.name, reference.shape
+        tolerance = policy.tolerance_for(reference)
+        if reference.shape != candidate.shape:
+            self.problem = f"shape {list(candidate.shape)}, expected {list(reference.shape)}"
+            self.passing_atol = self.passing_rtol = math.inf
+            severity = True, math.inf
+        else:
+            with np.errstate(all="ignore"):
+                severity = self._add_values(sample, reference, candidate, tolerance)
+        self.failed_samples += severity[0]
+        if severity > self.severity:
+            self.severity, self.worst_sample, self.tolerance = severity, sample, tolerance
+
+    def _add_values(
+        self, sample: str, reference: Array, candidate: Array, tolerance: Tolerance
+    ) -> tuple[bool, float]:
+        wanted, got = (x.astype(np.float64).ravel() for x in (reference, candidate))
+        finite = np.isfinite(wanted) & np.isfinite(got)
+        mismatches = self._add_special(wanted[~finite], got[~finite])
+        self.elements += wanted.size
+        self.finite += int(finite.sum())
+        if not wanted.size:
+            return False, 0.0
+        size, error = np.where(finite, abs(wanted), 0), np.where(finite, abs(got - wanted), 0)
+
+        def larger(known: Extreme | None, errors: Array) -> Extreme:
+            at = int(errors.argmax())
+            if known and known.error >= errors[at]:
+                return known
+            index = tuple(map(int, np.unravel_index(at, reference.shape)))
+            return Extreme(float(errors[at]), sample, index, float(wanted[at]), float(got[at]))
+
+        self.largest_absolute = larger(self.largest_absolute, error)
+        self.largest_relative = larger(self.largest_relative, np.where(size > 0, error / size, 0))
+        self.passing_atol = max(self.passing_atol, float((error - tolerance.rtol * size).max()))
+        self.passing_rtol = max(self.passing_rtol, _largest_ratio(error - tolerance.atol, size))
+        allowed = tolerance.atol + tolerance.rtol * size
+        outside = int((error > allowed).sum())
+        self.outside += outside + mismatches
+        snr_db = self._add_power(wanted[finite], error, is_float(reference.dtype))
+        is_noise = tolerance.min_snr_db is not None and snr_db >= tolerance.min_snr_db
+        if mismatches:
+            return True, math.inf
+        return bool(outside) and not is_noise, _largest_ratio(error, allowed)
+
+    def _add_special(self, wanted: Array, got: Array) -> int:
+        nans = int((np.isnan(wanted) != np.isnan(got)).sum())
+        infinities = int(((wanted != got) & ~np.isnan(wanted) & ~np.isnan(got)).sum())
+        self.nan_mismatches += nans
+        self.inf_mismatches += infinities
+        if nans or infinities:
+            self.passing_atol = self.passing_rtol = math.inf
+        return nans + infinities
+
+    def _add_power(self, wanted: Array, error: Array, is_real: bool) -> float:
+        if not is_real and wanted.size:
+            wanted = wanted - wanted.mean()  # A zero point is no signal.
+        signal, noise = float(np.square(wanted).sum()), float(np.square(error).sum())
+        self._signal += signal
+        self._noise += noise
+        return _decibels(signal, noise)
+
+    def to_json(self) -> dict[str, Any]:
+        absolute, relative = self.largest_absolute, self.largest_relative
+        return {
+            "name": self.name,
+            "ok": self.ok,
+            "dtype": self.dtype,
+            "shape": list(self.shape),
+            "problem": self.problem,
+            "max_abs_error": absolute.error if absolute else None,
+            "max_abs_error_at": _place(absolute),
+            "max_rel_error": relative.error if relative else None,
+            "max_rel_error_at": _place(relative),
+            "snr_db": None if self.problem else _or_none(self.snr_db),
+            "elements": self.elements,
+            "outside": self.outside,
+            "nan_mismatches": self.nan_mismatches,
+            "inf_mismatches": self.inf_mismatches,
+            **asdict(self.tolerance),
+            "passing_atol": _or_none(self.passing_atol),
+            "passing_rtol": _or_none(self.passing_rtol),
+            "failed_samples": self.failed_samples,
+            "worst_sample": self.worst_sample,
+        }
+
+
+def _largest_ratio(amounts: Array, bases: Array) -> float:
+    return float(np.where(amounts > 0, amounts / bases, 0).max())
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return math.inf
+    return 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def _or_none(figure: float) -> float | None:
+    return figure if math.isfinite(figure) else None
+
+
+def _place(extreme: Extreme | None) -> dict[str, Any] | None:
+    if extreme is None or not extreme.error:
+        return None
+    values = {"reference": extreme.reference, "candidate": extreme.candidate}
+    return {"sample": extreme.sample, "index": list(extreme.index), **values}

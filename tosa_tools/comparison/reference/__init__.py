@@ -1,0 +1,1 @@
+"""What an ONNX model computes, according to onnxruntime wherever that can be trusted."""

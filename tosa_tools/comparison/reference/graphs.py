@@ -1,0 +1,61 @@
+"""Questions about the structure of an ONNX graph, sub-graphs included."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import onnx
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [a.g for a in node.attribute if a.HasField("g")]
+
+
+def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from walk(graph.node)
+
+
+def reads(node: onnx.NodeProto) -> set[str]:
+    """The node's inputs, and the outer tensors that its sub-graphs use."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        used = {output.name for output in graph.output}.union(*map(reads, graph.node))
+        names |= used - defined_in(graph)
+    return names - {""}
+
+
+def defined_in(graph: onnx.GraphProto) -> set[str]:
+    names = {value.name for value in graph.input} | initialized_in(graph)
+    return names.union(*(node.output for node in graph.node)) - {""}
+
+
+def initialized_in(graph: onnx.GraphProto) -> set[str]:
+    return {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+
+
+def needed_for(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> list[onnx.NodeProto]:
+    """The nodes that these tensors depend on, each after those that it reads from."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    order: dict[int, None] = {}
+    entered: set[int] = set()
+
+    def makers(names: Iterable[str]) -> list[int]:
+        return sorted({producers[name] for name in names if name in producers}, reverse=True)
+
+    pending = makers(outputs)
+    while pending:
+        if (index := pending[-1]) in entered:
+            order[pending.pop()] = None
+        else:
+            entered.add(index)
+            pending += [maker for maker in makers(reads(nodes[index])) if maker not in entered]
+    return [nodes[index] for index in order]
+
+
+def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
+    return "" if item.domain == "ai.onnx" else str(item.domain)
+
+
+def describe(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node '{node.name or next(filter(None, node.output), '')}'"

@@ -1,0 +1,173 @@
+"""The only code that calls onnxruntime: whole models, and single nodes."""
+
+import ctypes
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from tosa_tools.errors import NoReferenceError
+from tosa_tools.spec.types import Array, is_float
+
+_OLDEST_OPSET, _IR_VERSION, _FATAL_ONLY = 7, 10, 4
+# Its exception classes share no base but Exception.
+_FAILURES: tuple[type[Exception], ...] = (
+    *(c for c in vars(native).values() if isinstance(c, type) and issubclass(c, Exception)),
+    *(RuntimeError, ValueError),
+)
+
+
+class RefusalError(NoReferenceError):
+    """onnxruntime will not load or run what it was given."""
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except _FAILURES as error:
+        # Drops its prefix, and the C++ source line and signature.
+        reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+        reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason)
+        raise RefusalError(reason) from None
+
+
+class Session:
+    def __init__(self, model: onnx.ModelProto, folder: Path | None = None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = 1  # The same sums on every machine.
+        options.enable_cpu_mem_arena = False  # Many sessions may be alive at once.
+        if folder:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(folder))
+        with _refusals():
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        types = [end.type for end in (*self._session.get_inputs(), *self._session.get_outputs())]
+        self._has_narrow_floats = any("bfloat" in name or "float8" in name for name in types)
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        with _refusals():
+            if not self._has_narrow_floats:
+                return list(self._session.run(None, dict(feeds)))
+            held = {name: np.array(array, order="C") for name, array in feeds.items()}
+            values = {name: _to_native(array) for name, array in held.items()}
+            return [_from_native(x) for x in self._session.run_with_ort_values(None, values)]
+
+
+def _to_native(array: Array) -> Any:
+    """onnxruntime takes bfloat16 and fp8 only as bits."""
+    if not is_float(array.dtype):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
+        array.view(f"u{array.itemsize}"), helper.np_dtype_to_tensor_dtype(array.dtype)
+    )
+
+
+def _from_native(value: Any) -> Array:
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    dtype = helper.tensor_dtype_to_np_dtype(value.element_type())
+    return np.frombuffer(data, dtype).reshape(value.shape())
+
+
+@dataclass(frozen=True)
+class Call:
+    """One operator with the values that it is applied to. An omitted input is None."""
+
+    op_type: str
+    opset: int
+    inputs: Sequence[Any]
+    attributes: Mapping[str, onnx.AttributeProto]
+    outputs: Sequence[bool] = (True,)  # Which of them are wanted.
+    domain: str = ""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return attribute_value(self.attributes[name]) if name in self.attributes else default
+
+    def input(self, index: int) -> Any:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def with_attributes(self, **values: Any) -> "Call":
+        """None, or an empty list, removes an attribute."""
+        kept = {name: a for name, a in self.attributes.items() if name not in values}
+        new = {k: helper.make_attribute(k, v) for k, v in values.items() if v not in (None, [])}
+        return replace(self, attributes=kept | new)
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        try:
+            return onnx.defs.get_schema(self.op_type, self.opset, self.domain)
+        except onnx.defs.SchemaError:
+            return None
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    if attribute.type == onnx.AttributeProto.STRING:
+        return attribute.s.decode(errors="replace")
+    if attribute.type == onnx.AttributeProto.STRINGS:
+        return [text.decode(errors="replace") for text in attribute.strings]
+    return helper.get_attribute_value(attribute)
+
+
+class Kernels:
+    """Runs each call as a model of one node. Calls that are alike share a session."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[bytes, Session] = {}
+
+    def run(self, call: Call) -> list[Any]:
+        feeds = {f"input{i}": value for i, value in enumerate(call.inputs) if value is not None}
+        model = _model_of(call, feeds)
+        key = model.SerializeToString()
+        if key not in self._sessions:
+            self._sessions[key] = Session(_upgraded(model) if _is_too_old(call) else model)
+        results = iter(self._sessions[key].run(feeds))
+        return [next(results) if wanted else None for wanted in call.outputs]
+
+
+def _is_too_old(call: Call) -> bool:
+    return not call.domain and call.opset < _OLDEST_OPSET
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        return model  # onnxruntime has kernels for many old operators, and refuses the rest.
+
+
+def _model_of(call: Call, feeds: Mapping[str, Any]) -> onnx.ModelProto:
+    inputs = ["" if value is None else f"input{i}" for i, value in enumerate(call.inputs)]
+    outputs = [f"output{i}" if wanted else "" for i, wanted in enumerate(call.outputs)]
+    node = helper.make_node(call.op_type, inputs, outputs, domain=call.domain)
+    node.attribute.extend(call.attributes.values())
+    declared = [_declare(name, value, _is_too_old(call)) for name, value in feeds.items()]
+    results = [onnx.ValueInfoProto(name=name) for name in outputs if name]
+    opset, schema = call.opset, call.schema
+    if schema and not call.domain and _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+        # The oldest opset with this same operator, since the model's own may be too new.
+        opset = max(schema.since_version, _OLDEST_OPSET)
+    return helper.make_model(
+        helper.make_graph([node], "node", declared, results),
+        opset_imports=[helper.make_opsetid(call.domain, opset)],
+        ir_version=_IR_VERSION,
+    )
+
+
+def _declare(name: str, value: Any, with_shape: bool) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    element = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, element, value.shape if with_shape else None)

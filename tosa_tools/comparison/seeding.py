@@ -1,0 +1,171 @@
+"""Seeded inputs that suit their use. A trial run shows what each input is used as."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tosa_tools.comparison.reference.runner import OnnxRunner
+from tosa_tools.comparison.reference.runtime import Call
+from tosa_tools.data.fitting import Expected
+from tosa_tools.errors import NoReferenceError
+from tosa_tools.spec.types import Array, is_float
+
+Range = tuple[float, float]
+
+_POSITIVE, _WITHIN_ONE, _MASK = (0.5, 4.0), (-0.9, 0.9), (0.0, 1.0)
+_WIDE_INTEGERS = (-100.0, 100.0)  # Small, so that sums and products still fit in 32 bits.
+# By operator and operand.
+_DOMAINS: dict[str, dict[int, Range]] = {
+    "Acos": {0: _WITHIN_ONE},
+    "Acosh": {0: (1.0, 4.0)},
+    "Asin": {0: _WITHIN_ONE},
+    "Atanh": {0: _WITHIN_ONE},
+    "BatchNormalization": {4: _POSITIVE},
+    "BitShift": {1: (0.0, 7.0)},
+    "DequantizeLinear": {1: _POSITIVE},
+    "Div": {1: _POSITIVE},
+    "Log": {0: _POSITIVE},
+    "Mod": {1: _POSITIVE},
+    "QuantizeLinear": {1: _POSITIVE},
+    "Reciprocal": {0: _POSITIVE},
+    "Sqrt": {0: _POSITIVE},
+}
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+# Their results hold the values of their first input.
+_MOVES = frozenset(
+    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"}
+    | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+
+
+def seeded_inputs(
+    expected: Sequence[Expected], runner: OnnxRunner, seed: int, limits: Mapping[str, Range]
+) -> dict[str, Array]:
+    """A value for each input that is not fixed. `limits` is what a quantised input can hold."""
+    ranges = _ranges_by_trial(expected, runner)
+    generator = np.random.default_rng(seed)
+    values = {}
+    for port in expected:
+        if port.fixed is None:
+            drawn = _draw(generator, port, ranges.get(port.name))
+            drawn = np.clip(drawn, *limits[port.name]) if port.name in limits else drawn
+            values[port.name] = np.asarray(drawn).astype(port.dtype)
+    return values
+
+
+def _draw(generator: np.random.Generator, port: Expected, within: Range | None) -> Any:
+    if is_float(port.dtype):
+        if within is None:
+            return generator.standard_normal(port.shape)
+        return generator.uniform(*within, port.shape)
+    low, high = _integer_range(port, within)
+    values = generator.integers(low, high, port.shape, endpoint=True)
+    if within == _MASK and values.size:
+        values.flat[0] = high  # A mask that hides everything shows nothing.
+    return values
+
+
+def _integer_range(port: Expected, within: Range | None) -> tuple[int, int]:
+    if port.dtype.kind not in "iu":
+        return 0, 1
+    info = np.iinfo(port.dtype)
+    low, high = within or ((info.min, info.max) if info.bits <= 16 else _WIDE_INTEGERS)
+    low = max(int(np.ceil(low)), info.min)
+    return low, max(low, min(int(high), info.max))
+
+
+def _ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[str, Range]:
+    free = [port for port in expected if port.fixed is None]
+    is_choosy = any(node.op_type in (*_DOMAINS, *_RECURRENT, "Pow") for node in runner.nodes)
+    if not is_choosy and all(is_float(port.dtype) for port in free):
+        return {}
+    ranges: dict[str, Range] = {}
+    for _ in range(len(free) + 1):
+        known = dict(ranges)
+        inputs = {port.name: _harmless(port, ranges.get(port.name)) for port in expected}
+        # A trial that fails has still shown the use that made it fail. The real run reports others.
+        with suppress(NoReferenceError):
+            runner.run(inputs, _Tracer({port.name: inputs[port.name] for port in free}, ranges))
+            break
+        if ranges == known:
+            break
+    return ranges
+
+
+def _harmless(port: Expected, within: Range | None) -> Array:
+    if port.fixed is not None:
+        return port.fixed
+    return np.full(port.shape, np.clip(1, *within) if within else 1).astype(port.dtype)
+
+
+class _Tracer:
+    """Follows inputs through a run, by the identity of arrays, and narrows their ranges."""
+
+    def __init__(self, inputs: Mapping[str, Array], ranges: dict[str, Range]) -> None:
+        self._ranges = ranges
+        self._integers = {name for name, x in inputs.items() if not is_float(x.dtype)}
+        # The array is kept so that its id stays its own. True means: the input's own values.
+        self._sources = {id(x): (x, {name: True}) for name, x in inputs.items()}
+
+    def _of(self, value: Any) -> dict[str, bool]:
+        return self._sources[id(value)][1] if id(value) in self._sources else {}
+
+    def __call__(self, call: Call) -> Callable[[list[Any]], None]:
+        for operand, within in _demands(call):
+            for name, is_direct in self._of(call.input(operand)).items():
+                if is_direct and (within != _MASK or name in self._integers):
+                    self._narrow(name, within)
+                elif call.op_type in _INDEXED:
+                    self._narrow(name, (0.0, min(1.0, within[1])))
+        return lambda results: self._follow(call, results)
+
+    def _narrow(self, name: str, within: Range) -> None:
+        low, high = self._ranges.get(name, within)
+        if max(low, within[0]) <= min(high, within[1]):
+            self._ranges[name] = max(low, within[0]), min(high, within[1])
+
+    def _follow(self, call: Call, results: list[Any]) -> None:
+        moved = call.inputs if call.op_type == "Concat" else call.inputs[: call.op_type in _MOVES]
+        sources = {name: own for x in moved for name, own in self._of(x).items()}
+        if call.op_type in ("Add", "Mul", "Sub"):  # An index may be computed from an input.
+            sources = {n: False for x in call.inputs for n in self._of(x) if n in self._integers}
+        for result in results if sources else ():
+            self._sources[id(result)] = result, sources
+
+
+def _demands(call: Call) -> Iterator[tuple[int, Range]]:
+    """The operands of this call that are valid, or meaningful, only within a range."""
+    yield from _DOMAINS.get(call.op_type, {}).items()
+    first, second = call.input(0), call.input(1)
+    if not isinstance(first, np.ndarray):
+        return
+    if call.op_type in _INDEXED and first.ndim and second is not None:
+        yield 1, (0, _indexed_size(call) - 1)
+    elif call.op_type == "OneHot" and second is not None:
+        yield 0, (0, float(second.max()) - 1)
+    elif call.op_type in _RECURRENT and first.ndim == 3:
+        yield 4, (1, first.shape[1 if call.get("layout") else 0])
+        bound = max(1, call.get("hidden_size", 1)) ** -0.5  # Larger weights make it chaotic.
+        yield from ((operand, (-bound, bound)) for operand in (1, 2, 3, 7))
+    elif call.op_type == "ReverseSequence" and first.ndim > 1:
+        yield 1, (1, first.shape[call.get("time_axis", 0) % 2])
+    elif call.op_type == "Pow":
+        yield 1, (0.0, 3.0)
+        if second is not None and (second.size > 1 or not second.item() >= 2 or second.item() % 1):
+            yield 0, _POSITIVE
+    elif call.op_type == "Cast" and call.get("to") == onnx.TensorProto.BOOL:
+        yield 0, _MASK
+    elif call.op_type == "Sub" and first.size == 1 and is_float(first.dtype) and first.item() == 1:
+        yield 1, _MASK
+
+
+def _indexed_size(call: Call) -> int:
+    data, indices = call.inputs[:2]
+    if not call.op_type.endswith("ND"):
+        return int(data.shape[call.get("axis", 0) % data.ndim])
+    start = call.get("batch_dims", 0)
+    return int(min(data.shape[start : start + sum(indices.shape[-1:])], default=1))

@@ -1,0 +1,1 @@
+"""Input data and flag values, in the forms that people save and type."""

@@ -1,0 +1,106 @@
+"""Makes given data fit an input, or says why it does not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.errors import UsageError
+from tosa_tools.spec.types import Array, Shape, is_float
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """An input that data is read for."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape
+    fixed: Array | None = None  # What --const set it to. Data for it is optional, and must agree.
+    either_sign: bool = False  # Takes the other integer type of its size, as the same bits.
+
+    @staticmethod
+    def constant(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> "Expected":
+        fixed = np.asarray(value, dtype)
+        return Expected(name, fixed.dtype, fixed.shape, fixed)
+
+    def __str__(self) -> str:
+        return f"input '{self.name}' ({self.dtype.name} {list(self.shape)})"
+
+
+def as_array(value: Any, source: str) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise UsageError(f"{source} is not an array: its rows differ in length") from None
+
+
+def count_samples(shape: Shape, expected: Expected, source: str) -> int | None:
+    """The length of the one extra leading axis, or None if this is a single sample."""
+    if shape and shape[1:] == expected.shape:
+        return shape[0]
+    if _without_leading_ones(shape) == _without_leading_ones(expected.shape):
+        return None
+    hint = ""
+    if sorted(shape) == sorted(expected.shape):
+        hint = "; its axes are in another order"
+    elif shape and (1, *shape[1:]) == expected.shape:
+        # The first axis may be time as well as batch, so it is not split without being asked.
+        hint = f"; to give {shape[0]} samples, save them as {[shape[0], *expected.shape]}"
+    raise UsageError(f"{source} has shape {list(shape)}, which does not fit {expected}{hint}")
+
+
+def _without_leading_ones(shape: Shape) -> Shape:
+    while shape[:1] == (1,):
+        shape = shape[1:]
+    return shape
+
+
+def fit(array: Array, expected: Expected, source: str) -> Array:
+    """One sample in the input's own type and shape, in C order. Only floats may be rounded."""
+    array = _numbers(array, expected, source)
+    kinds, wanted = {array.dtype.kind, expected.dtype.kind}, expected.dtype
+    if expected.either_sign and kinds == {"i", "u"} and array.itemsize == wanted.itemsize:
+        return np.array(array, wanted, order="C").reshape(expected.shape)
+    with np.errstate(all="ignore"):
+        result = np.array(array.astype(wanted), order="C")
+        if array.dtype == wanted:
+            return result.reshape(expected.shape)
+        lost = np.isfinite(array) & ~np.isfinite(result) if is_float(wanted) else result != array
+    if lost.any():
+        raise UsageError(f"{source} holds {array[lost][0]}, which does not fit {expected}")
+    return result.reshape(expected.shape)
+
+
+def _numbers(array: Array, expected: Expected, source: str) -> Array:
+    dtype = array.dtype
+    if dtype == expected.dtype or dtype.kind in "biuf":
+        return array
+    if is_float(dtype):
+        return array.astype(np.float32)
+    # numpy saves the types of ml_dtypes as plain bytes.
+    plain_bytes = dtype.kind == "V" and not dtype.names
+    if plain_bytes and expected.dtype.kind == "V" and dtype.itemsize == expected.dtype.itemsize:
+        return array.view(expected.dtype)
+    what = {"U": "text", "S": "text", "c": "complex numbers"}.get(dtype.kind, "other values")
+    raise UsageError(f"{source} holds {what}, but {expected} takes real numbers only")
+
+
+def check_fixed(array: Array, expected: Expected, source: str) -> None:
+    """Data for an input that --const fixed must repeat that value, once or for each sample."""
+    assert expected.fixed is not None
+    given, fixed = _numbers(array, expected, source).ravel(), expected.fixed.ravel()
+    if is_float(fixed.dtype):
+        narrowest = np.float16 if np.float16 in (given.dtype, fixed.dtype) else np.float32
+        with np.errstate(over="ignore"):
+            given, fixed = given.astype(narrowest), fixed.astype(narrowest)
+    repeats = max(1, given.size // max(1, fixed.size))
+    if not np.array_equal(given, np.tile(fixed, repeats), equal_nan=True):
+        raise UsageError(
+            f"{source} gives {_brief(array)} for input '{expected.name}', but the model was "
+            f"converted with it fixed to {_brief(expected.fixed)}"
+        )
+
+
+def _brief(array: Array) -> str:
+    return " ".join(np.array2string(array, threshold=8, separator=", ").split())

@@ -1,0 +1,194 @@
+"""Opens one data file. Arrays stay on disk until they are asked for, and nothing is unpickled."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tosa_tools.data.fitting import Expected, as_array
+from tosa_tools.errors import UnreadableFileError, UsageError
+from tosa_tools.files import identify, read_file
+from tosa_tools.spec.types import Array, Shape
+
+RAW_SUFFIXES = (".bin", ".raw")
+SUFFIXES = (".npy", ".npz", ".pb", ".json", *RAW_SUFFIXES)
+
+# What zipfile and numpy raise for a damaged, encrypted or oddly compressed file.
+_DAMAGE = (
+    *(ValueError, EOFError, SyntaxError, TokenError, TypeError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array that is not read yet."""
+
+    shape: Shape
+    whole: Callable[[], Array]
+    rows: Callable[[], Iterator[Array]]
+
+    @staticmethod
+    def of(array: Array) -> "Stored":
+        return Stored(array.shape, lambda: array, lambda: map(np.asarray, array))
+
+
+@dataclass(frozen=True)
+class Lone:
+    """The one array of a file. Raw bytes have no shape or type until the input is known."""
+
+    open: Callable[[Expected], Stored]
+    name: str = ""
+    position: int | None = None
+
+
+Contents = Lone | list[dict[str, Stored]]
+
+
+def open_file(path: Path) -> Contents:
+    suffix = path.suffix.lower()
+    with _reading(path), open(path, "rb") as file:
+        head = file.read(64)
+    if head.startswith(b"\x93NUMPY"):
+        stored = _open_npy(str(path), partial(_plain_file, path))
+        return Lone(lambda _: stored)
+    if suffix in RAW_SUFFIXES:
+        return Lone(partial(_open_raw, path))
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return [_open_npz(path)]
+    if suffix == ".pb":
+        return _open_pb(path)
+    if suffix == ".json" or head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"["):
+        return _open_json(path)
+    kind = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
+    raise UnreadableFileError(
+        f"{path} is {kind or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
+    )
+
+
+@contextmanager
+def _reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnreadableFileError(f"cannot read {source}: {error.strerror or error}") from None
+    except _DAMAGE as error:
+        raise UnreadableFileError(f"{source} is damaged: {error}") from None
+
+
+@contextmanager
+def _plain_file(path: Path) -> Iterator[tuple[IO[bytes], int]]:
+    with open(path, "rb") as file:
+        yield file, path.stat().st_size
+
+
+@contextmanager
+def _zip_member(path: Path, member: str) -> Iterator[tuple[IO[bytes], int]]:
+    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        yield file, archive.getinfo(member).file_size
+
+
+def _open_npy(
+    source: str, opener: Callable[[], AbstractContextManager[tuple[IO[bytes], int]]]
+) -> Stored:
+    with _reading(source), opener() as (file, size):
+        shape, fortran, dtype = _npy_header(file)
+        start = file.tell()
+    if dtype.hasobject:
+        raise UnreadableFileError(
+            f"{source} holds pickled Python objects, which are never loaded; "
+            "save plain arrays, as np.savez(path, name=array) does"
+        )
+    if min(shape, default=0) < 0 or start + prod(shape) * dtype.itemsize > size:
+        raise UnreadableFileError(f"{source} is cut short: it cannot hold shape {list(shape)}")
+
+    def pieces(count: int, piece: Shape) -> Iterator[Array]:
+        with _reading(source), opener() as (file, _):
+            file.read(start)
+            for _ in range(count):
+                flat = np.frombuffer(file.read(prod(piece) * dtype.itemsize), dtype)
+                yield flat.reshape(piece, order="F" if fortran else "C")
+
+    def whole() -> Array:
+        (array,) = pieces(1, shape)
+        return array
+
+    def rows() -> Iterator[Array]:
+        return map(np.asarray, whole()) if fortran else pieces(shape[0], shape[1:])
+
+    return Stored(shape, whole, rows)
+
+
+def _npy_header(file: Any) -> tuple[Shape, bool, np.dtype[Any]]:
+    module: Any = npy  # Typed only in newer numpy.
+    major, _ = module.read_magic(file)
+    read = module.read_array_header_1_0 if major == 1 else module.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    return shape, fortran, dtype
+
+
+def _open_npz(path: Path) -> dict[str, Stored]:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+    if not members:
+        raise UnreadableFileError(f"{path} is a zip archive with no numpy array in it")
+    return {
+        member[:-4]: _open_npy(f"'{member[:-4]}' in {path}", partial(_zip_member, path, member))
+        for member in members
+    }
+
+
+def _open_raw(path: Path, expected: Expected) -> Stored:
+    data, size = read_file(path), prod(expected.shape) * expected.dtype.itemsize
+    if len(data) != size:
+        raise UsageError(f"{path} has {len(data)} bytes, but {expected} takes {size}")
+    dtype = np.dtype(np.uint8) if expected.dtype.kind == "b" else expected.dtype
+    return Stored.of(np.frombuffer(data, dtype).reshape(expected.shape))
+
+
+def _open_pb(path: Path) -> Lone:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.load_tensor_from_string(bytes(read_file(path)))
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("its data is in another file")
+        stored = Stored.of(onnx.numpy_helper.to_array(tensor))
+    except (DecodeError, KeyError, TypeError, ValueError) as error:
+        raise UnreadableFileError(f"{path} is not an ONNX tensor: {error}") from None
+    numbered = re.fullmatch(r"input_([0-9]+)", path.stem)
+    return Lone(lambda _: stored, tensor.name, int(numbered[1]) if numbered else None)
+
+
+def _open_json(path: Path) -> Contents:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        names = [name for name, _ in pairs]
+        if len(set(names)) < len(names):
+            raise UsageError(f"{path} gives '{max(names, key=names.count)}' twice")
+        return dict(pairs)
+
+    try:
+        # Given bytes, json finds the encoding and skips a byte order mark.
+        document = json.loads(bytes(read_file(path)), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise UnreadableFileError(f"{path} is not valid JSON: {error}") from None
+    samples = document if isinstance(document, list) and document else [document]
+    if not all(isinstance(sample, dict) for sample in samples):
+        stored = Stored.of(as_array(document, str(path)))
+        return Lone(lambda _: stored)
+    return [
+        {name: Stored.of(as_array(value, f"'{name}' in {path}")) for name, value in sample.items()}
+        for sample in samples
+    ]
