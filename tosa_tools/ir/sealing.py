@@ -17,6 +17,7 @@ class ConstantPool:
     def __init__(self) -> None:
         self._by_sample: dict[Hashable, list[Value]] = {}
         self._known: dict[Value, Value] = {}
+        self._by_view: dict[Hashable, Value] = {}
 
     def first_like(self, value: Value) -> Value:
         if value not in self._known:
@@ -26,6 +27,10 @@ class ConstantPool:
     def _find(self, value: Value) -> Value:
         assert value.data is not None
         small = value.data.size <= _SAMPLED_ELEMENTS
+        if not small:  # An unrolled layer looks at the same weights in every step.
+            view = value.dtype, value.shape, value.data.strides, value.data.ctypes.data
+            if (earlier := self._by_view.setdefault(view, value)) is not value:
+                return self._known[earlier]
         sample = value.data if small else value.data.flat[:: value.data.size // _SAMPLED_ELEMENTS]
         alike = self._by_sample.setdefault((value.dtype, value.shape, sample.tobytes()), [])
         for other in alike:

@@ -1,0 +1,1 @@
+"""Rewrites of a draft that keep its results and its provenance."""

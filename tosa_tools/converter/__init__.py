@@ -1,0 +1,1 @@
+"""Reads ONNX, walks its graph, and lowers each node to TOSA."""

@@ -1,0 +1,34 @@
+"""MatMul and Gemm."""
+
+from tosa_tools.converter import tensors as t
+from tosa_tools.converter.refusal import Unsupported, require
+from tosa_tools.converter.registry import lowering
+from tosa_tools.converter.tensors import Tensor
+
+
+@lowering("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+@lowering("Gemm", since=7)
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    require(a.rank == b.rank == 2, "A and B must be matrices")
+    if not a.is_float and (alpha % 1 or beta % 1):
+        raise Unsupported("alpha and beta must be whole numbers for integer matrices")
+    a, b = t.transpose(a, (1, 0)) if transA else a, t.transpose(b, (1, 0)) if transB else b
+    product = t.unsqueeze(a @ b, 0) * alpha  # At MATMUL's own rank, which spares a RESHAPE.
+    if c is not None and beta:
+        fits = c.rank <= 2 and t.broadcast_shape(c.shape, product.shape) == product.shape
+        require(fits, f"C of shape {list(c.shape)} does not broadcast to the product")
+        product += c * beta
+    return t.squeeze(product, 0)

@@ -1,0 +1,199 @@
+"""AveragePool, MaxPool, LpPool and their global forms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from math import prod
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tosa_tools.converter import tensors as t
+from tosa_tools.converter.lowerings.powers import power
+from tosa_tools.converter.lowerings.windows import (
+    Window,
+    channels_first,
+    channels_last,
+    geometry,
+    place_windows,
+    write_out_padding,
+)
+from tosa_tools.converter.node import Node
+from tosa_tools.converter.refusal import require
+from tosa_tools.converter.registry import lowering
+from tosa_tools.converter.tensors import Tensor
+from tosa_tools.ir.builder import zero
+from tosa_tools.spec.profiles import LEVEL_8K
+
+Ints = Sequence[int] | None
+_NO_INDEX = 2**31 - 1
+
+
+@lowering("AveragePool", note="A window that holds no element gives 0.")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Tensor:
+    windows = place_windows(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    )
+    return _average(x, windows, bool(count_include_pad))
+
+
+@lowering("MaxPool", note="A window that holds no element gives the lowest finite value.")
+def max_pool(
+    node: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+) -> tuple[Tensor, Tensor | None]:
+    require(storage_order in (0, 1), "storage_order must be 0 or 1")
+    windows = place_windows(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    )
+    indices = _positions_of_maxima(x, windows, storage_order) if node.wants(1) else None
+    return _maximum(x, windows), indices
+
+
+@lowering("LpPool", precise=True)
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: float = 2,
+) -> Tensor:
+    require(p > 0, "p must be positive")
+    windows = place_windows(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    )
+    # With all padding counted, every average has the same divisor.
+    windows = [replace(window, after=max(window.overshoot, 0)) for window in windows]
+    terms = power(t.absolute(x) if p % 2 else x, p)
+    return power(_average(terms, windows, count_pads=True) * prod(kernel_shape), 1 / p)
+
+
+@lowering("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return average_pool(x, kernel_shape=x.shape[2:])
+
+
+@lowering("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return _maximum(x, place_windows(x.shape[2:], x.shape[2:]))
+
+
+@lowering("GlobalLpPool", precise=True)
+def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
+    return lp_pool(x, kernel_shape=x.shape[2:], p=p)
+
+
+def _pads_to_write_out(window: Window) -> tuple[int, int]:
+    """TOSA's pools pad by less than the kernel, and have no dilation."""
+    native = window.dilation == 1 and max(window.before, window.overshoot) < window.kernel
+    return (0, 0) if native else (window.before, max(window.overshoot, 0))
+
+
+def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    limits: Any = ml_dtypes.finfo(x.dtype) if x.is_float else np.iinfo(x.dtype)
+    lowest = max(float(limits.min), float(np.finfo(np.float32).min))
+    x, fitted = write_out_padding(x, windows, [*map(_pads_to_write_out, windows)], lowest)
+    return _slide("MAX_POOL2D", x, fitted)
+
+
+def _average(x: Tensor, windows: Sequence[Window], count_pads: bool) -> Tensor:
+    """TOSA never counts its own padding, and always counts what is written out."""
+    require(x.is_float, f"it cannot average {x.dtype}")
+    amounts, wanted = [], []
+    for window in windows:
+        before, after = (window.before, window.after) if count_pads else (0, 0)
+        amounts.append(
+            max(_pads_to_write_out(window), (before, min(after, max(window.overshoot, 0))))
+        )
+        wanted.append(window.taps_inside(-before, window.size + after))
+    x, fitted = write_out_padding(x, windows, amounts, 0)
+    ratios = (w.taps_inside(0, w.size) / n.clip(1) for w, n in zip(fitted, wanted, strict=True))
+    factors = [ratio[:1] if (ratio == ratio[0]).all() else ratio for ratio in ratios]
+    dtype = x.dtype
+    if dtype.itemsize == 2 and (len(windows) > 2 or any(w.dilation > 1 for w in windows)):
+        x = t.cast(x, np.float32)  # An average of averages is rounded only once.
+    return t.cast(_slide("AVG_POOL2D", x, fitted) * reduce(np.multiply.outer, factors), dtype)
+
+
+def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Both pools separate by axis, so any rank and any dilation come down to pools in 2-D."""
+    x, rest = channels_last(x), list(windows)
+    if len(rest) >= 2 and all(w.dilation == 1 and w.kernel <= LEVEL_8K.kernel for w in rest[-2:]):
+        rest, plane = rest[:-2], rest[-2:]
+        pooled = _pool_2d(kind, x.reshape(-1, *x.shape[-3:]), plane)
+        x = pooled.reshape(*x.shape[:-3], *pooled.shape[1:])
+    for axis, window in enumerate(rest, 1):
+        pooled = _pool_1d(kind, t.around(x, axis), window)
+        x = pooled.reshape(*t.with_size(x.shape, axis, window.count))
+    return channels_first(x)
+
+
+def _pool_1d(kind: str, x: Tensor, window: Window) -> Tensor:
+    outer, size, inner = x.shape
+    if window.count == 1 and window.dilation == 1 and window.kernel > LEVEL_8K.kernel:
+        return t.reduce("MAX", x, [1]) if kind == "MAX_POOL2D" else t.mean(x, [1])
+    if window.dilation == 1:
+        return _pool_2d(kind, x.reshape(outer, 1, size, inner), [Window(1), window])
+    # In rows of `dilation` elements, the taps of a window are neighbours in one column.
+    grid = t.pad_axis(x, 1, 0, -size % window.dilation).reshape(outer, -1, window.dilation, inner)
+    columns = [Window(grid.shape[1], window.kernel), Window(window.dilation)]
+    every = _pool_2d(kind, grid, columns).reshape(outer, -1, inner)
+    return t.slice_axis(every, 1, 0, (window.count - 1) * window.stride + 1, window.stride)
+
+
+def _pool_2d(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    if all(window.kernel == window.stride == 1 for window in windows):
+        return x
+    attributes: dict[str, Any] = {"kernel": tuple(w.kernel for w in windows), **geometry(windows)}
+    if kind == "MAX_POOL2D":
+        return t.emit(kind, x, **attributes)
+    no_point = zero(t.storage_type(x.dtype))
+    return t.emit(kind, x, no_point, no_point, acc_type="FP32", **attributes)
+
+
+def _positions_of_maxima(x: Tensor, windows: Sequence[Window], storage_order: int) -> Tensor:
+    """Of equal maxima the first in row-major order wins, which is the one of lowest index."""
+    sizes, planes = x.shape[2:], x.shape[0] * x.shape[1]
+    best = t.widen(x).reshape(planes, *sizes)
+    index = t.constant(np.arange(prod(sizes)).reshape(1, *sizes), np.int32)
+    occupied = np.array(True)
+    for axis, window in enumerate(windows, 1):
+        taps = window.taps()
+        inside = (taps >= 0) & (taps < window.size)
+        # A tap in the padding reads one of its window's real elements again.
+        substitute = np.take_along_axis(taps, inside.argmax(1)[:, None], 1)
+        taps = np.where(inside, taps, substitute).clip(0, window.size - 1)
+        values = t.take(best, taps, axis)
+        best = t.reduce("MAX", values, [axis + 1])
+        wins = t.equal(values, best) | t.is_nan(values) if x.is_float else t.equal(values, best)
+        index = t.reduce("MIN", t.where(wins, t.take(index, taps, axis), _NO_INDEX), [axis + 1])
+        best, index = t.squeeze(best, axis + 1), t.squeeze(index, axis + 1)
+        occupied = np.logical_and.outer(occupied, inside.any(1))
+    if storage_order:
+        column_major = np.arange(prod(sizes)).reshape(sizes[::-1]).T.ravel()
+        index = t.take(t.constant(column_major, np.int32), index, 0)
+    index += (np.arange(planes) * prod(sizes)).reshape(-1, *(1,) * len(sizes))
+    return t.cast(t.where(occupied, index, -1), np.int64).reshape(*x.shape[:2], *index.shape[1:])

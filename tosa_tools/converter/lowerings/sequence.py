@@ -1,0 +1,75 @@
+"""Steps a recurrent cell through a sequence, unrolled or as a WHILE_LOOP."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tosa_tools.converter import tensors as t
+from tosa_tools.converter.node import Options
+from tosa_tools.converter.tensors import Tensor
+
+# From one step's projected input and the states, to the next states. The first is the output.
+Cell = Callable[..., Sequence[Tensor]]
+
+LONGEST_UNROLLED = 1024
+
+
+def prefers_loop(options: Options, steps: int) -> bool:
+    if options.rnn == "auto":
+        return steps > LONGEST_UNROLLED and options.target.has_control_flow
+    return options.rnn == "loop"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One direction of a layer.
+
+    A row rests wherever the step lies past its length. So going backwards, it starts from its
+    initial state at its own last step, and the sequence never needs reversing.
+    """
+
+    cell: Cell
+    inputs: Tensor  # [steps, batch, gates]
+    lengths: Tensor | None  # [batch, 1]
+    backwards: bool
+
+    def _advance(self, step: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        if self.lengths is None:
+            following = list(self.cell(t.take(self.inputs, step, 0), *states))
+            return following[0], following
+        active, silence = self.lengths > step, t.full(states[0].shape, 0, states[0].dtype)
+        if active.data is not None and not active.data.any():
+            return silence, list(states)
+        moved = self.cell(t.take(self.inputs, step, 0), *states)
+        following = [t.where(active, new, old) for new, old in zip(moved, states, strict=True)]
+        return t.where(active, moved[0], 0), following
+
+    def unrolled(
+        self, states: Sequence[Tensor], collect: bool
+    ) -> tuple[Tensor | None, list[Tensor]]:
+        """The outputs as [steps, batch, hidden], if wanted, and the last states."""
+        order, outputs = -1 if self.backwards else 1, []
+        for step in range(self.inputs.shape[0])[::order]:
+            output, states = self._advance(t.constant(step, np.int32), states)
+            outputs.append(output)
+        if not collect:
+            return None, list(states)
+        return t.concat(outputs[::order], 0).reshape(-1, *states[0].shape), list(states)
+
+    def looped(self, states: Sequence[Tensor], collect: bool) -> tuple[Tensor | None, list[Tensor]]:
+        steps, count, like = self.inputs.shape[0], len(states), states[0]
+
+        def body(done: Tensor, *carried: Tensor) -> list[Tensor]:
+            step = steps - 1 - done if self.backwards else done
+            output, following = self._advance(step, carried[:count])
+            row = step.reshape(1, 1), output.reshape(1, 1, -1)
+            return [done + 1, *following, *(t.scatter_rows(rows, *row) for rows in carried[count:])]
+
+        start = [t.constant(0, np.int32), *states]
+        if collect:
+            # Tiled at run time, so that the file does not hold the zeros.
+            row = t.full((1, 1, like.size), 0, like.dtype)
+            start.append(t.tile_at_run_time(row, (1, steps, 1)))
+        _, *last = t.while_loop(lambda done, *_: done < steps, body, start)
+        return last[count].reshape(steps, *like.shape) if collect else None, last[:count]

@@ -1,0 +1,54 @@
+"""Why a node cannot be converted."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tosa_tools.errors import TosaToolsError
+from tosa_tools.ir.graph import Value
+
+
+class Unsupported(TosaToolsError):
+    """Raised by a lowering. The walker adds the node's name, type and opset."""
+
+    code = "unsupported"
+
+    def __init__(self, reason: str, hint: str | None = None) -> None:
+        super().__init__(reason)
+        self.hint = hint
+
+
+class Malformed(Unsupported):
+    """The node breaks ONNX's own rules."""
+
+    code = "malformed"
+
+
+class NotConstant(Unsupported):
+    code = "not-constant"
+
+    def __init__(self, what: str, value: Value) -> None:
+        super().__init__(f"{what} must be known at conversion, but is computed at run time")
+        self.value = value
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Malformed(reason)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    code: str
+    message: str
+    node: str | None = None
+    op_type: str | None = None
+    opset: int | None = None
+    hint: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        opset = f", opset {self.opset}" if self.opset else ""
+        place = f"node '{self.node}' ({self.op_type}{opset}): " if self.op_type else ""
+        return place + self.message + (f"; {self.hint}" if self.hint else "")

@@ -1,0 +1,64 @@
+"""Which function lowers which ONNX operator.
+
+A lowering takes the node's inputs by position (None for one left out) and its attributes as
+keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused, so
+none can be ignored. If its first parameter is `node`, it also gets the node's context.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tosa_tools.converter.tensors import Tensor
+
+Result = Tensor | Sequence[Tensor | None]
+Function = TypeVar("Function", bound=Callable[..., Result])
+
+# The newest opset whose changes the lowerings were checked against.
+NEWEST_OPSET = 29
+
+
+@dataclass(frozen=True)
+class Lowering:
+    function: Callable[..., Result]
+    signature: inspect.Signature
+    since: int
+    precise: bool
+    note: str
+
+    @property
+    def takes_node(self) -> bool:
+        return next(iter(self.signature.parameters), None) == "node"
+
+    @property
+    def attributes(self) -> list[str]:
+        return [p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+
+LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
+
+
+def lowering(
+    *op_types: str, since: int = 1, domain: str = "", precise: bool = False, note: str = ""
+) -> Callable[[Function], Function]:
+    """Register a function for these operators, from opset `since` until a later one takes over.
+
+    `precise` runs a formula of several steps in fp32 when its first input is a 16-bit float, and
+    rounds only its results. `note` states limits or an approximation's error, for the docs.
+    """
+
+    def register(function: Function) -> Function:
+        entry = Lowering(function, inspect.signature(function), since, precise, note)
+        for op_type in op_types:
+            variants = LOWERINGS.setdefault((domain, op_type), [])
+            assert all(other.since != since for other in variants), f"{op_type} is lowered twice"
+            variants.append(entry)
+            variants.sort(key=lambda variant: -variant.since)
+        return function
+
+    return register
+
+
+def find_lowering(domain: str, op_type: str, opset: int) -> Lowering | None:
+    return next((v for v in LOWERINGS.get((domain, op_type), ()) if v.since <= opset), None)
