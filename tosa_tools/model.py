@@ -143,10 +143,11 @@ def _agrees(data: ArrayLike, fixed: Any) -> bool:
     if not is_float(given.dtype):
         return given.dtype.kind in "biu" and np.array_equal(given.ravel(), wanted.ravel())
     # A float may have been rounded to the input's type on either side.
+    kinds: list[Any] = [given.dtype, np.float32] if wanted.dtype.kind == "f" else [np.float64]
     with np.errstate(over="ignore"):
         return any(
             np.array_equal(given.ravel().astype(kind), wanted.ravel().astype(kind), equal_nan=True)
-            for kind in ([given.dtype, np.float32] if wanted.dtype.kind == "f" else [np.float64])
+            for kind in kinds
         )
 
 

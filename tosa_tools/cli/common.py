@@ -186,6 +186,11 @@ def warn(message: object) -> None:
     _write(sys.stderr, f"warning: {printable(message)}", "yellow")
 
 
+def complain(message: object) -> None:
+    """An error after which the command goes on."""
+    _write(sys.stderr, f"error: {printable(message)}", "red")
+
+
 def say_table(rows: Iterable[Sequence[object]], styles: Sequence[str | None] = ()) -> None:
     """Indented, aligned columns that are never wrapped or cut. `styles` has one for each row."""
     cells = [[printable(cell) for cell in row] for row in rows]

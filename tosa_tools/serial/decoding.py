@@ -19,7 +19,7 @@ _SOFFSET = struct.Struct("<i").unpack_from
 # of a list and each run of text. Files without sharing use less than half a unit per byte.
 _UNITS_PER_BYTE = 2
 _SPARE_UNITS = 4096
-_TEXT_PER_UNIT = 64
+_TEXT_PER_UNIT = 256
 
 Reader = Callable[[int], Any]
 

@@ -1,12 +1,17 @@
 """A schema and plain tables in, bytes out.
 
-A field that is left out, or None, is not written. Equal strings and lists are written once, and
-so is a table that appears twice as the same object. A byte vector may be any numpy array: its
-elements are copied straight into the result.
+A field that is left out, or None, is not written. Equal strings and equal lists of numbers are
+written once, and so is a table that appears twice as the same object. A byte vector may be any
+numpy array: its elements are copied straight into the result.
+
+The builder keeps the buffer. Each table is packed into it whole, because the builder's own
+field-by-field calls take most of the time for a graph of many operators.
 """
 
 import struct
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
@@ -14,17 +19,6 @@ import numpy as np
 from tosa_tools.serial.schema import SCALARS, Field, Schema, Table
 
 _DATA_ALIGNMENT = 8
-_SLOT_WRITERS = {
-    "bool": flatbuffers.Builder.PrependBoolSlot,
-    "int8": flatbuffers.Builder.PrependInt8Slot,
-    "ubyte": flatbuffers.Builder.PrependUint8Slot,
-    "int16": flatbuffers.Builder.PrependInt16Slot,
-    "int32": flatbuffers.Builder.PrependInt32Slot,
-    "uint32": flatbuffers.Builder.PrependUint32Slot,
-    "int64": flatbuffers.Builder.PrependInt64Slot,
-    "uint64": flatbuffers.Builder.PrependUint64Slot,
-    "float32": flatbuffers.Builder.PrependFloat32Slot,
-}
 
 
 def encode(schema: Schema, root: Table, expected_size: int = 1024) -> memoryview:
@@ -34,83 +28,117 @@ def encode(schema: Schema, root: Table, expected_size: int = 1024) -> memoryview
     return memoryview(builder.Bytes)[builder.Head() :]
 
 
+class _Slot(NamedTuple):
+    field: str
+    position: int
+    store: Callable[[Any], Any] | None  # None for a union, whose type the table names.
+    is_offset: bool
+
+
+class _Layout(NamedTuple):
+    """For all tables of one type that have the same fields."""
+
+    body: struct.Struct
+    alignment: int
+    vtable: int
+    slots: list[_Slot]
+
+
 class _Encoder:
+    """As in the builder, an offset counts back from the end of the buffer."""
+
     def __init__(self, schema: Schema, builder: flatbuffers.Builder) -> None:
         self._schema, self._builder = schema, builder
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._tables: dict[tuple[str, int], int] = {}
         self._strings: dict[str, int] = {}
-        self._lists: dict[tuple[str, tuple[Any, ...]], int] = {}
+        self._numbers: dict[tuple[str, tuple[Any, ...]], int] = {}
 
     def table(self, name: str, table: Table) -> int:
-        if (key := (name, id(table))) in self._tables:
-            return self._tables[key]
-        fields, slots = self._schema.tables[name], []
-        for slot, field in enumerate(fields):
-            value = table.get(field.name)
-            if value is not None:
-                slots.append((slot, *self._stored(field, value, table)))
+        if (identity := (name, id(table))) in self._tables:
+            return self._tables[identity]
+        key = (name, *[field for field, value in table.items() if value is not None])
+        layout = self._layouts.get(key) or self._layouts.setdefault(key, self._layout(*key))
+        stored = [
+            store(table[field]) if store else self.table(table[f"{field}_type"], table[field])
+            for field, _, store, _ in layout.slots
+        ]
+        offset = self._tables[identity] = self._claim(layout.body.size, layout.alignment)
+        entries = [
+            offset - slot.position - item if slot.is_offset else item
+            for slot, item in zip(layout.slots, stored, strict=True)
+        ]
         builder = self._builder
-        builder.StartObject(len(fields))
-        for slot, scalar, value in slots:
-            if scalar:
-                _SLOT_WRITERS[scalar](builder, slot, value, None)
-            else:
-                builder.PrependUOffsetTRelativeSlot(slot, value, 0)
-        return self._tables.setdefault(key, builder.EndObject())
+        layout.body.pack_into(builder.Bytes, builder.head, layout.vtable - offset, *entries)
+        return offset
 
-    def _stored(self, field: Field, value: Any, table: Table) -> tuple[str | None, Any]:
-        """What goes into the table itself: a scalar with its type, or None and an offset."""
-        if field.is_vector:
-            return None, self._vector(field.type, value)
-        if field.type == "string":
-            return None, self._string(value)
+    def _layout(self, name: str, *present: str) -> _Layout:
+        codes, alignment, slots, positions = "<i", 4, [], {}
+        for index, field in enumerate(self._schema.tables[name]):
+            if field.name in present:
+                scalar, store = self._storage(field)
+                width = struct.calcsize(code := scalar or "I")
+                codes += "x" * (-struct.calcsize(codes) % width)
+                positions[index] = struct.calcsize(codes)
+                slots.append(_Slot(field.name, positions[index], store, scalar is None))
+                codes, alignment = codes + code, max(alignment, width)
+        body = struct.Struct(codes)
+        entries = [positions.get(index, 0) for index in range(max(positions, default=-1) + 1)]
+        vtable = struct.pack(f"<{len(entries) + 2}H", 2 * len(entries) + 4, body.size, *entries)
+        return _Layout(body, alignment, self._put(vtable, 2), slots)
+
+    def _storage(self, field: Field) -> tuple[str | None, Callable[[Any], Any] | None]:
+        """A scalar's code, or None for an offset, and what turns a value into either."""
         if field.is_union:
-            return None, self.table(table[f"{field.name}_type"], value)
+            return None, None
+        code = SCALARS.get(field.type)
+        target = self._string if field.type == "string" else partial(self.table, field.type)
+        if field.is_vector and code:
+            return None, self._bytes if field.type == "ubyte" else partial(self._scalars, code)
+        if field.is_vector:
+            return None, lambda entries: self._offsets(list(map(target, entries)))
         if enum := self._schema.enums.get(field.type):
-            return enum.scalar, enum.numbers[value] if isinstance(value, str) else value
-        if field.type in SCALARS:
-            return field.type, value
-        return None, self.table(field.type, value)
+            return SCALARS[enum.scalar], lambda member: enum.numbers.get(member, member)
+        return (code, lambda number: number) if code else (None, target)
 
-    def _reserve(self, count: int, size: int, alignment: int = 4) -> int:
-        """Make room for a vector and write its length. Gives the position of its entries."""
+    def _claim(self, size: int, alignment: int, prefix: int = 0) -> int:
+        """Room for `size` aligned bytes and `prefix` bytes before them, at the builder's head."""
         builder = self._builder
         builder.Prep(alignment, size)
-        builder.Prep(1, size + 4)
-        builder.head -= size + 4
-        struct.pack_into("<I", builder.Bytes, builder.head, count)
-        return int(builder.head + 4)
+        if builder.head < size + prefix:
+            builder.Prep(1, size + prefix)
+        builder.head -= size + prefix
+        return int(len(builder.Bytes) - builder.head)
+
+    def _put(self, content: bytes, alignment: int) -> int:
+        offset, head = self._claim(len(content), alignment), self._builder.head
+        self._builder.Bytes[head : head + len(content)] = content
+        return offset
 
     def _string(self, text: str) -> int:
         if text not in self._strings:
             encoded = text.encode(errors="backslashreplace")
-            start = self._reserve(len(encoded), len(encoded) + 1)
-            self._builder.Bytes[start : start + len(encoded)] = encoded
-            self._strings[text] = self._builder.Offset()
+            self._strings[text] = self._put(struct.pack("<I", len(encoded)) + encoded + b"\0", 4)
         return self._strings[text]
 
     def _bytes(self, data: Any) -> int:
         source = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
-        start = self._reserve(source.nbytes, source.nbytes, _DATA_ALIGNMENT)
-        np.ndarray(source.shape, source.dtype, self._builder.Bytes, start)[...] = source
-        return int(self._builder.Offset())
+        offset, builder = self._claim(source.nbytes, _DATA_ALIGNMENT, 4), self._builder
+        struct.pack_into("<I", builder.Bytes, builder.head, source.nbytes)
+        np.ndarray(source.shape, source.dtype, builder.Bytes, builder.head + 4)[...] = source
+        return offset
 
-    def _vector(self, kind: str, entries: Any) -> int:
-        if kind == "ubyte":
-            return self._bytes(entries)
-        if kind in SCALARS:
-            return self._list(SCALARS[kind], tuple(entries))
-        if kind == "string":
-            return self._list("", tuple(map(self._string, entries)))
-        return self._list("", tuple(self.table(kind, entry) for entry in entries))
+    def _scalars(self, code: str, entries: Any) -> int:
+        if (key := (code, tuple(entries))) not in self._numbers:
+            count, width, builder = len(entries), struct.calcsize(code), self._builder
+            self._numbers[key] = self._claim(count * width, max(width, 4), 4)
+            struct.pack_into(f"<I{count}{code}", builder.Bytes, builder.head, count, *entries)
+        return self._numbers[key]
 
-    def _list(self, code: str, entries: tuple[Any, ...]) -> int:
-        """Scalars of this `struct` code; without one, offsets."""
-        if (key := (code, entries)) not in self._lists:
-            width = struct.calcsize(code or "I")
-            start = self._reserve(len(entries), width * len(entries), max(width, 4))
-            offset = self._lists[key] = self._builder.Offset()
-            if not code:
-                entries = tuple(offset - 4 * place - to for place, to in enumerate(entries, 1))
-            struct.pack_into(f"<{len(entries)}{code or 'I'}", self._builder.Bytes, start, *entries)
-        return self._lists[key]
+    def _offsets(self, targets: list[int]) -> int:
+        offset, builder = self._claim(4 * len(targets) + 4, 4), self._builder
+        entries = [offset - 4 * place - target for place, target in enumerate(targets, 1)]
+        struct.pack_into(
+            f"<{len(entries) + 1}I", builder.Bytes, builder.head, len(entries), *entries
+        )
+        return offset

@@ -1,5 +1,6 @@
 """Plain tables of the 1.0 schema to a graph. What the graph cannot show becomes a flaw."""
 
+from math import prod
 from typing import Any
 
 from tosa_tools.files import Buffer
@@ -15,6 +16,8 @@ from tosa_tools.spec.types import Array, DType
 
 _DTYPES = {dtype.value: dtype for dtype in DType if dtype is not DType.UNKNOWN}
 _MAX_SHAPE_ENTRIES = 2 * LEVEL_NONE.rank  # PAD's operand is the longest.
+_MAX_BLOCK_NAME = 1024  # Every finding repeats it.
+_VARIABLE_TABLES = ("VariableReadAttribute", "VariableWriteAttribute")
 _MAX_DATA_SHARING = 64  # All tensors together may refer to this many times the file's size.
 
 
@@ -28,6 +31,8 @@ def link(root: Table, schema: Schema, data: Buffer) -> Graph:
     store = _DataStore(data)
     for region in root["regions"]:
         for index, table in enumerate(region["blocks"]):
+            if max(len(region["name"]), len(table["name"])) > _MAX_BLOCK_NAME:
+                raise DamageError(f"a block's name has more than {_MAX_BLOCK_NAME} characters")
             block = _BlockLinker(table, schema, store, graph.flaws).block
             if index == 0 and region["name"] != block.name:
                 block.region = region["name"]
@@ -93,6 +98,10 @@ class _BlockLinker:
         stored = self._store.bytes_of(table)
         if problem := _tensor_problem(table):
             return self._unusable(table, *problem)
+        if table["type"] == DType.SHAPE:
+            message = "is a tensor of type SHAPE, but belongs in the block's list of shapes"
+            self._flaw(Code.DTYPE, message, table["name"])
+            return self._shape(table | {"rank": max(prod(table["shape"]), 0)})
         value = Value(_DTYPES[table["type"]], table["shape"], table["name"])
         if table["variable"]:
             initial = self._unpack(value, stored) if stored else None
@@ -123,6 +132,8 @@ class _BlockLinker:
         for name in names:
             if name not in self._by_name:
                 message = f"is {role}, but the block declares no such tensor or shape"
+                if self.block.name != MAIN:
+                    message += "; a region sees only what it is passed"
                 self._flaw(Code.UNDEFINED_NAME, message, name, kind)
                 self._by_name[name] = Value(DType.UNKNOWN, (), name)
         return [self._by_name[name] for name in names]
@@ -150,6 +161,8 @@ class _BlockLinker:
         kind, names, enums = operator.kind, operator.spec.attributes, self._schema.enums
         wanted = enums["Attribute"].names[enums["Op"].numbers[kind]]
         found, stored = table["attribute_type"], table["attribute"]
+        if kind == "IDENTITY" and found in _VARIABLE_TABLES:
+            return  # Arm's serializer writes the access to a variable so.
         if found not in (wanted, "NONE") or (names and stored is None):
             what = "no attribute table" if found in (wanted, "NONE") else f"attribute table {found}"
             self._flaw(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}", None, kind)
@@ -188,8 +201,6 @@ def _tensor_problem(table: Table) -> tuple[Code, str] | None:
         return Code.NEWER, f"{dtype} is a type of TOSA 1.1, not of 1.0"
     if table["block_shape"] != "UNKNOWN" or table["scale_type"] != "UNKNOWN":
         return Code.NEWER, "block scaling is of TOSA 1.1, not of 1.0"
-    if dtype == DType.SHAPE:
-        return Code.DTYPE, "is a tensor of type SHAPE, but belongs in the block's list of shapes"
     if table["is_unranked"]:
         return Code.DIMENSION, "is unranked, but every shape must be static"
     if rank > LEVEL_NONE.rank:

@@ -56,14 +56,14 @@ def restore(block: Block) -> Record | None:
     for index, operator in enumerate(block.operators):
         if operator.location.startswith(_PREFIX):
             try:
-                found = _restore(operator, block)
+                found = _restore(operator, block, first=index == 0)
             except (ValueError, OverflowError, RecursionError):
                 continue
             record = record if index else found
     return record
 
 
-def _restore(operator: Operator, block: Block) -> Record | None:
+def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
     """Changes nothing unless the whole text is sound."""
     note = json.loads(operator.location)
     origin = None
@@ -75,7 +75,7 @@ def _restore(operator: Operator, block: Block) -> Record | None:
         if key in note
         for value, items in zip(values, _a(list, note[key]), strict=True)
     ]
-    record = _record(_a(dict, note["record"]), block) if "record" in note else None
+    record = _record(_a(dict, note["record"]), block) if "record" in note and first else None
     operator.location, operator.origin = _a(str, note.get("text", "")), origin
     for value, labels in labelled:
         value.labels = labels

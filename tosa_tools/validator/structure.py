@@ -40,7 +40,7 @@ def _check_names(block: Block, survey: Survey) -> None:
     used = dict.fromkeys(block.inputs + block.outputs)
     used |= dict.fromkeys(v for op in block.operators for v in op.inputs + op.outputs)
     for value in block.values:
-        if value not in used and names[value.name] == 1:
+        if value not in used and names[value.name] == 1 and not value.variable:
             message = "is declared, but is neither an operand nor an input of the block"
             survey.fail(place, Code.ORPHAN, message, value.name)
     for value in used:

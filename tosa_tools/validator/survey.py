@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tosa_tools.ir.finding import Finding
 from tosa_tools.ir.graph import Block, Graph, Operator
+from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Demand
 from tosa_tools.spec.profiles import (
@@ -19,6 +20,8 @@ from tosa_tools.spec.profiles import (
 )
 from tosa_tools.validator.report import Report, Requirements
 
+_MAX_SOURCE = 500  # Characters; each finding of an operator repeats them.
+
 
 class Place(NamedTuple):
     """A block, or the operator at `position` in it."""
@@ -32,7 +35,11 @@ class Place(NamedTuple):
 
 
 def source_of(operator: Operator | None) -> str | None:
-    return (str(operator.origin or operator.location[:200]) or None) if operator else None
+    if operator is None:
+        return None
+    if origin := operator.origin:
+        return str(Origin(origin.node[:_MAX_SOURCE], origin.op_type[:_MAX_SOURCE]))
+    return operator.location[:_MAX_SOURCE] or None
 
 
 class Survey:

@@ -43,7 +43,7 @@ def _check_alike(place: Place, value: Value, variable: Value, survey: Survey) ->
     if (value.dtype, value.shape) != (variable.dtype, variable.shape):
         message = (
             f"is {value.dtype}{list(value.shape)}, "
-            f"but its variable '{variable.name}' is {variable.dtype}{list(variable.shape)}"
+            f"but the variable is {variable.dtype}{list(variable.shape)}"
         )
         survey.fail(place, Code.VARIABLE, message, value.name)
 

@@ -1,0 +1,102 @@
+"""`tosa-validate`: says whether files are TOSA 1.0, what they need, and what is wrong with them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tosa_tools.cli.common import (
+    JsonFlag,
+    VersionFlag,
+    command,
+    complain,
+    errors_to_json,
+    finish,
+    make_app,
+    print_json,
+    say,
+)
+from tosa_tools.errors import UnreadableFileError
+
+app = make_app()
+
+
+@command(
+    app,
+    examples=[
+        "tosa-validate model.tosa",
+        "tosa-validate *.tosa --profile pro_int --extension int16",
+        "tosa-validate model.tosa --dump",
+    ],
+)
+def main(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE.tosa...", readable=False)],
+    target: Annotated[
+        str | None,
+        typer.Option("--target", metavar="NAME", help="Check against this kind of device."),
+    ] = None,
+    profiles: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--profile",
+            metavar="NAME",
+            help="Allow only this profile, PRO-INT or PRO-FP. Repeat it for both.",
+        ),
+    ] = None,
+    extensions: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--extension",
+            metavar="NAME",
+            help="Allow only this extension, such as int16, or 'none'. Repeat it for more.",
+        ),
+    ] = None,
+    level: Annotated[
+        str, typer.Option("--level", metavar="8k|none", help="The limits to apply.")
+    ] = "8k",
+    show_graph: Annotated[bool, typer.Option("--dump", help="Print the graph as text.")] = False,
+    as_json: JsonFlag = False,
+    version: VersionFlag = False,
+) -> None:
+    """Check files against TOSA 1.0, and list every fault.
+
+    For a valid file, say which profiles, extensions and level it needs. The exit status is 0 if
+    all are valid, 1 if one is invalid, and 2 if one cannot be read.
+    """
+    device = {"target": target, "profiles": profiles, "extensions": extensions, "level": level}
+    results = [_check(path, device, show_graph, as_json) for path in paths]
+    valid = sum(result["ok"] for result in results)
+    if as_json:
+        print_json({"ok": valid == len(paths), "files": results})
+    elif len(paths) > 1:
+        say(f"{valid} of {len(paths)} files are valid")
+    if any(result["requires"] is None for result in results):
+        raise typer.Exit(UnreadableFileError.exit_status)
+    finish(valid == len(paths))
+
+
+def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) -> dict[str, Any]:
+    # Imported here, so that --help need not wait for numpy.
+    from tosa_tools.ir.dump import dump
+    from tosa_tools.model import load
+
+    try:
+        model = load(path)
+    except UnreadableFileError as error:
+        if not as_json:
+            complain(error)
+        return {"path": path, "ok": False, "errors": errors_to_json(error), "requires": None}
+    report = model.validate(**device)
+    lines = dump(model.graph) if show_graph else []
+    if as_json:
+        return {"path": path, **report.to_json(), **({"dump": lines} if show_graph else {})}
+    for line in lines:
+        say(line)
+    if report.ok:
+        say(f"{path}: valid; needs {report.requires}", "green")
+    else:
+        count = len(report.errors)
+        say(f"{path}: invalid; {count} {'fault' if count == 1 else 'faults'}", "red")
+    for finding in report.errors:
+        say(f"  {finding}")
+    return {"ok": report.ok, "requires": report.requires}
