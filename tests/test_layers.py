@@ -1,0 +1,41 @@
+"""The rules that keep the package's folders apart, and its import name shared with Arm."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import tosa_tools
+
+PACKAGE = Path(tosa_tools.__file__).parent
+LAYERS = (
+    *("errors", "files", "spec", "ir", "serial", "validator", "executor", "model", "data"),
+    *("passes", "quantizer", "converter", "comparison", "cli"),
+)
+
+
+def modules():
+    for path in PACKAGE.rglob("*.py"):
+        if (layer := path.relative_to(PACKAGE).parts[0].removesuffix(".py")) != "__init__":
+            yield path, layer, list(ast.walk(ast.parse(path.read_text())))
+
+
+def test_a_folder_imports_only_from_those_before_it():
+    for path, layer, nodes in modules():
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tosa_tools."):
+                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), path
+
+
+def test_only_the_commands_print_or_exit():
+    for path, layer, nodes in modules():
+        called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+        assert layer == "cli" or not called & {"print", "exit", "sys.exit"}, path
+
+
+def test_importing_the_package_is_light_and_finds_arms_modules():
+    script = (
+        "import sys, tosa_tools; assert not {'numpy', 'onnx'} & set(sys.modules); "
+        "import tosa_tools.tosa_serializer"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
