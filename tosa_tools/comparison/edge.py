@@ -80,8 +80,13 @@ class Edge:
         outputs = [value.name for value in source.output]
         self.inputs = self._links("input", graph.main.inputs, self._required, self._order)
         self.outputs = self._links("output", graph.main.outputs, outputs, defined_in(source))
-        if graph.record is None:
-            self._check_unrecorded(outputs)
+        self._check_inputs()
+        compared = {link.name for link in self.outputs}
+        self.warnings += [
+            f"ONNX output '{name}' is not in the TOSA file, so it is not compared"
+            for name in outputs
+            if name not in compared
+        ]
 
     def _links(
         self, side: str, values: list[Value], names: Sequence[str], known: Collection[str]
@@ -123,19 +128,13 @@ class Edge:
         sizes = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
         return sizes if tensor.HasField("shape") else None
 
-    def _check_unrecorded(self, outputs: list[str]) -> None:
+    def _check_inputs(self) -> None:
         for link in self.inputs:
             shape = self._shape(link.name)
             if shape is not None and not _admits(shape, link.shape):
                 raise _unrelated(f"input '{link.name}' is {list(link.shape)}, but {shape} in ONNX")
-            if is_float(link.dtype) and not link.value.dtype.is_float:
+            if is_float(link.dtype) and not link.value.dtype.is_float and link.port.scale is None:
                 raise _unrelated(f"input '{link.name}' is {link.value.dtype} with no known scale")
-        compared = {link.name for link in self.outputs}
-        self.warnings += [
-            f"ONNX output '{name}' is not in the TOSA file, so it is not compared"
-            for name in outputs
-            if name not in compared
-        ]
 
     def expected(self, used: Collection[str]) -> list[Expected]:
         """ONNX's inputs in order: those of both sides, the fixed, and any that only ONNX uses."""

@@ -80,7 +80,8 @@ def _integer_range(port: Expected, within: Range | None) -> tuple[int, int]:
 
 def _ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[str, Range]:
     free = [port for port in expected if port.fixed is None]
-    is_choosy = any(node.op_type in (*_DOMAINS, *_RECURRENT, "Pow") for node in runner.nodes)
+    choosy = {*_DOMAINS, *_INDEXED, *_RECURRENT, "OneHot", "Pow"}
+    is_choosy = any(node.op_type in choosy for node in runner.nodes)
     if not is_choosy and all(is_float(port.dtype) for port in free):
         return {}
     ranges: dict[str, Range] = {}

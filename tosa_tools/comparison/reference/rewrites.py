@@ -65,8 +65,8 @@ def _parameters(call: Call, attribute: str, defaults: dict[str, float | None]) -
             if (value := next(given, defaults[name.lower()])) is None:
                 raise NoReferenceError(f"ONNX gives {name} no default for {attribute}")
             values.append(value)
-        elif call.op_type == "RNN":  # Its kernel wants one for each direction, used or not.
-            values.append(0.0)
+    if call.op_type == "RNN" and len(values) == 1:
+        return values * len(call.get("activations"))  # Right, too, if it is read by direction.
     return values
 
 

@@ -11,6 +11,7 @@ from tosa_tools.comparison.reference.runtime import Call, Kernels, RefusalError
 from tosa_tools.spec.types import is_float
 
 _INTEGER_STAND_INS = ("int32", "uint32", "int64", "float64", "float32")
+_NO_KERNEL = ("Could not find an implementation", "does not support double", "Unsupported input")
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 # Their result depends on the width of the type.
 _TYPE_BOUND = ("BitCast", "QuantizeLinear", "QLinearConv", "QLinearMatMul")
@@ -20,7 +21,7 @@ def run_widening(kernels: Kernels, call: Call) -> list[Any]:
     try:
         return kernels.run(call)
     except RefusalError as refusal:
-        if "Could not find an implementation" not in str(refusal):
+        if not any(phrase in str(refusal) for phrase in _NO_KERNEL):
             raise
         for wider, own_types in _alternatives(call):
             try:

@@ -110,7 +110,10 @@ def _lowest(dtype: np.dtype[Any]) -> float:
 
 
 def _max_pool(plain: Call, axes: list[_Axis], column_major: bool, run: Run) -> list[Any]:
-    """Works in float64, where padding can lie below every real element."""
+    """Works in float64, where padding can lie below every real element.
+
+    ONNX says nothing of a window that is wholly in padding: it gives the lowest value, at index -1.
+    """
     x = plain.inputs[0]
     padding, least = -1.7e308, -1.6e308
     padded = _spread(np.maximum(x.astype(np.float64), least), axes, padding, padding)
@@ -119,8 +122,6 @@ def _max_pool(plain: Call, axes: list[_Axis], column_major: bool, run: Run) -> l
     values = np.where(is_empty, _lowest(x.dtype), np.where(values <= least, -np.inf, values))
     if not any(plain.outputs[1:]):
         return [values.astype(x.dtype), None][: len(plain.outputs)]
-    if is_empty.any():
-        raise NoReferenceError("ONNX defines no index for a window that lies wholly in padding")
     numbers = np.arange(x.size).reshape(x.shape)
     if column_major:
         numbers = numbers.reshape(*x.shape[:2], *x.shape[:1:-1])

@@ -1,0 +1,171 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+import tosa_tools
+from tests.support.onnx_text import SAMPLES, parse
+from tosa_tools.converter import pipeline
+
+SCALED = "g (float[N,3] x, float gain) => (float[N,3] y) { y = Mul (x, gain) }"
+PINS = ["--shape", "x=2x3", "--const", "gain=0.5"]
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse(SCALED), "m.onnx")
+    np.save("x.npy", X)
+
+
+def call(name, *words, status=0):
+    app = import_module(f"tosa_tools.cli.{name}").app
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def call_json(name, *words, status=0):
+    found = json.loads(
+        call(name, *words, "--json", status=status).stdout, parse_constant=pytest.fail
+    )
+    assert found["ok"] is (status == 0)
+    return found
+
+
+def python(code, **options):
+    return subprocess.run([sys.executable, "-c", code], check=False, text=True, **options)
+
+
+@pytest.mark.parametrize("name", ["convert", "diff", "run"])
+def test_help_version_and_usage(name):
+    assert f"Examples:\n  tosa-{name} " in call(name, "--help").stdout
+    assert tosa_tools.__version__ in call(name, "--version").stdout
+    assert "--bogus" in call(name, "--bogus", status=2).stderr
+    assert call_json(name, status=2)["errors"][0]["code"] == "usage"
+    missing = ["gone.onnx", "gone.tosa"][: 1 + (name == "diff")]
+    assert call_json(name, *missing, status=2)["errors"][0]["code"] == "unreadable"
+
+
+def test_starting_a_command_and_running_a_file_need_no_onnx():
+    call("convert", "m.onnx", *PINS)
+    code = """import sys
+from tosa_tools.cli import convert, diff, run
+try:
+    run.app(["m.tosa", "--inputs", "x.npy"])
+finally:
+    assert not {"onnx", "onnxruntime"} & set(sys.modules)"""
+    assert python(code, capture_output=True).returncode == 0
+
+
+def test_convert_diff_and_run():
+    summary = call_json("convert", "m.onnx", *PINS, "--verify", "--inputs", "x.npy")
+    port = {"name": "x", "dtype": "FP32", "shape": [2, 3], "scale": None, "zero_point": None}
+    assert (summary["inputs"], summary["outputs"]) == ([port], [port | {"name": "y"}])
+    assert (summary["path"], summary["verification"]["ok"]) == ("m.tosa", True)
+    assert (summary["operators"], summary["requires"]["profiles"]) == (1, ["PRO-FP"])
+    assert "Outputs match (seed 3)" in call("diff", "m.onnx", "m.tosa", "--seed", 3).stdout
+    call("run", "m.tosa", "--inputs", "x=x.npy", "-o", "y.npz")
+    np.testing.assert_array_equal(np.load("y.npz")["y"], X / 2, strict=True)
+
+
+def test_run_stacks_samples_and_keeps_unsigned_values():
+    call("convert", SAMPLES / "dilation_u8.onnx", "-o", "d.tosa")
+    images = np.full((2, 1, 1, 48, 64), 200, np.uint8)
+    np.savez("in.npz", image=images)
+    assert call_json("run", "d.tosa", "--inputs", "in.npz", "-o", "out.npz")["samples"] == 2
+    np.testing.assert_array_equal(np.load("out.npz")["dilated"], images, strict=True)
+
+
+def test_run_limits():
+    call("convert", SAMPLES / "keyword_spotter.onnx", "-o", "k.tosa", "--rnn", "loop")
+    np.save("in.npy", np.zeros((1, 1, 49, 10)))
+    for limit in (["--loop-limit", 3], ["--memory-limit", "1K"]):
+        found = call_json("run", "k.tosa", "--inputs", "in.npy", "-o", "o.npz", *limit, status=1)
+        assert found["errors"][0]["code"] == "execution"
+    assert not Path("o.npz").exists()
+
+
+def test_a_mismatch_is_shown_with_a_tolerance_that_passes():
+    call("convert", "m.onnx", *PINS)
+    onnx.save(parse(SCALED.replace("Mul", "Add")), "other.onnx")
+    words = ["other.onnx", "m.tosa", "--inputs", "x.npy"]
+    text = call("diff", *words, status=1).stdout
+    assert "largest absolute error at [1, 2]: 2.5, expected 5.5" in text
+    assert "--atol 3 would pass" in text
+    assert call_json("diff", *words, status=1)["outputs"][0]["outside"] == 6
+    call("diff", *words, "--atol", 3)
+    assert "ONNX model first" in call("diff", "m.tosa", "m.onnx", status=2).stderr
+
+
+def test_nothing_is_written_without_success(monkeypatch):
+    Path("m.tosa").write_text("old")
+    before = sorted(os.listdir())
+    assert "--dim N=" in call("convert", "m.onnx", status=1).stderr
+    assert call_json("convert", "m.onnx", "--dry-run", status=1)["errors"]
+    assert call_json("convert", "m.onnx", *PINS, "--dry-run")["written"] is False
+    wrong = tosa_tools.convert(parse(SCALED.replace("Mul", "Add")), dims={"N": 2})
+    monkeypatch.setattr(pipeline, "convert", lambda *_, **__: wrong)
+    assert call_json("convert", "m.onnx", "--verify", status=1)["errors"][0]["code"] == "mismatch"
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupt)
+    assert call_json("convert", "m.onnx", status=130)["errors"][0]["code"] == "interrupted"
+    assert (Path("m.tosa").read_text(), sorted(os.listdir())) == ("old", before)
+
+
+def test_no_command_overwrites_its_input():
+    call("convert", "m.onnx", *PINS)
+    os.mkdir("data")
+    shutil.copy("x.npy", "data")
+    external = {"save_as_external_data": True, "size_threshold": 0, "location": "w.data"}
+    onnx.save(parse("g () => (float[2,3] y) { y = Neg (w) }", w=X), "e.onnx", **external)
+    for words in (
+        ["convert", "m.onnx", *PINS, "-o", "./m.onnx"],
+        ["convert", "m.onnx", *PINS, "--verify", "--inputs", "x.npy", "-o", "x.npy"],
+        ["convert", "e.onnx", "-o", "w.data"],
+        ["convert", "m.tosa"],
+        ["run", "m.tosa", "--inputs", "x.npy", "-o", "m.tosa"],
+        ["run", "m.tosa", "--inputs", "x=x.npy", "-o", "x.npy"],
+        ["run", "m.tosa", "--inputs", "data", "-o", "data/x.npy"],
+    ):
+        assert "is also an input" in call(*words, status=2).stderr
+
+
+def test_a_tosa_file_is_saved_again():
+    call("convert", "m.onnx", *PINS)
+    call("convert", "m.tosa", "-o", "n.tosa")
+    assert Path("n.tosa").read_bytes() == Path("m.tosa").read_bytes()
+    assert "need an ONNX model" in call("convert", "m.tosa", "-o", "n.tosa", *PINS, status=2).stderr
+
+
+def test_names_stay_text_and_warnings_go_to_stderr():
+    model = parse("g (int64[1] x) => (int64[1] y) { y = Neg (x) }")
+    model.graph.output[0].name = model.graph.node[0].output[0] = "[red]\x1b[2J\n[/x]"
+    onnx.save(model, "odd.onnx")
+    result = call("convert", "odd.onnx", "--verify")
+    assert result.stdout.count(r"[red]\x1b[2J\n[/x]") == 2
+    assert "\x1b" not in result.output
+    assert result.stderr.startswith("warning: ")
+    assert "warning" not in result.stdout
+
+
+def test_a_closed_pipe_ends_quietly():
+    call("convert", "m.onnx", *PINS)
+    reader, writer = os.pipe()
+    os.close(reader)
+    code = "from tosa_tools.cli.run import app; app(['m.tosa', '--inputs', 'x.npy'])"
+    done = python(code, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from tosa_tools.comparison.metrics import Figures
+from tosa_tools.comparison.tolerance import Policy
+from tosa_tools.spec.types import DType
+
+NOISE = np.random.default_rng(0).standard_normal(200).astype(np.float32)
+
+
+def judge(reference, candidate, **policy):
+    figures = Figures("y")
+    figures.add("only", np.asarray(reference), np.asarray(candidate), Policy(**policy))
+    return figures.to_json()
+
+
+def test_figures():
+    found = judge([[1.0, 100], [0, -2]], [[1.5, 101], [0, -2]], rtol=0.001, atol=0.25)
+    assert (found["ok"], found["outside"], found["elements"]) == (False, 2, 4)
+    assert (found["max_abs_error"], found["max_abs_error_at"]["index"]) == (1, [0, 1])
+    assert (found["max_rel_error"], found["max_rel_error_at"]["index"]) == (0.5, [0, 0])
+    assert found["snr_db"] == pytest.approx(10 * np.log10(10005 / 1.25))
+    assert (found["passing_atol"], found["passing_rtol"]) == pytest.approx((0.9, 0.25))
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_default_tolerance_follows_scale(scale):
+    reference = NOISE * np.float32(scale)
+    assert judge(reference, reference + np.float32(1e-5 * scale))["ok"]
+    assert not judge(reference, reference * np.float32(1.01))["ok"]
+
+
+def test_default_tolerance_follows_type():
+    assert judge(NOISE, NOISE * 1.005, precision=DType.FP16)["ok"]
+    assert not judge(NOISE, NOISE * 1.2, precision=DType.BF16)["ok"]
+    assert not judge(np.uint8([0, 200]), np.uint8([0, 201]))["ok"]
+    assert not judge([True], [False], is_quantised=True)["ok"]
+    assert judge(np.uint8([0, 200]), np.uint8([0, 201]), is_quantised=True)["ok"]
+    assert not judge(np.uint8([0, 200]), np.uint8([255, 200]), is_quantised=True)["ok"]
+
+
+def test_quantised_noise_passes_unless_a_tolerance_is_given():
+    assert judge(NOISE, NOISE * 1.05, min_snr_db=18)["ok"]
+    assert not judge(NOISE, NOISE * 1.2, min_snr_db=18)["ok"]
+    assert not judge(NOISE, NOISE * 1.05, min_snr_db=18, atol=1e-3)["ok"]
+
+
+@pytest.mark.parametrize("filler", [-1e9, np.finfo(np.float32).min, -np.inf])
+def test_a_filler_excuses_nothing(filler):
+    assert not judge([filler, 1.0, 2.0], [filler, 1.0, 2.1])["ok"]
+
+
+def test_nan_and_infinity_must_be_in_the_same_places():
+    special = [np.nan, np.inf, -np.inf, 1.0]
+    assert judge(special, special)["ok"]
+    found = judge(special, [0, -np.inf, 5, np.nan], atol=1e30)
+    assert (found["ok"], found["nan_mismatches"], found["inf_mismatches"]) == (False, 2, 2)
+    assert found["passing_atol"] is None
+
+
+def test_shapes_are_not_broadcast():
+    found = judge([[1.0]], [1.0])
+    assert (found["ok"], found["problem"]) == (False, "shape [1], expected [1, 1]")
+
+
+def test_the_worst_sample_is_named():
+    figures = Figures("y")
+    for name, factor in {"a": 1, "b": 1.5, "c": 1.1}.items():
+        figures.add(name, NOISE, NOISE * factor, Policy())
+    assert (figures.failed_samples, figures.worst_sample, figures.elements) == (2, "b", 600)
