@@ -15,6 +15,9 @@ from tests.support.onnx_text import parse
 from tosa_tools import NoReferenceError
 from tosa_tools.comparison.reference.runner import OnnxRunner
 
+WIDE_POOL = "MaxPool <kernel_shape = [1], pads = [1, 0]>"
+ROW, LOWEST = np.float32([[[1, 2]]]), float(np.finfo(np.float32).min)
+
 
 def run(model, folder=None, **inputs):
     names = [output.name for output in model.graph.output]
@@ -72,6 +75,7 @@ def test_pools(op_type, axes, mode, ceil, option, dtype, wants_indices):
     windows, padded = zip(*(window_taps(*axis, mode, ceil) for axis in axes), strict=True)
     x = (noise(1, 2, *sizes) * 3).astype(np.int8).astype(dtype)
     lowest = (np.iinfo if np.issubdtype(dtype, np.integer) else np.finfo)(dtype).min
+    lowest = max(float(lowest), LOWEST)
     values, indices = [], []
     for channel, *window in itertools.product(range(2), *windows):
         taps = list(itertools.product(*window))
@@ -158,10 +162,6 @@ def test_activation_parameters(name, alphas, wanted):
     settings = {"hidden_size": 1, "direction": "bidirectional", "activation_alpha": alphas}
     (y,) = run_node("RNN", x, ones, ones, activations=["Tanh", name], **settings)
     np.testing.assert_allclose(y[0, 1].ravel(), wanted, rtol=1e-6)
-
-
-WIDE_POOL = "MaxPool <kernel_shape = [1], pads = [1, 0]>"
-ROW, LOWEST = np.float32([[[1, 2]]]), np.finfo(np.float32).min
 
 
 def test_rewrites_reach_into_branches_and_skip_the_other():

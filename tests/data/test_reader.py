@@ -103,6 +103,12 @@ def test_folders_and_iterables_of_samples():
     check(ONE, ({"x": X + index} for index in range(2)), {"x": X}, {"x": X + 1})
 
 
+def test_a_model_without_inputs_has_one_sample():
+    np.savez("empty.npz")
+    check([], "empty.npz", {})
+    check([], [], {})
+
+
 def test_samples_are_streamed():
     np.savez_compressed("big.npz", x=np.ones((128, 1 << 15), np.float32))
     tracemalloc.start()

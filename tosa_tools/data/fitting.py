@@ -82,7 +82,8 @@ def _numbers(array: Array, expected: Expected, source: str) -> Array:
     plain_bytes = dtype.kind == "V" and not dtype.names
     if plain_bytes and expected.dtype.kind == "V" and dtype.itemsize == expected.dtype.itemsize:
         return array.view(expected.dtype)
-    what = {"U": "text", "S": "text", "c": "complex numbers"}.get(dtype.kind, "other values")
+    kinds = {"U": "text", "S": "text", "c": "complex numbers", "O": "a null or other object"}
+    what = kinds.get(dtype.kind, f"values of type {dtype}")
     raise UsageError(f"{source} holds {what}, but {expected} takes real numbers only")
 
 

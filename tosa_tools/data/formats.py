@@ -140,8 +140,9 @@ def _npy_header(file: Any) -> tuple[Shape, bool, np.dtype[Any]]:
 
 def _open_npz(path: Path) -> dict[str, Stored]:
     with _reading(path), zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy")]
-    if not members:
+        names = archive.namelist()
+    members = [name for name in names if name.endswith(".npy")]
+    if names and not members:
         raise UnreadableFileError(f"{path} is a zip archive with no numpy array in it")
     return {
         member[:-4]: _open_npy(f"'{member[:-4]}' in {path}", partial(_zip_member, path, member))

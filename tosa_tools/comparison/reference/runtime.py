@@ -15,7 +15,7 @@ from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from tosa_tools.errors import NoReferenceError
-from tosa_tools.spec.types import Array, is_float
+from tosa_tools.spec.types import Array, Shape, is_float
 
 _OLDEST_OPSET, _IR_VERSION, _FATAL_ONLY = 7, 10, 4
 # Its exception classes share no base but Exception.
@@ -124,13 +124,17 @@ class Kernels:
     """Runs each call as a model of one node. Calls that are alike share a session."""
 
     def __init__(self) -> None:
-        self._sessions: dict[bytes, Session] = {}
+        self._sessions: dict[tuple[object, ...], Session] = {}
 
     def run(self, call: Call) -> list[Any]:
         feeds = {f"input{i}": value for i, value in enumerate(call.inputs) if value is not None}
-        model = _model_of(call, feeds)
-        key = model.SerializeToString()
+        key = (
+            *(call.domain, call.op_type, call.opset, *call.outputs),
+            *(attribute.SerializeToString() for attribute in call.attributes.values()),
+            *((name, *_type_of(value, _is_too_old(call))) for name, value in feeds.items()),
+        )
         if key not in self._sessions:
+            model = _model_of(call, feeds)
             self._sessions[key] = Session(_upgraded(model) if _is_too_old(call) else model)
         results = iter(self._sessions[key].run(feeds))
         return [next(results) if wanted else None for wanted in call.outputs]
@@ -152,7 +156,7 @@ def _model_of(call: Call, feeds: Mapping[str, Any]) -> onnx.ModelProto:
     outputs = [f"output{i}" if wanted else "" for i, wanted in enumerate(call.outputs)]
     node = helper.make_node(call.op_type, inputs, outputs, domain=call.domain)
     node.attribute.extend(call.attributes.values())
-    declared = [_declare(name, value, _is_too_old(call)) for name, value in feeds.items()]
+    declared = [_declare(name, *_type_of(x, _is_too_old(call))) for name, x in feeds.items()]
     results = [onnx.ValueInfoProto(name=name) for name in outputs if name]
     opset, schema = call.opset, call.schema
     if schema and not call.domain and _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
@@ -165,9 +169,14 @@ def _model_of(call: Call, feeds: Mapping[str, Any]) -> onnx.ModelProto:
     )
 
 
-def _declare(name: str, value: Any, with_shape: bool) -> onnx.ValueInfoProto:
+def _type_of(value: Any, with_shape: bool) -> tuple[bool, np.dtype[Any], Shape | None]:
     if isinstance(value, list):
-        element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
-        return helper.make_tensor_sequence_value_info(name, element, None)
-    element = helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_value_info(name, element, value.shape if with_shape else None)
+        return True, value[0].dtype if value else np.dtype(np.float32), None
+    return False, value.dtype, value.shape if with_shape else None
+
+
+def _declare(
+    name: str, is_sequence: bool, dtype: np.dtype[Any], shape: Shape | None
+) -> onnx.ValueInfoProto:
+    make = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
+    return make(name, helper.np_dtype_to_tensor_dtype(dtype), shape)

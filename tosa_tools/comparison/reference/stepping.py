@@ -25,6 +25,9 @@ from tosa_tools.spec.types import Array
 # Is shown each call before it runs, and may return a function that is then shown the results.
 Observer = Callable[[Call], Callable[[list[Any]], None] | None]
 
+# The nodes in order, each with the tensors that nothing reads after it.
+_Plan = list[tuple[onnx.NodeProto, set[str]]]
+
 _MOST_ITERATIONS = 1_000_000
 _DEEPEST_CALL = 64
 
@@ -42,6 +45,7 @@ class Stepper:
     def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
         self._model, self._folder = model, folder
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._plans: dict[tuple[object, ...], tuple[object, _Plan]] = {}
         self._run_kernel = partial(run_widening, Kernels())
 
     def run(
@@ -67,18 +71,28 @@ class Stepper:
     def _nodes(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
     ) -> list[Any]:
-        steps = [(node, reads(node)) for node in needed_for(nodes, outputs)]
-        last_use = {name: index for index, (_, names) in enumerate(steps) for name in names}
-        for index, (node, names) in enumerate(steps):
+        for node, spent in self._plan(nodes, outputs):
             try:
                 results = self._node(node, scope)
             except NoReferenceError as error:
                 raise NoReferenceError(f"{describe(node)}: {error}") from None
             scope.values.update((n, x) for n, x in zip(node.output, results, strict=False) if n)
-            for name in names:
-                if last_use[name] == index and name not in outputs:
-                    scope.values.maps[0].pop(name, None)
+            for name in spent:
+                scope.values.maps[0].pop(name, None)
         return [self._value(name, scope) for name in outputs]
+
+    def _plan(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> _Plan:
+        key = (id(nodes), *outputs)
+        if key not in self._plans:
+            plan, live = [], set(outputs)
+            for node in reversed(needed_for(nodes, outputs)):
+                plan.append((node, spent := reads(node) - live))
+                live |= spent
+            self._plans[key] = (
+                nodes,
+                plan[::-1],
+            )  # The nodes are kept so that their id stays theirs.
+        return self._plans[key][1]
 
     def _node(self, node: onnx.NodeProto, scope: _Scope) -> list[Any]:
         domain = domain_of(node)

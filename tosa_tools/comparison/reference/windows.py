@@ -76,9 +76,9 @@ def convolution(call: Call, run: Run) -> list[Any]:
 
 
 def pool(call: Call, run: Run) -> list[Any]:
+    x = call.inputs[0]
     if not is_doubtful_pool(call):
         return run(call)
-    x = call.inputs[0]
     axes = _axes(call, x.shape[2:], tuple(call.get("kernel_shape", ())))
     plain = replace(call, opset=_POOL_OPSET).with_attributes(
         auto_pad=None, pads=None, ceil_mode=None, count_include_pad=None, storage_order=None
@@ -105,7 +105,8 @@ def _spread(x: Array, axes: list[_Axis], padding: float, overhang: float) -> Arr
 
 def _lowest(dtype: np.dtype[Any]) -> float:
     if is_float(dtype):
-        return float(np.nextafter(dtype.type(-np.inf), dtype.type(0)))
+        held = np.float32 if dtype == np.float64 else dtype.type  # TOSA has no float64.
+        return float(np.nextafter(held(-np.inf), held(0)))
     return float(np.iinfo(dtype).min)
 
 
