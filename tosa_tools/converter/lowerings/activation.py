@@ -36,6 +36,15 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return t.maximum(x, x * alpha) if 0 < alpha <= 1 else t.where(x < 0, x * alpha, x)
 
 
+@lowering("PRelu", since=7)
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    fits = t.broadcast_shape(x.shape, slope.shape) == x.shape
+    require(fits, f"a slope of shape {list(slope.shape)} does not broadcast to {list(x.shape)}")
+    if x.is_float and slope.data is not None and ((slope.data > 0) & (slope.data <= 1)).all():
+        return t.maximum(x, x * slope)
+    return t.where(x < 0, x * slope, x)
+
+
 @lowering("ThresholdedRelu")
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return t.where(x > alpha, x, 0)
@@ -44,6 +53,11 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @lowering("HardSigmoid", precise=True)
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return t.clamp(x * alpha + beta, 0, 1)
+
+
+@lowering("HardSwish", precise=True)
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6)
 
 
 @lowering("Elu", precise=True)

@@ -1,5 +1,7 @@
 """Pow and Sqrt. TOSA's POW is unpredictable for a negative base, infinity and NaN."""
 
+import math
+
 import numpy as np
 
 from tosa_tools.converter import tensors as t
@@ -15,7 +17,13 @@ def sqrt(x: Tensor) -> Tensor:
     return t.sqrt(x)
 
 
-@lowering("Pow", since=7, precise=True)
+@lowering(
+    "Pow",
+    since=7,
+    precise=True,
+    note="A constant exponent becomes products and roots, or else exp(y log x), whose relative "
+    "error is up to 2e-7 (1 + |y log x|). To a constant fractional power, -inf gives NaN.",
+)
 def pow_(base: Tensor, exponent: Tensor) -> Tensor:
     if base.data is not None and exponent.data is not None:
         exact = not (base.is_float or exponent.is_float) and (exponent.data >= 0).all()
@@ -42,14 +50,20 @@ def pow_(base: Tensor, exponent: Tensor) -> Tensor:
     return t.where(whole, exact_power, t.cast(rough, base.dtype))
 
 
-def power(x: Tensor, exponent: float) -> Tensor:
-    """To a constant power, by multiplication and square roots where that is possible."""
+def power(x: Tensor, exponent: float, *, signed: bool = True) -> Tensor:
+    """To a constant power. Without `signed`, the caller knows that `x` is never negative."""
     if exponent == 0:
         return t.full(x.shape, 1, x.dtype)
     if exponent == -0.5:
         return t.apply("RSQRT", x)
+    if exponent == -0.75 and not signed:
+        root = t.apply("RSQRT", x)
+        return root * t.apply("RSQRT", t.apply("RECIPROCAL", root))
     if x.is_float and not (abs(exponent) <= _LARGEST_MULTIPLIED and (2 * exponent) % 1 == 0):
-        return _float_power(x, t.constant(exponent, x.dtype))
+        if not math.isfinite(exponent) or (signed and exponent % 1 == 0):
+            return _float_power(x, t.constant(exponent, x.dtype))
+        # LOG gives what POW must not be asked for: NaN below 0, and the limits at 0 and infinity.
+        return t.apply("EXP", t.apply("LOG", x) * exponent)
     if exponent < 0:
         return power(t.apply("RECIPROCAL", x), -exponent)
     if exponent % 1:
