@@ -63,6 +63,9 @@ def main(
     rnn: Annotated[
         str, Option("--rnn", metavar="auto|unroll|loop", help="The form of recurrent layers.")
     ] = "auto",
+    io_layout: Annotated[
+        str, Option("--io-layout", metavar="onnx|nhwc", help="The order of 4-D inputs and outputs.")
+    ] = "onnx",
     verify: Annotated[
         bool, Option("--verify", help="Compare with onnxruntime, and write only on a match.")
     ] = False,
@@ -82,16 +85,17 @@ def main(
         "constants": parse_constants(const or ()),
         "outputs": output,
     }
+    changed_forms = (rnn, io_layout) != ("auto", "onnx")
     is_tosa = is_tosa_file(source)
     destination = destination or source.with_suffix(".tosa")
     if not dry_run:
         _check_destination(destination, source, is_tosa, inputs or [])
     if is_tosa:
-        model = _reload(source, target, any(options.values()) or verify or rnn != "auto")
+        model = _reload(source, target, any(options.values()) or verify or changed_forms)
     else:
         from tosa_tools.converter.pipeline import convert
 
-        model = convert(source, target=target, rnn=rnn, **options)
+        model = convert(source, target=target, rnn=rnn, io_layout=io_layout, **options)
     for warning in model.warnings:
         warn(warning)
     comparison = _verify(source, model, inputs) if verify else None
@@ -130,8 +134,7 @@ def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
 
     if has_onnx_flags:
         raise UsageError(
-            f"{source} is a TOSA file; --shape, --dim, --const, --output, --rnn and --verify "
-            "need an ONNX model"
+            f"{source} is a TOSA file, and flags such as --shape or --verify need an ONNX model"
         )
     model = load(source)
     if not (report := model.validate(target=target)).ok:

@@ -1,7 +1,7 @@
 """Builds the draft of a whole model: its edge, and everything between."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,12 @@ from tosa_tools.converter.tensors.core import Workspace, builder, working_in
 from tosa_tools.converter.walker import Walker
 from tosa_tools.errors import ConversionError
 from tosa_tools.ir.builder import Builder
-from tosa_tools.ir.graph import MAIN, Block, Graph, Value
+from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.ir.shuffle import invert
 from tosa_tools.spec.types import Shape
 
+_NHWC = (0, 2, 3, 1)
 _NARROWED = {
     np.dtype(np.int64): "int64 becomes INT32: values at run time must fit 32 bits",
     np.dtype(np.float64): "float64 becomes FP32: results have single precision",
@@ -76,6 +78,24 @@ def draft_model(
     met |= {dtype for dtype, _ in pins.inputs.values()}
     warnings = [*(text for dtype, text in _NARROWED.items() if dtype in met), *walker.warnings]
     return Draft(Graph([main, *place.regions], record), record, list(outputs), warnings)
+
+
+def put_channels_last(draft: Draft) -> None:
+    """Every input and output of rank 4 crosses the edge as NHWC."""
+    main, record = draft.graph.main, draft.record
+    head, tail, outside = Builder(), Builder(), dict[Value, Value]()
+    for index, value in enumerate(main.inputs):
+        if value.rank == len(_NHWC):
+            shape = tuple(value.shape[axis] for axis in _NHWC)
+            outside[value] = main.inputs[index] = Value(value.dtype, shape, value.name)
+            perms = {"perms": invert(_NHWC)}
+            head.append(Operator("TRANSPOSE", [outside[value]], [value], perms))
+            record.inputs[value.name] = replace(record.inputs[value.name], perm=_NHWC)
+    for index, (name, value) in enumerate(zip(draft.output_names, main.outputs, strict=True)):
+        if value.rank == len(_NHWC):
+            main.outputs[index] = outside.get(value) or tail.transpose(value, _NHWC)
+            record.outputs[name] = replace(record.outputs[name], perm=_NHWC)
+    main.operators = head.operators + main.operators + tail.operators
 
 
 def _refusal(refusals: Sequence[Refusal]) -> ConversionError:

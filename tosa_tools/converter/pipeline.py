@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from numpy.typing import ArrayLike
 
-from tosa_tools.converter.drafting import draft_model
+from tosa_tools.converter.drafting import draft_model, put_channels_last
 from tosa_tools.converter.loading import load_onnx
 from tosa_tools.converter.node import Options
 from tosa_tools.converter.pins import pin_inputs
@@ -15,6 +15,7 @@ from tosa_tools.files import PathLike
 from tosa_tools.ir.sealing import seal
 from tosa_tools.model import Model, validate
 from tosa_tools.passes.order import optimise
+from tosa_tools.quantizer.expansion import expand_drafts
 from tosa_tools.spec.targets import target_named
 
 RNN_FORMS = ("auto", "unroll", "loop")
@@ -29,19 +30,24 @@ def convert(
     outputs: Sequence[str] | None = None,
     target: str = "generic",
     rnn: str = "auto",
+    io_layout: str = "onnx",
 ) -> Model:
     """Lower an ONNX model to TOSA 1.0. Each keyword is the flag of `tosa-convert` of that name.
 
     The result has passed the validator. A `ConversionError` lists every reason why there is none.
     """
     options = _options(target, rnn)
+    _choice("--io-layout", io_layout, ("onnx", "nhwc"))
     if isinstance(model, onnx.ModelProto):
         proto, folder = model, None
     else:
         proto, folder = load_onnx(model), Path(model).parent
     pins = pin_inputs(proto.graph, shapes or {}, dims or {}, constants or {})
     draft = draft_model(proto, folder, pins, _output_names(proto.graph, outputs), options)
+    if io_layout == "nhwc":
+        put_channels_last(draft)
     optimise(draft.graph)
+    expand_drafts(draft.graph)
     result = Model(seal(draft.graph, draft.output_names))
     result.warnings = draft.warnings
     if not (report := validate(result, target=target)).ok:

@@ -1,9 +1,29 @@
 """The passes, in the order that they run."""
 
 from tosa_tools.ir.graph import Graph
+from tosa_tools.passes.borders import merge_borders
+from tosa_tools.passes.casts import skip_lossless_casts
 from tosa_tools.passes.dead_code import remove_dead_code
+from tosa_tools.passes.duplicates import merge_duplicates
+from tosa_tools.passes.layout import choose_layouts
+from tosa_tools.passes.reshapes import sink_reshapes
+from tosa_tools.passes.scales import fold_scales
+from tosa_tools.passes.shuffles import absorb_shuffles_into_weights, collapse_shuffles
 
-PASSES = (remove_dead_code,)
+_TIDY = (collapse_shuffles, merge_duplicates)
+# Sinking reshapes joins groups that a second choice of layouts can then see whole.
+_ARRANGE = (choose_layouts, *_TIDY, sink_reshapes, collapse_shuffles)
+
+PASSES = (
+    remove_dead_code,
+    skip_lossless_casts,
+    *_TIDY,
+    absorb_shuffles_into_weights,
+    *_ARRANGE,
+    *_ARRANGE,
+    merge_borders,
+    fold_scales,
+)
 
 
 def optimise(graph: Graph) -> None:

@@ -16,7 +16,13 @@ class Target:
         return "EXT-CONTROLFLOW" in self.features
 
 
-TARGETS = {target.name: target for target in (Target("generic", ALL_FEATURES),)}
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("generic", ALL_FEATURES),
+        Target("vulkan", ALL_FEATURES - {"EXT-CONTROLFLOW", "EXT-VARIABLE", "EXT-DYNAMIC"}),
+    )
+}
 
 
 def target_named(name: str) -> Target:

@@ -15,7 +15,6 @@ from tosa_tools.converter.lowerings.windows import (
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
-from tosa_tools.ir.builder import zero
 
 Ints = Sequence[int] | None
 
@@ -34,23 +33,43 @@ def conv(
     group: int = 1,
 ) -> Tensor:
     bias = check_filter(x, w, b, kernel_shape, w.shape[0])
+    windows = conv_windows(x, w, group, strides, dilations, pads, auto_pad)
+    return convolve(x, w, bias, windows, group)
+
+
+def conv_windows(
+    x: Tensor, w: Tensor, group: int, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> list[Window]:
     grouped = group > 0 and x.shape[1] == w.shape[1] * group and w.shape[0] % group == 0
     require(
         grouped, f"the channels of {list(x.shape)} and {list(w.shape)} do not fit group {group}"
     )
-    windows = place_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    return place_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+
+
+def convolve(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    windows: Sequence[Window],
+    group: int,
+    zero_points: tuple[int, int] = (0, 0),
+) -> Tensor:
+    """Floats, or int8 with zero points and an int32 bias."""
     # Windows that all lie in the leading pad would leave no input.
     amounts = [(window.before * (window.size + window.overshoot < 1), 0) for window in windows]
-    x, windows = write_out_padding(x, windows, amounts, 0)
+    x, windows = write_out_padding(x, windows, amounts, zero_points[0])
     x, w, flat = channels_last(x), channels_last(w), len(windows) == 1
     if flat:
         x, w, windows = t.unsqueeze(x, 1), t.unsqueeze(w, 1), [Window(1), *windows]
     attributes = {"dilation": tuple(window.dilation for window in windows), **geometry(windows)}
     if group > 1 and w.shape[-1] == 1 and len(windows) == 2:
         by_channel = t.transpose(w.reshape(group, -1, *w.shape[1:3]), (2, 3, 0, 1))
-        y = emit_filter("DEPTHWISE_CONV2D", x, by_channel, bias, attributes)
+        y = emit_filter("DEPTHWISE_CONV2D", x, by_channel, bias, attributes, zero_points)
     else:
-        dense = partial(emit_filter, f"CONV{len(windows)}D", attributes=attributes)
+        dense = partial(
+            emit_filter, f"CONV{len(windows)}D", attributes=attributes, zero_points=zero_points
+        )
         y = by_group(group, x, w, bias, dense)
     return channels_first(t.squeeze(y, 1) if flat else y)
 
@@ -69,12 +88,16 @@ def check_filter(
 
 
 def emit_filter(
-    kind: str, x: Tensor, w: Tensor, bias: Tensor, attributes: dict[str, tuple[int, ...]]
+    kind: str,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    attributes: dict[str, tuple[int, ...]],
+    zero_points: tuple[int, int] = (0, 0),
 ) -> Tensor:
-    no_point = zero(t.storage_type(x.dtype))
-    return t.emit(
-        kind, x, w, bias, no_point, no_point, dtype=x.dtype, acc_type="FP32", **attributes
-    )
+    points = (t.constant([point], x.dtype) for point in zero_points)
+    summed_as = "FP32" if x.is_float else "INT32"
+    return t.emit(kind, x, w, bias, *points, dtype=bias.dtype, acc_type=summed_as, **attributes)
 
 
 def by_group(

@@ -28,6 +28,7 @@ from tosa_tools.spec.profiles import LEVEL_8K
 
 Ints = Sequence[int] | None
 _NO_INDEX = 2**31 - 1
+_LOWEST_FP32 = float(np.finfo(np.float32).min)
 
 
 @lowering("AveragePool", note="A window that holds no element gives 0.")
@@ -113,10 +114,14 @@ def _pads_to_write_out(window: Window) -> tuple[int, int]:
 
 
 def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
-    limits: Any = ml_dtypes.finfo(x.dtype) if x.is_float else np.iinfo(x.dtype)
-    lowest = max(float(limits.min), float(np.finfo(np.float32).min))
-    x, fitted = write_out_padding(x, windows, [*map(_pads_to_write_out, windows)], lowest)
-    return _slide("MAX_POOL2D", x, fitted)
+    amounts = [*map(_pads_to_write_out, windows)]
+    y = _slide(
+        "MAX_POOL2D", *write_out_padding(x, windows, amounts, t.extreme(x.dtype, lowest=True))
+    )
+    if not x.is_float or all(window.taps_inside(0, window.size).all() for window in windows):
+        return y
+    occupied = reduce(np.logical_and.outer, (w.taps_inside(0, w.size) > 0 for w in windows))
+    return t.where(occupied, y, max(float(ml_dtypes.finfo(x.dtype).min), _LOWEST_FP32))
 
 
 def _average(x: Tensor, windows: Sequence[Window], count_pads: bool) -> Tensor:

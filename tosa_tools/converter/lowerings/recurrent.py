@@ -114,6 +114,7 @@ def lstm(
     initial_h: Tensor | None = None,
     initial_c: Tensor | None = None,
     peepholes: Tensor | None = None,
+    rounded: Callable[[Tensor], Tensor] = lambda h: h,  # No input: DynamicQuantizeLSTM sets it.
     *,
     hidden_size: int | None = None,
     direction: str = "forward",
@@ -136,7 +137,7 @@ def lstm(
         peeps = [] if peepholes is None else t.split(t.pick(peepholes, 0, side), 0, [hidden] * 3)
 
         def cell(projected: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-            gates, candidate = t.split(projected + h @ recurrence, 1, [3 * hidden, hidden])
+            gates, candidate = t.split(projected + rounded(h) @ recurrence, 1, [3 * hidden, hidden])
             i, o, f = t.split(gates if peeps else gate(gates), 1, [hidden] * 3)
             if peeps:
                 i, f = gate(i + peeps[0] * c), gate(f + peeps[2] * c)

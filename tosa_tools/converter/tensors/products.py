@@ -1,8 +1,10 @@
 """The matrix product."""
 
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tosa_tools.converter.refusal import require
 from tosa_tools.converter.tensors.broadcasting import alike, broadcast_shape
@@ -21,21 +23,32 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return squeeze(matmul(a, unsqueeze(b, 1)), -1)
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
+    if a.data is not None and b.data is not None:
+        check_size((*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+        return constant(a.data @ b.data, a.dtype)
+    return _in_batches(a, b, a.dtype, _batched)
+
+
+def integer_matmul(a: Tensor, b: Tensor, a_zero: int, b_zero: int) -> Tensor:
+    """int8 matrices less their zero points, summed in int32."""
+    points = constant([a_zero], np.int8), constant([b_zero], np.int8)
+    return _in_batches(a, b, np.int32, lambda *pair: emit("MATMUL", *pair, *points, dtype=np.int32))
+
+
+def _in_batches(a: Tensor, b: Tensor, dtype: DTypeLike, multiply: Callable[..., Tensor]) -> Tensor:
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     require(b.shape[-2] == inner, f"{list(a.shape)} and {list(b.shape)} cannot be multiplied")
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     shape = (*batch, rows, columns)
     check_size(shape)
     if not (a.size and b.size):
-        return full(shape, 0, a.dtype)
-    if a.data is not None and b.data is not None:
-        return constant(a.data @ b.data, a.dtype)
+        return full(shape, 0, dtype)
     if prod(b.shape[:-2]) == 1:  # One matrix serves every batch, so the batches become rows.
         a, b = a.reshape(1, -1, inner), b.reshape(1, inner, columns)
     else:
         a = broadcast_to(a, (*batch, rows, inner)).reshape(-1, rows, inner)
         b = broadcast_to(b, (*batch, inner, columns)).reshape(-1, inner, columns)
-    return _batched(a, b).reshape(*shape)
+    return multiply(a, b).reshape(*shape)
 
 
 def _batched(a: Tensor, b: Tensor) -> Tensor:

@@ -1,0 +1,63 @@
+"""Merges slices and pads with each other, and pads with the convolution that follows."""
+
+import numpy as np
+
+from tosa_tools.ir.builder import shape_constant
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.spec.profiles import LEVEL_8K
+from tosa_tools.spec.types import Array
+
+
+def _setting(operator: Operator, index: int) -> Array:
+    data = operator.inputs[index].data
+    assert data is not None  # The converter emits no run-time settings.
+    return data
+
+
+def _merge_slice(rewriter: Rewriter, operator: Operator) -> Value | None:
+    start, size = _setting(operator, 1), _setting(operator, 2)
+    if earlier := rewriter.sole_use(operator.inputs[0], "SLICE"):
+        both = shape_constant((start + _setting(earlier, 1)).tolist())
+        return rewriter.again(operator, earlier.inputs[0], both)
+    if (pad := rewriter.sole_use(operator.inputs[0], "PAD")) is None:
+        return None
+    source, start = pad.inputs[0], start - _setting(pad, 1)[::2]
+    first, last = np.maximum(start, 0), np.minimum(start + size, source.shape)
+    if (last <= first).any():
+        return None
+    if tuple(last - first) != source.shape:
+        kept = shape_constant(first.tolist()), shape_constant((last - first).tolist())
+        source = rewriter.again(operator, source, *kept)
+    amounts = np.stack([first - start, start + size - last], 1).ravel()
+    return (
+        rewriter.again(pad, source, shape_constant(amounts.tolist())) if amounts.any() else source
+    )
+
+
+def _absorb_pad(rewriter: Rewriter, operator: Operator) -> Value | None:
+    padded = operator.inputs[0]
+    reshape = padded.made_by("RESHAPE")  # A 1-D convolution has one, to add an axis.
+    pad = (reshape.inputs[0] if reshape else padded).made_by("PAD")
+    if pad is None or _setting(pad, 2)[0] != _setting(operator, 3)[0]:
+        return None
+    pairs = zip(pad.output.shape, _setting(pad, 1).reshape(-1, 2), strict=True)
+    real = [(size, pair) for size, pair in pairs if size > 1]
+    if [size for size, _ in real] != [size for size in padded.shape if size > 1]:
+        return None
+    amounts = np.array([real.pop(0)[1] if size > 1 else (0, 0) for size in padded.shape])
+    total = amounts[1:-1].ravel() + operator.attributes["pad"]
+    if amounts[[0, -1]].any() or total.max() > LEVEL_8K.kernel:
+        return None
+    source = rewriter.reshape(pad.inputs[0], (padded.shape - amounts.sum(1)).tolist())
+    return rewriter.again(operator, source, pad=tuple(total.tolist()))
+
+
+def _merge(rewriter: Rewriter, operator: Operator) -> Value | None:
+    if operator.kind in ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D"):
+        return _absorb_pad(rewriter, operator)
+    return _merge_slice(rewriter, operator) if operator.kind == "SLICE" else None
+
+
+def merge_borders(block: Block) -> None:
+    rewrite(block, _merge)

@@ -1,0 +1,87 @@
+"""Folds constant scales and shifts, such as batch normalisation, into the weights beside them."""
+
+import numpy as np
+
+from tosa_tools.ir.builder import constant
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.spec.declaration import Trait
+from tosa_tools.spec.types import Array
+
+_WEIGHTED = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "MATMUL")
+
+
+def along_outputs(operator: Operator, per_channel: Array) -> Array:
+    """One number for each output channel, or one for all, to broadcast against the weights."""
+    weights = operator.inputs[1]
+    if per_channel.size == 1 or operator.kind == "MATMUL":
+        return per_channel.ravel()
+    if operator.kind == "DEPTHWISE_CONV2D":
+        return per_channel.reshape(weights.shape[2:])
+    return per_channel.reshape(-1, *(1,) * (weights.rank - 1))
+
+
+def _channel_constant(operator: Operator) -> Array | None:
+    """The second operand, if it is a finite constant that varies along the last axis at most."""
+    source, other = operator.inputs[:2]
+    if other.data is None or source.shape != operator.output.shape or not source.dtype.is_float:
+        return None
+    if other.size != (other.shape or (1,))[-1] or not np.isfinite(other.data).all():
+        return None
+    return other.data.astype(np.float32).ravel()
+
+
+def _rounded(exact: Array, like: Value) -> Value | None:
+    """As a constant of the same type, unless that overflows or underflows."""
+    stored = exact.astype(like.dtype.numpy, copy=False)
+    if not np.isfinite(stored).all():
+        return None
+    if stored is not exact and np.abs(stored - exact).max() > np.abs(exact).max() * 2.0**-8:
+        return None
+    return constant(stored, like.dtype)
+
+
+def _scaled(rewriter: Rewriter, operator: Operator, factor: Array) -> Value | None:
+    weights = operator.inputs[1]
+    if weights.data is None or rewriter.uses[weights] > 1:  # Shared weights stay shared.
+        return None
+    return _rounded(weights.data * along_outputs(operator, factor), weights)
+
+
+def _fold_after(rewriter: Rewriter, operator: Operator) -> Value | None:
+    weighted = rewriter.sole_use(operator.inputs[0], *_WEIGHTED)
+    if weighted is None or (number := _channel_constant(operator)) is None:
+        return None
+    source, weights, bias = weighted.inputs[:3]
+    if weighted.kind == "MATMUL":
+        scaled = _scaled(rewriter, weighted, number) if operator.kind == "MUL" else None
+        return scaled and rewriter.again(weighted, source, scaled)
+    if bias.data is None:
+        return None
+    if operator.kind == "MUL":
+        scaled, moved = _scaled(rewriter, weighted, number), _rounded(bias.data * number, bias)
+    else:
+        scaled, moved = (
+            weights,
+            _rounded(bias.data + (number if operator.kind == "ADD" else -number), bias),
+        )
+    return scaled and moved and rewriter.again(weighted, source, scaled, moved)
+
+
+def _fold_before(rewriter: Rewriter, operator: Operator) -> Value | None:
+    scale = rewriter.sole_use(operator.inputs[0], "MUL")
+    if scale is None or (number := _channel_constant(scale)) is None or number.size > 1:
+        return None
+    scaled = _scaled(rewriter, operator, number)
+    return scaled and rewriter.again(operator, scale.inputs[0], scaled)
+
+
+def _fold(rewriter: Rewriter, operator: Operator) -> Value | None:
+    if operator.kind in ("MUL", "ADD", "SUB"):
+        return _fold_after(rewriter, operator)
+    return _fold_before(rewriter, operator) if operator.has(Trait.CONVOLUTION) else None
+
+
+def fold_scales(block: Block) -> None:
+    with np.errstate(over="ignore"):
+        rewrite(block, _fold)

@@ -1,0 +1,1 @@
+"""Calibration, and the one road from a float graph with scales to an integer graph."""
