@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tosa_tools.errors import InvalidModelError, UsageError
@@ -15,7 +14,7 @@ from tosa_tools.ir.provenance import Port, Record
 from tosa_tools.serial.reader import read_graph
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.targets import target_named
-from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.spec.types import Array, Shape
 from tosa_tools.validator.checks import validate_graph
 from tosa_tools.validator.device import Names, features_of, level_named
 from tosa_tools.validator.report import Report
@@ -105,25 +104,12 @@ class Model:
 
             self.require_valid()
             self._program = Program(self.graph)
-        return self._program.run(self._without_fixed(inputs), **limits)
+        return self._program.run(inputs, **limits)
 
     def reset(self) -> None:
         """Put the variables back to their initial values."""
         if self._program is not None:
             self._program.reset()
-
-    def _without_fixed(self, inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
-        if not isinstance(inputs, Mapping):
-            raise UsageError(f"inputs must map names to arrays, not be a {type(inputs).__name__}")
-        fixed = self._record.constants
-        for name, data in inputs.items():
-            if name in fixed and not _agrees(data, fixed[name]):
-                shown = np.array2string(np.asarray(fixed[name]), threshold=8, separator=", ")
-                raise UsageError(
-                    f"input '{name}' was fixed to {shown} when the model was converted, "
-                    "but the data given for it differs"
-                )
-        return {name: data for name, data in inputs.items() if name not in fixed}
 
 
 def _describe(value: Value, ports: dict[str, Port]) -> TensorInfo:
@@ -131,24 +117,6 @@ def _describe(value: Value, ports: dict[str, Port]) -> TensorInfo:
     if port is None or port.scale is None:
         return TensorInfo(value.name, value.dtype.value, value.shape)
     return TensorInfo(value.name, value.dtype.value, value.shape, port.scale, port.zero_point or 0)
-
-
-def _agrees(data: ArrayLike, fixed: Any) -> bool:
-    try:
-        given, wanted = np.asarray(data), np.asarray(fixed)
-    except ValueError:
-        return False
-    if np.squeeze(given).shape != np.squeeze(wanted).shape:
-        return False
-    if not is_float(given.dtype):
-        return given.dtype.kind in "biu" and np.array_equal(given.ravel(), wanted.ravel())
-    # A float may have been rounded to the input's type on either side.
-    kinds: list[Any] = [given.dtype, np.float32] if wanted.dtype.kind == "f" else [np.float64]
-    with np.errstate(over="ignore"):
-        return any(
-            np.array_equal(given.ravel().astype(kind), wanted.ravel().astype(kind), equal_nan=True)
-            for kind in kinds
-        )
 
 
 def load(path: PathLike) -> Model:

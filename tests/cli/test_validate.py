@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.serial.tables import ABS, block, file_of, op, tensor, varied_file
+from tests.serial.upgrade.cases import CASES
 from tosa_tools.cli.validate import app
 
 
@@ -89,3 +90,9 @@ def test_nothing_of_onnx_is_imported():
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and not imported & {"onnx", "onnxruntime"}
+
+
+def test_an_older_file_is_said_to_be_upgraded(tmp_path):
+    (tmp_path / "old").write_bytes(CASES["negate"].data)
+    assert "is TOSA 0.80.1, and was checked as upgraded" in validate("old").stdout
+    assert json.loads(validate("old", "--json").stdout)["files"][0]["upgraded_from"] == "0.80.1"

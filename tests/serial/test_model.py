@@ -46,7 +46,7 @@ def test_data_for_a_fixed_input_must_agree(fixed, same, other):
     model = model_of(file_of(block(ABS)))
     model.graph.record = Record(constants={"k": fixed})
     assert model.run({"x": [-1, 2], "k": same})["y"].tolist() == [1, 2]
-    with pytest.raises(tosa_tools.UsageError, match="'k' was fixed"):
+    with pytest.raises(tosa_tools.UsageError, match=r"'k' (was fixed|must hold real numbers)"):
         model.run({"x": [-1, 2], "k": other})
 
 

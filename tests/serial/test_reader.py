@@ -133,6 +133,13 @@ def test_a_shape_may_be_an_input_and_an_output():
     ]
 
 
+@pytest.mark.parametrize(("size", "valid"), [(0, True), (8, True), (16, False)])
+def test_an_empty_shape_may_be_padded(size, valid):
+    shapes = [{"name": "y", "rank": 0, "data": bytes(size)}]
+    model = model_of(file_of(block(op("CONST_SHAPE", "", "y"), inputs="", shapes=shapes)))
+    assert model.validate().ok is valid
+
+
 def test_only_the_result_of_const_is_a_constant():
     stored = [tensor("x", data=bytes(8)), tensor("v", variable=True, data=bytes(8))]
     given, variable, _ = model_of(file_of(block(ABS, tensors=stored))).graph.main.values

@@ -53,6 +53,7 @@ def run_reference(path, inputs):
             data = np.array(inputs[value.name], order="C").astype(value.dtype.numpy)
             np.save(work / f"i{index}", data.view("u1") if value.dtype is DType.FP8E5M2 else data)
         files = [f"o{index}.npy" for index in range(len(main.outputs))]
+        variables = [value.name for value in main.values if value.variable]
         (work / "m.tosa").symlink_to(Path(path).resolve())
         description = {
             "tosa_file": "m.tosa",
@@ -60,6 +61,8 @@ def run_reference(path, inputs):
             "ifm_file": [f"i{index}.npy" for index in range(len(main.inputs))],
             "ofm_name": [value.name for value in main.outputs],
             "ofm_file": files,
+            "variable_name": variables,
+            "variable_file": [f"v{index}.npy" for index in range(len(variables))],
         }
         (work / "desc.json").write_text(json.dumps(description))
         done = call("tosa_reference_model", "--test_desc=desc.json", cwd=work)

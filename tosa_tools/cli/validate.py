@@ -89,7 +89,9 @@ def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) 
     report = model.validate(**device)
     lines = dump(model.graph) if show_graph else []
     if as_json:
-        return {"path": path, **report.to_json(), **({"dump": lines} if show_graph else {})}
+        extras = {"dump": lines} if show_graph else {}
+        older = {"upgraded_from": model.graph.version} if model.graph.upgraded else {}
+        return {"path": path, **report.to_json(), **older, **extras}
     for line in lines:
         say(line)
     if report.ok:
@@ -97,6 +99,8 @@ def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) 
     else:
         count = len(report.errors)
         say(f"{path}: invalid; {count} {'fault' if count == 1 else 'faults'}", "red")
+    if model.graph.upgraded:
+        say(f"  The file is TOSA {model.graph.version}, and was checked as upgraded to 1.0.")
     for finding in report.errors:
         say(f"  {finding}")
     return {"ok": report.ok, "requires": report.requires}

@@ -78,7 +78,8 @@ def _numbers(name: str, data: ArrayLike, dtype: DType = DType.UNKNOWN) -> Array:
 
 def _check_fixed(name: str, data: ArrayLike, fixed: Any) -> None:
     given, expected = _numbers(name, data).ravel(), np.ravel(fixed)
-    if is_float(given.dtype):  # Either side may have been rounded to the model's type.
+    # A float may have been rounded to the model's type on either side.
+    if is_float(given.dtype) and is_float(expected.dtype):
         with np.errstate(all="ignore"):
             common = given.dtype if given.itemsize < 4 else np.dtype(np.float32)
             given, expected = given.astype(common), expected.astype(common)

@@ -15,7 +15,7 @@ _PLAIN_NAME = re.compile(r"[\w./:\-]+")
 
 def dump(graph: Graph) -> list[str]:
     """The lines of the text. Numbers have enough digits to read back as the same bits."""
-    lines = [f"TOSA {graph.version}"]
+    lines = [f"TOSA {graph.version}{', upgraded to 1.0' if graph.upgraded else ''}"]
     for block in graph.blocks:
         lines += _BlockText(block).lines()
     return lines

@@ -123,6 +123,7 @@ class Graph:
     record: Record | None = None
     version: str = "1.0.0"  # As the file was stamped.
     flaws: list[Finding] = field(default_factory=list)  # What only the reader could see.
+    upgraded: bool = False  # The file is 0.80, and this is its 1.0 form.
 
     @property
     def main(self) -> Block:

@@ -14,7 +14,8 @@ _PADDED_TO = 8
 def length_problem(data: Bytes, dtype: DType, shape: Shape) -> str | None:
     """Data must be exact, or padded with zeros to a multiple of 8 bytes."""
     needed = dtype.byte_size(prod(shape))
-    if needed <= len(data) <= needed + -needed % _PADDED_TO and not any(data[needed:]):
+    padded = max(needed + -needed % _PADDED_TO, _PADDED_TO)  # Arm pads an empty shape too.
+    if needed <= len(data) <= padded and not any(data[needed:]):
         return None
     return f"has {len(data)} bytes of data, but {dtype}{list(shape)} needs {needed}"
 

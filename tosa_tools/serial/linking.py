@@ -23,17 +23,16 @@ _MAX_DATA_SHARING = 64  # All tensors together may refer to this many times the 
 
 def link(root: Table, schema: Schema, data: Buffer) -> Graph:
     stamp = root["version"]
-    version = "{_major}.{_minor}.{_patch}".format(**stamp) + (" draft" if stamp["_draft"] else "")
+    version = version_text(stamp)
     graph = Graph([], version=version)
     # Arm's tools stamp a 1.0 graph as a draft of 1.1, so there the content decides.
     if stamp["_minor"] != 0 and not (stamp["_minor"] == 1 and stamp["_draft"]):
         graph.flaws.append(Finding(Code.VERSION, f"is stamped {version}, not 1.0"))
-    store = _DataStore(data)
+    store = DataStore(data)
     for region in root["regions"]:
         for index, table in enumerate(region["blocks"]):
-            if max(len(region["name"]), len(table["name"])) > _MAX_BLOCK_NAME:
-                raise DamageError(f"a block's name has more than {_MAX_BLOCK_NAME} characters")
-            block = _BlockLinker(table, schema, store, graph.flaws).block
+            check_names(region["name"], table["name"])
+            block = BlockLinker(table, schema, store, graph.flaws).block
             if index == 0 and region["name"] != block.name:
                 block.region = region["name"]
             graph.blocks.append(block)
@@ -44,7 +43,16 @@ def link(root: Table, schema: Schema, data: Buffer) -> Graph:
     return graph
 
 
-class _DataStore:
+def version_text(stamp: Table) -> str:
+    return "{_major}.{_minor}.{_patch}".format(**stamp) + (" draft" if stamp["_draft"] else "")
+
+
+def check_names(region: str, block: str) -> None:
+    if max(len(region), len(block)) > _MAX_BLOCK_NAME:
+        raise DamageError(f"a block's name has more than {_MAX_BLOCK_NAME} characters")
+
+
+class DataStore:
     """Finds a tensor's bytes, inline or out of line."""
 
     def __init__(self, data: Buffer) -> None:
@@ -69,11 +77,11 @@ class _DataStore:
         return found
 
 
-class _BlockLinker:
+class BlockLinker:
     """A value that cannot be made sense of has the type UNKNOWN, and always a flaw."""
 
     def __init__(
-        self, table: Table, schema: Schema, store: _DataStore, flaws: list[Finding]
+        self, table: Table, schema: Schema, store: DataStore, flaws: list[Finding]
     ) -> None:
         self.block = block = Block(table["name"])
         self._schema, self._store, self._flaws = schema, store, flaws
@@ -149,13 +157,16 @@ class _BlockLinker:
                 value.producer = operator
                 if kind in ("CONST", "CONST_SHAPE") and value in self._stored:
                     value.data = self._unpack(value, self._stored[value])
-        if kind in OPERATORS:
+        self._read_settings(operator, table)
+        return operator
+
+    def _read_settings(self, operator: Operator, table: Table) -> None:
+        if (kind := operator.kind) in OPERATORS:
             self._read_attributes(operator, table)
         elif _is_named(table["op"]):
             self._flaw(Code.NEWER, f"{kind} is an operator of TOSA 1.1, not of 1.0", None, kind)
         else:
             self._flaw(Code.BAD_ENUM, f"the opcode is {kind}, which is no operator", None, kind)
-        return operator
 
     def _read_attributes(self, operator: Operator, table: Table) -> None:
         kind, names, enums = operator.kind, operator.spec.attributes, self._schema.enums

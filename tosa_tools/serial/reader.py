@@ -7,6 +7,9 @@ from tosa_tools.serial.decoding import DamageError, decode, decode_field
 from tosa_tools.serial.linking import link
 from tosa_tools.serial.schema import load_schema
 
+_OLDER = (0, 80)
+_UNSTAMPED = (-1, -1)  # An empty table, as some writers of 0.80 leave it.
+
 
 def read_graph(data: Buffer, name: str) -> Graph:
     """A faulty graph loads, with `flaws`. Its constants are views that keep `data` alive."""
@@ -23,7 +26,14 @@ def read_graph(data: Buffer, name: str) -> Graph:
         major, minor = stamp["_major"], stamp["_minor"]
         if major == 1:
             return link(decode(schema, data), schema, data)
+        if (major, minor) in (_OLDER, _UNSTAMPED):
+            from tosa_tools.serial.upgrade.linking import read_upgraded  # Seldom needed.
+
+            return read_upgraded(data, stamped=major == 0)
     except DamageError as damage:
         raise UnreadableFileError(f"{name} is damaged: {damage}") from None
-    stamped = "has an empty version stamp" if major == -1 else f"is TOSA {major}.{minor}"
-    raise UnreadableFileError(f"{name} {stamped}, but only TOSA 1.0 can be read")
+    what = f"TOSA {major}.{minor}"
+    if major == 0 and minor >= 0:
+        era = "a draft between 0.80 and 1.0" if minor > _OLDER[1] else "older than 0.80"
+        what += f", which is {era} and has a layout of its own"
+    raise UnreadableFileError(f"{name} is {what}; only TOSA 1.0 and 0.80 can be read")

@@ -1,0 +1,95 @@
+"""What is done with damaged bytes. Any exception that escapes is a defect."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import tosa_tools.executor.program
+import tosa_tools.serial.upgrade.linking
+import tosa_tools.serial.writer  # noqa: F401 (loaded on demand, but to be instrumented now)
+from tests.serial.tables import model_of, varied_file
+from tests.support.onnx_text import parse
+from tosa_tools.converter.pipeline import convert
+from tosa_tools.errors import ExecutionError, TosaToolsError, UnreadableFileError
+from tosa_tools.ir.dump import dump
+
+SMALL = 1 << 16
+
+
+def exercise_tosa(data):
+    with suppress(UnreadableFileError):
+        model = model_of(bytes(data))
+        assert dump(model.graph)
+        if model.validate().ok:
+            use(model)
+
+
+def use(model):
+    try:
+        assert model_of(model.to_bytes()).validate().ok
+    except UnreadableFileError as error:
+        raise AssertionError("we cannot read what we wrote") from error
+    inputs = model.graph.main.inputs
+    if sum(value.size for value in inputs) <= SMALL:
+        ones = {value.name: np.ones(value.shape, value.dtype.numpy) for value in inputs}
+        with suppress(ExecutionError):
+            model.run(ones, loop_limit=20, memory_limit=16 * SMALL)
+
+
+def exercise_onnx(data):
+    with tempfile.TemporaryDirectory() as work, suppress(TosaToolsError):
+        (path := Path(work, "model.onnx")).write_bytes(data)
+        convert(path).to_bytes()
+
+
+def tosa_seeds():
+    from tests.serial.upgrade.cases import CASES
+
+    older = [case.data for case in CASES.values()]
+    return [varied_file(), *older, *(model_of(data).to_bytes() for data in older)]
+
+
+def onnx_seeds():
+    def ones(*shape):
+        return np.ones(shape, np.float32)
+
+    models = [
+        parse(
+            """m (float[1,1,4,4] x) => (float[1,2,1,1] y) {
+            p = Pad<mode="reflect">(x, pads)
+            c = Conv<strides=[1,1], pads=[0,0,0,0], dilations=[1,1], group=1>(p, w)
+            m = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(c)
+            y = AveragePool<kernel_shape=[2,2], auto_pad="VALID">(m) }""",
+            pads=[0, 0, 1, 1, 0, 0, 1, 1],
+            w=ones(2, 1, 3, 3),
+        ),
+        parse(
+            """m (float[2,1,2] x) => (float[2,1,1,1] y, float[1,1,1] h) {
+            y, h = LSTM<hidden_size=1, direction="forward", clip=2.0>(x, w, r) }""",
+            w=ones(1, 4, 2),
+            r=ones(1, 4, 1),
+        ),
+        parse(
+            """m (float[2,3] x) => (float[1,2] y) {
+            s = Shape(x)
+            k = ConstantOfShape(s)
+            a = Add(x, k)
+            t = Transpose<perm=[1,0]>(a)
+            c = Concat<axis=0>(t, t)
+            g = Gather<axis=0>(c, one)
+            r = Reshape(g, shape)
+            l = Slice(r, zero, one)
+            m = Gemm<alpha=2.0, transB=1>(l, w)
+            y = Softmax<axis=1>(m) }""",
+            zero=[0],
+            one=[1],
+            shape=[1, -1],
+            w=ones(2, 2),
+        ),
+    ]
+    return [model.SerializeToString() for model in models]
+
+
+TARGETS = {"tosa": (exercise_tosa, tosa_seeds), "onnx": (exercise_onnx, onnx_seeds)}

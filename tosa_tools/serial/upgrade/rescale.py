@@ -1,0 +1,114 @@
+"""RESCALE. 1.0 allows one unsigned side, between 8 and 16 bits; the rest take exact extra steps."""
+
+from typing import NamedTuple
+
+from tosa_tools.ir.builder import filled
+from tosa_tools.ir.graph import Value
+from tosa_tools.serial.upgrade.products import image_shape
+from tosa_tools.serial.upgrade.rewrite import ObstacleError, Rewrite, as_signed, checked_constant
+from tosa_tools.spec.codes import Code
+from tosa_tools.spec.types import DType
+
+_NARROW = (DType.INT8, DType.INT16)
+_UINT16_MAX = 0xFFFF
+
+
+class _Side(NamedTuple):
+    value: Value
+    zero_point: int = 0  # As its bits read when signed.
+    unsigned: bool = False
+
+    @property
+    def needs_32_bits(self) -> bool:
+        """As INT16 with its top bit flipped it would have a zero point, which INT16 may not."""
+        return self.value.dtype is DType.INT16 and self.zero_point == 0
+
+    def flipped(self) -> "_Side":
+        """A signed value that is lower by half the range, as is its zero point."""
+        value = Value(self.value.dtype, self.value.shape)
+        return _Side(value, self.zero_point ^ value.dtype.limits[0])
+
+
+def rescale(op: Rewrite) -> None:
+    op.expect(1, 3)
+    source, result = _side(op, "input", op.inputs[0]), _side(op, "output", op.output)
+    _check_pair(source, result)
+    if (lifted := op.source.lifted.get(source.value)) is None:
+        _rescale(op, source, result)
+        return
+    image = Value(op.output.dtype, image_shape(op.output))
+    _rescale(op, source._replace(value=lifted), result._replace(value=image))
+    op.reshape_into(image, op.output)
+
+
+def _side(op: Rewrite, side: str, value: Value) -> _Side:
+    name = f"{side}_zp"
+    if not value.dtype.is_integer:
+        raise ObstacleError(Code.DTYPE, f"{side} is {value.dtype}, but must hold integers", value)
+    if not (op.table[f"{side}_unsigned"] or value in op.source.unsigned):
+        return _Side(value, op.table[name])
+    if value.dtype not in _NARROW:
+        message = f"an unsigned {value.dtype} {side} has no 1.0 form; only INT8 and INT16 have"
+        raise ObstacleError(Code.NO_UPGRADE, message, value)
+    point = as_signed(name, op.table[name], value.dtype)
+    if value.dtype is DType.INT16 and point not in (0, value.dtype.limits[0]):
+        message = f"{name} is {op.table[name]}, but must be 0 or 32768 for unsigned INT16"
+        raise ObstacleError(Code.ZERO_POINT, message)
+    return _Side(value, point, True)
+
+
+def _check_pair(source: _Side, result: _Side) -> None:
+    for one, other in ((source, result), (result, source)):
+        if one.unsigned and (one.value.dtype, other.value.dtype) == (DType.INT16, DType.INT32):
+            message = "0.80 does not allow unsigned INT16 on one side and INT32 on the other"
+            raise ObstacleError(Code.UNSIGNED, message, one.value)
+
+
+def _rescale(op: Rewrite, source: _Side, result: _Side) -> None:
+    if source.unsigned and (result.unsigned or result.value.dtype not in _NARROW):
+        source = _made_signed(op, source)
+    if not result.unsigned or source.value.dtype in _NARROW:
+        _scale(op, source, result)
+    elif result.needs_32_bits:
+        _scale(op, source, wide := _Side(Value(DType.INT32, result.value.shape)))
+        clipped = _apply(op, "MINIMUM", _apply(op, "MAXIMUM", wide.value, 0), _UINT16_MAX)
+        op.emit("CAST", [clipped], result.value)
+    else:
+        _scale(op, source, signed := result.flipped())
+        _flip(op, signed.value, result.value)
+
+
+def _made_signed(op: Rewrite, source: _Side) -> _Side:
+    if source.needs_32_bits:
+        return _Side(_apply(op, "BITWISE_AND", op.cast(source.value, DType.INT32), _UINT16_MAX))
+    signed = source.flipped()
+    _flip(op, source.value, signed.value)
+    return signed
+
+
+def _flip(op: Rewrite, value: Value, result: Value) -> None:
+    op.emit("BITWISE_XOR", [value, filled(value.dtype.limits[0], value.dtype, value.rank)], result)
+
+
+def _apply(op: Rewrite, kind: str, value: Value, number: int) -> Value:
+    result = Value(value.dtype, value.shape)
+    op.emit(kind, [value, filled(number, value.dtype, value.rank)], result)
+    return result
+
+
+def _scale(op: Rewrite, source: _Side, result: _Side) -> None:
+    inputs = [
+        source.value,
+        op.setting("multiplier", 1, DType.INT32 if op.table["scale32"] else DType.INT16),
+        op.setting("shift", 2, DType.INT8),
+        checked_constant("input_zp", [source.zero_point], source.value.dtype),
+        checked_constant("output_zp", [result.zero_point], result.value.dtype),
+    ]
+    op.emit(
+        "RESCALE",
+        inputs,
+        result.value,
+        rounding_mode="DOUBLE_ROUND" if op.table["double_round"] else "SINGLE_ROUND",
+        input_unsigned=source.unsigned,
+        output_unsigned=result.unsigned,
+    )
