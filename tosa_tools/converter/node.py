@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from tosa_tools.converter.tensors import Tensor
+from tosa_tools.converter.containers import Item
 from tosa_tools.spec.targets import Target
 
 
@@ -21,7 +21,10 @@ class Node:
     opset: int
     options: Options
     readers: Sequence[set[str]]  # For each output, the operator types that read it; '' is the edge.
-    lower_graph: Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
+    # From a body, its inputs, and which of its outputs to compute (None for all), to those.
+    lower_graph: Callable[[onnx.GraphProto, Sequence[Item], Sequence[int] | None], list[Item]]
+    # Tries one way to lower a body. If that is refused, it gives None and leaves no trace.
+    attempt: Callable[[Callable[[], list[Item]]], list[Item] | None]
     warn: Callable[[str], None]
 
     @property

@@ -9,7 +9,7 @@ from onnx import NodeProto, helper, numpy_helper
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.functions import type_proto
 from tosa_tools.converter.loading import numpy_dtype
-from tosa_tools.converter.protos import domain_of, find_schema
+from tosa_tools.converter.protos import domain_of, find_schema, subgraphs
 from tosa_tools.converter.refusal import Unsupported
 from tosa_tools.converter.tensors import Tensor
 from tosa_tools.ir.graph import Value
@@ -22,6 +22,8 @@ def fold(
 ) -> list[Tensor | None] | None:
     """The results of a node whose inputs are all constants, if onnxruntime can compute them."""
     if node.op_type.startswith(_RANDOM) or any(x.data is None for x in known.values()):
+        return None
+    if list(subgraphs(node)):  # Its nodes fold one by one, and a whole Loop might never end.
         return None
     import onnxruntime
 

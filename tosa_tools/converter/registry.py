@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tosa_tools.converter.tensors import Tensor
+from tosa_tools.converter.containers import Item
 
-Result = Tensor | Sequence[Tensor | None]
+Result = Item | Sequence[Item | None]
 Function = TypeVar("Function", bound=Callable[..., Result])
 
 # The newest opset whose changes the lowerings were checked against.
@@ -25,6 +25,7 @@ class Lowering:
     signature: inspect.Signature
     since: int
     precise: bool
+    containers: bool
     note: str
 
     @property
@@ -40,16 +41,22 @@ LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
 
 
 def lowering(
-    *op_types: str, since: int = 1, domain: str = "", precise: bool = False, note: str = ""
+    *op_types: str,
+    since: int = 1,
+    domain: str = "",
+    precise: bool = False,
+    containers: bool = False,
+    note: str = "",
 ) -> Callable[[Function], Function]:
     """Register a function for these operators, from opset `since` until a later one takes over.
 
     `precise` runs a formula of several steps in fp32 when its first input is a 16-bit float, and
-    rounds only its results. `note` states limits or an approximation's error, for the docs.
+    rounds only its results. `containers` lets its inputs be sequences and optionals too.
+    `note` states limits or an approximation's error, for the docs.
     """
 
     def register(function: Function) -> Function:
-        entry = Lowering(function, inspect.signature(function), since, precise, note)
+        entry = Lowering(function, inspect.signature(function), since, precise, containers, note)
         for op_type in op_types:
             variants = LOWERINGS.setdefault((domain, op_type), [])
             assert all(other.since != since for other in variants), f"{op_type} is lowered twice"

@@ -6,13 +6,14 @@ from math import prod
 import numpy as np
 
 from tosa_tools.converter import tensors as t
+from tosa_tools.converter.containers import Item
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
 
-@lowering("Identity")
-def identity(x: Tensor) -> Tensor:
+@lowering("Identity", containers=True)
+def identity(x: Item) -> Item:
     return x
 
 

@@ -66,11 +66,22 @@ from tosa_tools.converter.tensors.movement import (
     unsqueeze,
     with_size,
 )
+from tosa_tools.converter.tensors.ordering import argmax, largest_first, positions
 from tosa_tools.converter.tensors.products import matmul
 from tosa_tools.converter.tensors.reductions import extreme, mean, reduce
 from tosa_tools.converter.tensors.regions import branch, while_loop
+from tosa_tools.converter.tensors.speculation import rehearse, speculate
+from tosa_tools.converter.tensors.updates import (
+    COMBINE,
+    as_block,
+    read_block,
+    shift,
+    update_rows,
+    write_block,
+)
 
 __all__ = [
+    "COMBINE",
     "MAX_RANK",
     "Operand",
     "Tensor",
@@ -79,7 +90,9 @@ __all__ = [
     "alike",
     "along",
     "apply",
+    "argmax",
     "around",
+    "as_block",
     "bitwise",
     "branch",
     "broadcast_shape",
@@ -101,6 +114,7 @@ __all__ = [
     "greater_equal",
     "invert",
     "is_nan",
+    "largest_first",
     "matmul",
     "maximum",
     "mean",
@@ -111,11 +125,16 @@ __all__ = [
     "pad",
     "pad_axis",
     "pick",
+    "positions",
+    "read_block",
     "reduce",
+    "rehearse",
     "reverse",
     "saturated",
     "scatter_rows",
+    "shift",
     "slice_axis",
+    "speculate",
     "split",
     "sqrt",
     "squeeze",
@@ -128,9 +147,11 @@ __all__ = [
     "tile_at_run_time",
     "transpose",
     "unsqueeze",
+    "update_rows",
     "where",
     "while_loop",
     "widen",
     "with_size",
     "wrap",
+    "write_block",
 ]

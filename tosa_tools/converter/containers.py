@@ -1,0 +1,28 @@
+"""ONNX's sequences and optionals. They exist only during conversion; TOSA sees their tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tosa_tools.converter.refusal import Unsupported
+from tosa_tools.converter.tensors import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    tensors: tuple[Tensor, ...] = ()
+
+
+class Absent:
+    """An empty optional. A full one is simply what it holds."""
+
+
+Item = Tensor | TensorList | Absent
+
+
+def only_tensors(items: Sequence[Item], what: str) -> list[Tensor]:
+    tensors = [item for item in items if isinstance(item, Tensor)]
+    if len(tensors) < len(items):
+        raise Unsupported(
+            f"{what} cannot be a sequence or an empty optional: TOSA has only tensors"
+        )
+    return tensors
