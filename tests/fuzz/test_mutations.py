@@ -1,7 +1,8 @@
-"""Seeded damage to 0.80 and ONNX files, and what longer runs of the harness have found."""
+"""Seeded damage to 0.80 and ONNX files."""
 
 import struct
 
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from tests.fuzz.targets import exercise_onnx, exercise_tosa, onnx_seeds
 from tests.serial.tables import model_of
 from tests.serial.upgrade.cases import CASES
 from tests.serial.upgrade.files import SCHEMA, file_of
-from tosa_tools import UnreadableFileError
+from tosa_tools import UnreadableFileError, convert
 from tosa_tools.serial.decoding import decode
 
 OLDER = [case.data for case in CASES.values()]
@@ -66,3 +67,8 @@ def test_every_cut_of_a_0_80_file_is_noticed():
 @given(st.randoms(use_true_random=True))
 def test_a_damaged_onnx_file_is_converted_or_refused(random):
     exercise_onnx(mutated(random.choice(onnx_seeds()), random))
+
+
+def test_the_onnx_seeds_convert():
+    for seed in onnx_seeds():
+        assert convert(onnx.load_from_string(seed)).validate().ok
