@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tosa_tools.converter import tensors as t
-from tosa_tools.converter.refusal import require
+from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
@@ -63,6 +63,58 @@ def hard_swish(x: Tensor) -> Tensor:
 @lowering("Elu", precise=True)
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return t.where(x < 0, (t.apply("EXP", x) - 1) * alpha, x)
+
+
+@lowering("Selu", since=6, precise=True)
+def selu(x: Tensor, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Tensor:
+    return elu(x, alpha=alpha) * gamma
+
+
+@lowering("Celu", since=12, precise=True)
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    require(alpha, "alpha cannot be 0")
+    return t.where(x < 0, (t.apply("EXP", x / alpha) - 1) * alpha, x)
+
+
+@lowering("Gelu", since=20, precise=True)
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    require(approximate in ("none", "tanh"), f"approximate cannot be '{approximate}'")
+    if approximate == "none":
+        return x * 0.5 * (t.apply("ERF", x * math.sqrt(0.5)) + 1)
+    slope = math.sqrt(8 / math.pi)  # (1 + tanh(z)) / 2 is sigmoid(2 z).
+    return x * t.apply("SIGMOID", x * (x * x * (0.044715 * slope) + slope))
+
+
+@lowering("Swish", since=24, precise=True)
+def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return x * t.apply("SIGMOID", x * alpha)
+
+
+@lowering("SwiGLU", since=28, precise=True)
+def swiglu(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return swish(gate, alpha=alpha) * x
+
+
+@lowering("GeGLU", since=29, precise=True)
+def geglu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return gelu(gate, approximate=approximate) * x
+
+
+@lowering("Mish", since=18, precise=True)
+def mish(x: Tensor) -> Tensor:
+    """With e = exp(x), tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2), which is 1 from 20 on."""
+    grown = t.apply("EXP", t.clamp(x, high=20))
+    top = grown * (grown + 2)
+    return x * (top / (top + 2))
+
+
+@lowering("Shrink", since=9, precise=True)
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    if x.is_float:
+        return t.where(x < -lambd, x + bias, t.where(x > lambd, x - bias, 0))
+    if x.dtype.itemsize > 2:
+        raise Unsupported(f"its float attributes need {x.dtype} in fp32, which cannot hold it")
+    return t.cast(shrink(t.cast(x, np.float32), bias=bias, lambd=lambd), x.dtype)
 
 
 @lowering("Softsign", precise=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.node import Node
-from tosa_tools.converter.refusal import Unsupported, require
+from tosa_tools.converter.refusal import require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
@@ -99,14 +99,12 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     a, b = (t.cast(x, np.float32) if x.is_float else t.widen(x) for x in t.alike(a, b))
     rest = _float_remainder(a, b) if a.is_float else a - a / b * b
     if not fmod:  # Then the result takes the divisor's sign.
-        rest = t.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+        rest += t.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), b, 0)
     return t.cast(rest, dtype)
 
 
 def _float_remainder(a: Tensor, b: Tensor) -> Tensor:
     dividend, divisor = t.absolute(a), t.absolute(b)
-    if divisor.data is not None and not divisor.data.all():
-        raise Unsupported("the divisor is zero")
     rest = dividend - t.apply("FLOOR", dividend / divisor) * divisor
     # The rounded quotient can be one off, either way.
     rest = t.where(rest < 0, rest + divisor, t.where(rest >= divisor, rest - divisor, rest))
