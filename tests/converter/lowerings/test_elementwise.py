@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import tosa_tools
 from tests.support.models import check, count_operators, random, run_onnxruntime, single
 
 SPECIAL = [
@@ -172,3 +173,11 @@ def test_integer_powers_are_exact(exponent_type):
         "b": np.array([19, 5, 11, 0, 101, -4, 30, -1], exponent_type),
     }
     check(single("Pow", inputs), inputs)
+
+
+@pytest.mark.parametrize("exponent", np.float32([0.3, 1 / 3, -0.75, 2.2]))
+def test_the_documented_error_of_a_fractional_power(exponent):
+    x = np.geomspace(1e-15, 1e15, 20_001).astype(np.float32)
+    logarithm = np.log(x.astype(np.float64)) * exponent
+    got = tosa_tools.run(tosa_tools.convert(single("Pow", {"x": x}, {"e": exponent})), {"x": x})
+    assert (abs(got["y"] / np.exp(logarithm) - 1) <= 2e-7 * (1 + abs(logarithm))).all()

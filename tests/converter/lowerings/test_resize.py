@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.support.models import check, count_operators, random, refusal, run_onnxruntime, single
+from tosa_tools.converter.lowerings.resampling import Axis
 
 TRANSFORMATIONS = [
     "half_pixel",
@@ -152,3 +155,21 @@ def test_run_time_scales_are_refused():
     assert "scales must be known" in str(
         refusal(single("Resize", inputs, order=["x", "", "scales"]))
     )
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("transformation", TRANSFORMATIONS)
+def test_nearest_ties_fall_as_in_onnxruntime(transformation, rounding):
+    about = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    for size, count in itertools.product([2, 6, 14, 21, 26, 36], range(1, 50, 3)):
+        inputs = {"x": np.arange(size, dtype=np.float32)}
+        expected = run_onnxruntime(resize(inputs, sizes=[count], **about), inputs)["y"]
+        picked = Axis(size, count, count / size, transformation).nearest(rounding)
+        assert picked.tolist() == expected.tolist()
+
+
+def test_a_crop_to_the_same_size_follows_onnx():
+    inputs = {"x": np.float32([[0, 4, 8]])}
+    about = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
+    model = resize(inputs, roi=[0, 0.5, 1, 1], sizes=[1, 3], **about)
+    check(model, inputs, np.float32([[4, 6, 8]]))

@@ -32,7 +32,8 @@ def _basis(length: int, inputs: int, parts: int, outputs: int, sign: int) -> Arr
 def _real_inverse_basis(length: int, inputs: int, parts: int) -> Array:
     """Each bin stands for its mirror image too, unless it is that image."""
     copies = np.where(2 * np.arange(inputs) % length, 2, 1).astype(np.float32)
-    return _basis(length, inputs, parts, length, 1)[..., :1] * copies.reshape(-1, 1, 1, 1)
+    real_parts = _basis(length, inputs, parts, length, 1)[..., :1]
+    return np.asarray(real_parts * copies.reshape(-1, 1, 1, 1))
 
 
 @lowering("DFT", since=17, precise=True, note=_NOTE)

@@ -86,7 +86,8 @@ def _float_power(base: Tensor, exponent: Tensor) -> Tensor:
     whole = t.equal(t.apply("FLOOR", exponent), exponent)
     odd = whole & (t.apply("FLOOR", exponent * 0.5) < exponent * 0.5)
     of_negative = t.where(whole | ~regular, t.where(odd, -result, result), float("nan"))
-    result = t.where(base < 0, of_negative, result)
+    negative = (base < 0) | (t.apply("RECIPROCAL", base) < 0)  # -0 too.
+    result = t.where(negative, of_negative, result)
     unit = t.equal(base, 1) | (t.equal(base, -1) & whole & ~odd)  # Infinity counts as even.
     return t.where(t.equal(exponent, 0) | unit, 1, result)
 

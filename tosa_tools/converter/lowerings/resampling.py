@@ -16,6 +16,8 @@ from tosa_tools.spec.types import Array
 _MAX_REDUCTION = 16
 # ONNX's scales are fp32, so its positions are known only to a few last places of that.
 _POSITION_ERROR = 2.0**-22
+# onnxruntime takes a position this near to a half for a tie.
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ class Axis:
         choices = {
             "floor": np.floor(places),
             "ceil": np.ceil(places),
-            "round_prefer_floor": np.ceil(places - 0.5),
-            "round_prefer_ceil": np.floor(places + 0.5),
+            "round_prefer_floor": np.ceil(places - 0.5 - _TIE),
+            "round_prefer_ceil": np.floor(places + 0.5 + _TIE),
         }
         if rounding not in choices:
             raise Malformed(f"nearest_mode cannot be '{rounding}'")

@@ -9,6 +9,7 @@ import numpy as np
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.resampling import Axis, Grid, linear_grid, nearest_grid
 from tosa_tools.converter.lowerings.windows import channels_first, channels_last
+from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
@@ -61,6 +62,7 @@ def resize_by_scales(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Ten
 
 @lowering("Resize", since=11, note=_NOTE)
 def resize(
+    node: Node,
     x: Tensor,
     roi: Tensor | None = None,
     scales: Tensor | None = None,
@@ -92,6 +94,8 @@ def resize(
         require(roi.size == 2 * len(named), f"roi needs {2 * len(named)} entries")
         for at, (start, end) in zip(named, roi.known("roi").reshape(2, -1).T.tolist(), strict=True):
             plan[at] = replace(plan[at], start=start, end=end)
+    if any(axis.count == axis.size > 1 and not _is_unchanged(axis) for axis in plan.values()):
+        node.warn("an axis keeps its size but is resampled, as ONNX says; onnxruntime may copy it")
     cubic = cubic_coeff_a if mode == "cubic" else None
     y = _resample(
         x, plan, _Method(mode, nearest_mode, cubic, bool(antialias), bool(exclude_outside))
