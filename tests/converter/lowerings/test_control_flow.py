@@ -112,6 +112,21 @@ def test_a_loop_of_few_turns(count):
     check(counting(count), X)
 
 
+@pytest.mark.parametrize("condition", ["Less(i, one)", "Identity(c)"])
+def test_the_bodys_condition_counts_though_the_node_has_none(condition):
+    model = parse(
+        f"""g (float[5, 3] x) => (float[] y) {{
+            y = Loop(n, "", x) <body = s (int64 i, bool c, float[] a) => (bool d, float[] b) {{
+                d = {condition}
+                b = Add(a, a)
+            }}>
+        }}""",
+        n=5,
+        one=1,
+    )
+    check(model, X)
+
+
 def test_a_growing_state_is_unrolled_whatever_the_flag():
     converted = check(counting(3, "b = Concat<axis = 0>(a, x)"), X, rnn="loop")
     assert "so it is unrolled" in converted.warnings[-1]

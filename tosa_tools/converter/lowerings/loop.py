@@ -29,8 +29,6 @@ class Body:
     graph: GraphProto
     start: list[Item]
     limit: Tensor | None
-    # ONNX ignores the body's condition in a loop that has a trip count and no first condition.
-    heeds_condition: bool
 
     def lower(self, number: Tensor, states: Sequence[Item], outputs: Sequence[int]) -> list[Item]:
         """Those outputs of one turn, which happens only while the condition holds."""
@@ -40,18 +38,14 @@ class Body:
         return [one_truth(x) if i == 0 else x for i, x in zip(outputs, results, strict=True)]
 
     def goes_on(self, number: Tensor, states: Sequence[Item]) -> Tensor:
-        if self.limit is None:
-            return one_truth(states[0])
-        below = number < self.limit
-        return below & one_truth(states[0]) if self.heeds_condition else below
+        condition = one_truth(states[0])
+        return condition if self.limit is None else condition & (number < self.limit)
 
     def count_turns(self) -> int | None:
         """The trip count, if it follows from constants. Only what decides it is computed."""
         if self.limit is not None and self.limit.data is None:
             return None
         most = None if self.limit is None else max(0, self.limit.item("the trip count"))
-        if not self.heeds_condition:
-            return most
         deciding, reads_number = self._deciding_states()
         states = list(self.start)
         for number in range(MOST_TURNS + 1):
@@ -91,7 +85,8 @@ class Body:
     "Loop",
     containers=True,
     note=f"Unrolled up to {LONGEST_UNROLLED} turns, as `--rnn` says. If the trip count is not "
-    "known, it can have no scan output, and its states must keep their shapes.",
+    "known, it can have no scan output, and its states must keep their shapes. "
+    "As in onnxruntime, the body's condition counts even if the node is given none.",
 )
 def loop(
     node: Node,
@@ -106,7 +101,7 @@ def loop(
     require(fits, "its body gives too few outputs")
     limit = None if trip_count is None else only_tensors([trip_count], "M")[0].reshape()
     require(limit is None or limit.dtype == np.int64, "the trip count must be int64")
-    parts = Body(node, body, start, limit, condition is not None or limit is None)
+    parts = Body(node, body, start, limit)
     collected = [index for index in range(len(start), len(body.output)) if node.wants(index - 1)]
     outputs = [*range(len(start)), *collected]
     unchanging = passed_through(body, slice(1, None), slice(len(start)))

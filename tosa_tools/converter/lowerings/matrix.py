@@ -22,13 +22,15 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "A and B must be matrices")
+    require(a.rank and b.rank == 2, "A needs an axis, and B must be a matrix")
     if not a.is_float and (alpha % 1 or beta % 1):
         raise Unsupported("alpha and beta must be whole numbers for integer matrices")
-    a, b = t.transpose(a, (1, 0)) if transA else a, t.transpose(b, (1, 0)) if transB else b
-    product = t.unsqueeze(a @ b, 0) * alpha  # At MATMUL's own rank, which spares a RESHAPE.
+    a = t.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    product = a @ (t.transpose(b, (1, 0)) if transB else b)
+    shape = product.shape
+    product = product.with_rank(3) * alpha  # At MATMUL's own rank, which spares a RESHAPE.
     if c is not None and beta:
-        fits = c.rank <= 2 and t.broadcast_shape(c.shape, product.shape) == product.shape
+        fits = t.broadcast_shape(c.shape, shape) == shape
         require(fits, f"C of shape {list(c.shape)} does not broadcast to the product")
         product += c * beta
-    return t.squeeze(product, 0)
+    return product.reshape(*shape)

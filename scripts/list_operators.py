@@ -1,0 +1,71 @@
+"""Writes docs/operators.md from the converter's registry: `python scripts/list_operators.py`."""
+
+from pathlib import Path
+
+from tosa_tools.converter import lowerings
+from tosa_tools.converter.registry import LOWERINGS, NEWEST_OPSET, Lowering
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+# Listed by hand, because the installed onnx decides which functions it knows. A test checks it.
+EXPANDED = (
+    "BlackmanWindow",
+    "CausalConvWithState",
+    "FlexAttention",
+    "GroupedMatMul",
+    "HammingWindow",
+    "HannWindow",
+    "LinearAttention",
+    "LogCumSumExp",
+    "NegativeLogLikelihoodLoss",
+    "RotaryEmbedding",
+    "SoftmaxCrossEntropyLoss",
+    "Unpack",
+)
+
+_INTRODUCTION = f"""\
+# ONNX operators
+
+<!-- Written by scripts/list_operators.py. Change a lowering's `note`, and run that again. -->
+
+`tosa-convert` takes these operators from opset 7 to opset {NEWEST_OPSET}. It handles each
+attribute, or refuses the node and names the attribute.
+
+- An input that decides a shape must follow from constants and shapes. `--const` makes a model's
+  input a constant.
+- A node that reads only constants is computed during conversion. That also holds for an operator
+  that is not listed, if onnxruntime can run it and it draws no random numbers.
+- NonMaxSuppression, NonZero and Unique give shapes that depend on values, which TOSA cannot
+  express. The refusal lists the `--output` flags that cut the model before them.
+"""
+
+_FUNCTIONS = """\
+## By expansion
+
+A model's own functions are replaced by their bodies. So is an operator that ONNX defines as a
+function, if the installed `onnx` knows it. These convert in that way:
+"""
+
+
+def _row(op_type: str, variants: list[Lowering]) -> str:
+    notes = " ".join(dict.fromkeys(variant.note for variant in variants if variant.note))
+    return f"| {op_type} | {notes.replace('|', '&#124;')} |"
+
+
+def render() -> str:
+    lowerings.register_all()
+    lines = [_INTRODUCTION]
+    for domain in sorted({domain for domain, _ in LOWERINGS}):
+        lines += [
+            f"## {domain or 'ai.onnx'}",
+            "",
+            "| Operator | Limits and accuracy |",
+            "|---|---|",
+        ]
+        names = sorted((op_type for owner, op_type in LOWERINGS if owner == domain), key=str.lower)
+        lines += [*(_row(name, LOWERINGS[domain, name]) for name in names), ""]
+    return "\n".join([*lines, _FUNCTIONS, *(f"- {name}" for name in EXPANDED), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

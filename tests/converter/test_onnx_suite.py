@@ -1,0 +1,73 @@
+"""Each of ONNX's operator tests gives ONNX's result, or is refused for a reason on record."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import onnx
+import pytest
+
+import tosa_tools
+from tests.support.models import assert_close, run_onnxruntime
+from tests.support.onnx_suite import cases
+
+RECORD = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+# Other releases of onnx have other tests, which may be refused without being on record.
+RECORD_IS_COMPLETE = onnx.__version__.startswith(RECORD["onnx"] + ".")
+REFUSED, DISPUTED = (
+    {name: group["reason"] for group in RECORD[kind] for name in group["tests"]}
+    for kind in ("refused", "disputed")
+)
+TOLERANCES = {"float16": (5e-3, 1e-3), "float32": (1e-3, 1e-5), "float64": (1e-3, 1e-5)}
+CASES = {case.name: case for case in cases()}
+
+
+def convert(case):
+    """As a user would: an input that decides a shape is fixed when the refusal asks for that."""
+    constants = {name: x for name, x in case.inputs.items() if not x.size}
+    for about in case.model.graph.input:
+        if about.name in constants:
+            about.type.tensor_type.ClearField("shape")
+    shapes = {name: x.shape for name, x in case.inputs.items() if x.size}
+    while True:
+        try:
+            return tosa_tools.convert(case.model, shapes=shapes, constants=constants)
+        except tosa_tools.ConversionError as error:
+            assert not error.headline.startswith("the result would not be valid"), error
+            if not (asked := set(re.findall(r"--const (\S+)=VALUE", str(error))) - {*constants}):
+                raise
+            constants |= {name: case.inputs[name] for name in asked}
+
+
+def assert_right(case, converted, expected):
+    outputs = converted.run({port.name: case.inputs[port.name] for port in converted.inputs})
+    assert list(outputs) == list(expected)
+    for name, wanted in expected.items():
+        exact = 0, RECORD["steps"].get(case.name, 0)
+        assert_close(outputs[name], wanted, *TOLERANCES.get(wanted.dtype.name, exact))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_onnx_operator_test(name):
+    case = CASES[name]
+    if not RECORD_IS_COMPLETE and name in RECORD["later"]:
+        pytest.skip(RECORD["later"][name])
+    try:
+        converted = convert(case)
+    except tosa_tools.ConversionError as error:
+        assert name in REFUSED or not RECORD_IS_COMPLETE, error
+        assert all(item.message for item in error.errors)
+        return
+    assert name not in REFUSED or not RECORD_IS_COMPLETE, "it converts now: take it off the record"
+    if name in DISPUTED and RECORD_IS_COMPLETE:
+        assert_right(case, converted, run_onnxruntime(case.model, case.inputs))
+        with pytest.raises(AssertionError):
+            assert_right(case, converted, case.expected)
+    else:
+        assert_right(case, converted, case.expected)
+
+
+def test_the_record_names_only_tests_that_exist():
+    assert len(CASES) > 1200
+    if RECORD_IS_COMPLETE:
+        assert not {*REFUSED, *DISPUTED, *RECORD["steps"]} - CASES.keys()
