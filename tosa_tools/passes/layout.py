@@ -64,14 +64,18 @@ class _Border:
             perms = (order.as_perm(value.shape) for order in orders)
             self.candidates |= dict.fromkeys(sorted(perm for perm in perms if perm))
 
-    def cost(self, perm: Perm) -> tuple[int, int]:
-        """Bytes to transpose, then the number of transposes."""
+    def cost(self, perm: Perm) -> tuple[int, int, int]:
+        """Bytes to transpose, the number of transposes, then how many of them come first.
+
+        So in a tie, a scale stays next to the convolution before it, which can absorb it.
+        """
         moved = [
             v for v, orders in self.arrivals.items() if Shuffle.of(v.shape, perm) not in orders
         ]
+        on_arrival = len(moved)
         for value, orders in self.departures.items():
             moved += [value] * len(orders - {Shuffle.of(value.shape, perm)})
-        return sum(value.dtype.byte_size(value.size) for value in moved), len(moved)
+        return sum(value.dtype.byte_size(value.size) for value in moved), len(moved), on_arrival
 
 
 def _reordered(rewriter: Rewriter, operator: Operator, inputs: list[Value], perm: Perm) -> Value:

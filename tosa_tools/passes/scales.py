@@ -9,6 +9,7 @@ from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
 
 _WEIGHTED = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "MATMUL")
+_SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}  # Of the weights; else all but 0.
 
 
 def along_outputs(operator: Operator, per_channel: Array) -> Array:
@@ -21,9 +22,15 @@ def along_outputs(operator: Operator, per_channel: Array) -> Array:
     return per_channel.reshape(-1, *(1,) * (weights.rank - 1))
 
 
+def _operands(operator: Operator) -> tuple[Value, Value]:
+    """With a constant second, where the order does not matter."""
+    first, second = operator.inputs[:2]
+    return (second, first) if first.data is not None and operator.kind != "SUB" else (first, second)
+
+
 def _channel_constant(operator: Operator) -> Array | None:
     """The second operand, if it is a finite constant that varies along the last axis at most."""
-    source, other = operator.inputs[:2]
+    source, other = _operands(operator)
     if other.data is None or source.shape != operator.output.shape or not source.dtype.is_float:
         return None
     if other.size != (other.shape or (1,))[-1] or not np.isfinite(other.data).all():
@@ -31,13 +38,15 @@ def _channel_constant(operator: Operator) -> Array | None:
     return other.data.astype(np.float32).ravel()
 
 
-def _rounded(exact: Array, like: Value) -> Value | None:
-    """As a constant of the same type, unless that overflows or underflows."""
+def _rounded(exact: Array, like: Value, within: tuple[int, ...] | None = None) -> Value | None:
+    """As a constant of the same type, unless that overflows or a whole channel underflows."""
     stored = exact.astype(like.dtype.numpy, copy=False)
     if not np.isfinite(stored).all():
         return None
-    if stored is not exact and np.abs(stored - exact).max() > np.abs(exact).max() * 2.0**-8:
-        return None
+    if stored is not exact:
+        error, peak = np.abs(stored - exact).max(within), np.abs(exact).max(within)
+        if (error > peak * 2.0**-8).any():
+            return None
     return constant(stored, like.dtype)
 
 
@@ -45,11 +54,12 @@ def _scaled(rewriter: Rewriter, operator: Operator, factor: Array) -> Value | No
     weights = operator.inputs[1]
     if weights.data is None or rewriter.uses[weights] > 1:  # Shared weights stay shared.
         return None
-    return _rounded(weights.data * along_outputs(operator, factor), weights)
+    summed_over = _SUMMED_AXES.get(operator.kind, tuple(range(1, weights.rank)))
+    return _rounded(weights.data * along_outputs(operator, factor), weights, summed_over)
 
 
 def _fold_after(rewriter: Rewriter, operator: Operator) -> Value | None:
-    weighted = rewriter.sole_use(operator.inputs[0], *_WEIGHTED)
+    weighted = rewriter.sole_use(_operands(operator)[0], *_WEIGHTED)
     if weighted is None or (number := _channel_constant(operator)) is None:
         return None
     source, weights, bias = weighted.inputs[:3]
@@ -73,7 +83,7 @@ def _fold_before(rewriter: Rewriter, operator: Operator) -> Value | None:
     if scale is None or (number := _channel_constant(scale)) is None or number.size > 1:
         return None
     scaled = _scaled(rewriter, operator, number)
-    return scaled and rewriter.again(operator, scale.inputs[0], scaled)
+    return scaled and rewriter.again(operator, _operands(scale)[0], scaled)
 
 
 def _fold(rewriter: Rewriter, operator: Operator) -> Value | None:

@@ -179,3 +179,18 @@ def test_flattening_by_a_computed_shape_keeps_channels_first_order():
         node("Reshape", ["pooled", "flat"], ["y"]),
     ]
     check(make_model(nodes, {"x": x}, constants={"first": [0], "rest": [-1]}), {"x": x})
+
+
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize(
+    ("sizes", "attributes"),
+    [
+        ((24000,), {"kernel_shape": [9000], "strides": [5000]}),
+        ((20000,), {"kernel_shape": [9000], "strides": [9000], "pads": [90, 9], "ceil_mode": 1}),
+        ((20000,), {"kernel_shape": [8200], "strides": [1000], "dilations": [2]}),
+        ((3, 20000), {"kernel_shape": [2, 2], "strides": [1, 9000]}),
+    ],
+)
+def test_kernels_and_strides_beyond_the_level(op_type, sizes, attributes):
+    inputs = {"x": random((1, 2, *sizes))}
+    check(single(op_type, inputs, **attributes), inputs)

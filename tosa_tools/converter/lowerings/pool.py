@@ -28,6 +28,7 @@ from tosa_tools.spec.profiles import LEVEL_8K
 
 Ints = Sequence[int] | None
 _NO_INDEX = 2**31 - 1
+_MOST_SEPARATE_WINDOWS = 2048  # Each costs a few operators.
 _LOWEST_FP32 = float(np.finfo(np.float32).min)
 
 
@@ -146,7 +147,7 @@ def _average(x: Tensor, windows: Sequence[Window], count_pads: bool) -> Tensor:
 def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     """Both pools separate by axis, so any rank and any dilation come down to pools in 2-D."""
     x, rest = channels_last(x), list(windows)
-    if len(rest) >= 2 and all(w.dilation == 1 and w.kernel <= LEVEL_8K.kernel for w in rest[-2:]):
+    if len(rest) >= 2 and all(w.dilation == 1 and _is_within_level(w) for w in rest[-2:]):
         rest, plane = rest[:-2], rest[-2:]
         pooled = _pool_2d(kind, x.reshape(-1, *x.shape[-3:]), plane)
         x = pooled.reshape(*x.shape[:-3], *pooled.shape[1:])
@@ -156,10 +157,24 @@ def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     return channels_first(x)
 
 
+def _is_within_level(window: Window) -> bool:
+    return window.kernel <= LEVEL_8K.kernel and window.stride <= LEVEL_8K.stride
+
+
+def _pool_one_by_one(kind: str, x: Tensor, window: Window) -> Tensor:
+    """A reduction has no limit on its length. Dilated windows come without padding."""
+    results = []
+    for index in range(window.count):
+        start = index * window.stride - window.before
+        taps = t.slice_axis(x, 1, max(start, 0), start + window.span, window.dilation)
+        results.append(t.reduce("MAX", taps, [1]) if kind == "MAX_POOL2D" else t.mean(taps, [1]))
+    return t.concat(results, 1)
+
+
 def _pool_1d(kind: str, x: Tensor, window: Window) -> Tensor:
     outer, size, inner = x.shape
-    if window.count == 1 and window.dilation == 1 and window.kernel > LEVEL_8K.kernel:
-        return t.reduce("MAX", x, [1]) if kind == "MAX_POOL2D" else t.mean(x, [1])
+    if not _is_within_level(window) and window.count <= _MOST_SEPARATE_WINDOWS:
+        return _pool_one_by_one(kind, x, window)
     if window.dilation == 1:
         return _pool_2d(kind, x.reshape(outer, 1, size, inner), [Window(1), window])
     # In rows of `dilation` elements, the taps of a window are neighbours in one column.

@@ -1,0 +1,59 @@
+"""After every pass, a graph is valid, computes the same, and its labels tell the truth."""
+
+from hypothesis import given, note
+from hypothesis import strategies as st
+from onnx import printer
+
+from tests.passes.networks import networks
+from tests.support.models import run_onnxruntime
+from tosa_tools.converter.drafting import draft_model, put_channels_last
+from tosa_tools.converter.node import Options
+from tosa_tools.converter.pins import pin_inputs
+from tosa_tools.executor.program import Program
+from tosa_tools.ir.sealing import seal
+from tosa_tools.model import Model
+from tosa_tools.passes.order import PASSES
+from tosa_tools.spec.targets import target_named
+
+
+def assert_same(got, expected, what):
+    assert got.shape == expected.shape, what
+    expected = expected.astype(float)
+    assert abs(got - expected).max() <= 1e-4 * max(1, abs(expected).max()), what
+
+
+def across_the_edge(array, port):
+    return array.transpose(port.perm) if port.perm else array
+
+
+def assert_sound(draft, inputs, tensors, when):
+    graph, record = seal(draft.graph, draft.output_names), draft.record
+    assert Model(graph).validate().errors == [], when
+    feeds = {name: across_the_edge(x, record.inputs[name]) for name, x in inputs.items()}
+
+    def check_labels(value, array):
+        for label in value.labels:
+            expected = tensors[label.tensor].ravel()
+            assert_same(label.read(array), expected, f"label {label.tensor} {when}")
+
+    for value in graph.main.inputs:
+        check_labels(value, feeds[value.name])
+    for name, got in Program(graph).run(feeds, watch=check_labels).items():
+        expected = across_the_edge(tensors[name], record.outputs[name])
+        assert_same(got, expected, f"output {name} {when}")
+
+
+@given(networks(), st.booleans())
+def test_every_pass_keeps_results_and_labels(drawn, channels_last):
+    net, outputs = drawn
+    model = net.model(*outputs)
+    note(printer.to_text(model.graph))
+    tensors = run_onnxruntime(net.model(*net.shapes), net.inputs)
+    pins = pin_inputs(model.graph, {}, {}, {})
+    draft = draft_model(model, None, pins, outputs, Options(target_named("generic"), "auto"))
+    if channels_last:
+        put_channels_last(draft)
+    assert_sound(draft, net.inputs, tensors, "before any pass")
+    for position, run_pass in enumerate(PASSES):
+        run_pass(draft.graph.main)
+        assert_sound(draft, net.inputs, tensors, f"after pass {position}, {run_pass.__name__}")
