@@ -199,8 +199,7 @@ class _Drawer:
         return self.net.add(self.one_of("Relu", "Tanh", "Neg"), x)
 
     def cast(self, x, shape):
-        if x not in self.exact:
-            return None
+        x = x if x in self.exact else self.tensors[0]
         x = self.net.add("Mul", x, self.net.constant(np.float32(128)))
         half = self.one_of(["FLOAT16"], ["FLOAT16", "FLOAT", "FLOAT16"], [])
         whole = st.lists(st.sampled_from(["INT8", "INT16", "INT32", "UINT8", "BOOL"]), max_size=3)
@@ -210,6 +209,11 @@ class _Drawer:
 
     def dense(self, x, shape):
         return self.net.dense(x, self.number(1, 4))
+
+    def flattened_dense(self, x, shape):
+        for step in (self.one_of(self.transpose, self.conv), self.flatten, self.dense):
+            x = x and step(x, self.net.shapes[x])
+        return x
 
     def batched_product(self, x, shape):
         if len(shape) < 3:
@@ -222,6 +226,7 @@ _MOVES = ("transpose", "reshape", "flatten", "slice", "pad", "reverse", "expand"
 _STEPS = (
     *("conv", "combine", "scale", "pool", "padded_conv", "scaled_conv", "concat", "activate"),
     *("reduce", "dense", "batch_norm", "cast", "batched_product", "transpose", "combine", *_MOVES),
+    *("flattened_dense", "flattened_dense", "cast"),
 )
 _MOST_ELEMENTS = 2000
 

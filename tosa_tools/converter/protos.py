@@ -111,6 +111,9 @@ def check_against_schema(node: NodeProto, opset: int) -> None:
         if not name and formal.option == defs.OpSchema.FormalParameterOption.Single:
             raise Malformed(f"input {formal.name} is missing")
     declared = schema.attributes
+    required = {name for name, about in declared.items() if about.required}
+    if missing := required - {attribute.name for attribute in node.attribute}:
+        raise Malformed(f"attribute {', '.join(sorted(missing))} is missing")
     for attribute in node.attribute:
         if attribute.name not in declared:
             raise Malformed(f"it has no attribute {attribute.name} in this opset")

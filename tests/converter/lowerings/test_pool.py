@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tests.support.models import check, count_operators, make_model, node, random, single
+from tests.support.models import check, count_operators, make_model, node, random, refusal, single
 
 
 def placement(size, kernel, stride, dilation, before, after, auto_pad, ceil_mode):
@@ -194,3 +194,14 @@ def test_flattening_by_a_computed_shape_keeps_channels_first_order():
 def test_kernels_and_strides_beyond_the_level(op_type, sizes, attributes):
     inputs = {"x": random((1, 2, *sizes))}
     check(single(op_type, inputs, **attributes), inputs)
+
+
+def test_pads_may_repeat_what_auto_pad_gives():
+    inputs, window = {"x": random((1, 2, 5))}, {"kernel_shape": [4], "auto_pad": "SAME_UPPER"}
+    check(single("MaxPool", inputs, pads=[1, 2], **window), inputs)
+    assert "contradict" in str(refusal(single("MaxPool", inputs, pads=[2, 1], **window)))
+
+
+def test_a_missing_attribute_is_named():
+    error = refusal(single("MaxPool", {"x": random((1, 2, 5))}))
+    assert "attribute kernel_shape is missing" in str(error)

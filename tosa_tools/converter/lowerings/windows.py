@@ -70,11 +70,12 @@ def place_windows(
     )
     automatic = auto_pad not in ("NOTSET", "")
     require(not automatic or auto_pad in _AUTOMATIC, f"auto_pad cannot be '{auto_pad}'")
-    require(not (automatic and any(pads)), "pads and auto_pad cannot both be given")
-    declared = map(Window, sizes, kernel, strides, dilations, pads[:rank], pads[rank:])
-    return [
-        _counted(_auto_padded(w, auto_pad), bool(ceil_mode) and not automatic) for w in declared
-    ]
+    windows = [*map(Window, sizes, kernel, strides, dilations, pads[:rank], pads[rank:])]
+    if automatic:
+        padded = [_auto_padded(replace(w, before=0, after=0), auto_pad) for w in windows]
+        require(not any(pads) or padded == windows, "pads and auto_pad contradict each other")
+        windows = padded
+    return [_counted(window, bool(ceil_mode) and not automatic) for window in windows]
 
 
 _AUTOMATIC = ("VALID", "SAME_UPPER", "SAME_LOWER")
