@@ -1,32 +1,18 @@
 """Arm's Vela compiler, as the judge of what an Ethos-U takes."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
-
-import pytest
 
 ACCELERATORS = {"ethos-u55": "ethos-u55-128", "ethos-u85": "ethos-u85-256"}
-
-
-def _program():
-    beside_python = shutil.which("vela", path=str(Path(sys.executable).parent))
-    if program := os.environ.get("VELA") or beside_python:
-        return program
-    if os.environ.get("CI"):
-        pytest.fail("Vela is not installed")
-    return pytest.skip("install ethos-u-vela, or set VELA to the path of its vela program")
 
 
 def _run(path, accelerator, timeout):
     """Whether every operator is on the NPU, and what Vela printed."""
     options = ["--accelerator-config", ACCELERATORS.get(accelerator, accelerator)]
     with tempfile.TemporaryDirectory() as folder:
-        command = [_program(), str(path), *options, "--output-dir", folder]
+        command = [sys.executable, "-m", "ethosu.vela", str(path), *options, "--output-dir", folder]
         run = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     return run.returncode == 0 and "CPU operators = 0 " in run.stdout, run.stdout + run.stderr
 
