@@ -50,6 +50,19 @@ def test_a_filler_excuses_nothing(filler):
     assert not judge([filler, 1.0, 2.0], [filler, 1.0, 2.1])["ok"]
 
 
+@pytest.mark.parametrize(
+    ("precision", "pad"), [(DType.FP16, 100), (DType.FP16, -1000), (DType.FP32, 9000)]
+)
+def test_a_large_pad_value_excuses_nothing(precision, pad):
+    right, wrong = (np.pad(NOISE * gain, 2, constant_values=pad) for gain in (1, 1.1))
+    assert not judge(right, wrong, precision=precision)["ok"]
+
+
+def test_a_repeated_peak_still_excuses_its_own_rounding():
+    assert judge([32.0, 2e-6, 32.0], [32.0, -1e-6, 32.0])["ok"]
+    assert judge([1.0, 1e-4, 1.0], [1.0, 1.01e-4, 1.0])["ok"]
+
+
 def test_nan_and_infinity_must_be_in_the_same_places():
     special = [np.nan, np.inf, -np.inf, 1.0]
     assert judge(special, special)["ok"]

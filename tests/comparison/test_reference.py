@@ -214,3 +214,30 @@ def test_what_has_no_defined_result_is_refused():
         run_node("RNN", ones, ones, ones, hidden_size=1, activations=["ScaledTanh"])
     with pytest.raises(NoReferenceError, match=r"Gather node 'y0'.*out of data bounds"):
         run_node("Gather", ones, [5])
+
+
+@pytest.mark.parametrize("pool", ["GlobalMaxPool", "MaxPool <kernel_shape = [2]>"])
+def test_a_window_of_minus_infinity(pool):
+    model = parse(f"g (float[1,2,2] x) => (float[1,2,1] y) {{ l = Log (x)  y = {pool} (l) }}")
+    assert run(model, x=np.float32([[[0, 0], [0, 1]]]))[0].tolist() == [[[-np.inf], [0]]]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "gates", "activations"),
+    [("RNN", 1, ["Softplus"]), ("LSTM", 4, ["Sigmoid", "Softplus", "Tanh"])],
+)
+def test_softplus_is_no_reference_where_it_overflows(op_type, gates, activations):
+    x, ones = np.ones((1, 1, 1), np.float32), np.ones((1, gates, 1), np.float32)
+    settings = {"hidden_size": 1, "activations": activations}
+    assert np.isfinite(run_node(op_type, x, ones, ones, **settings)).all()
+    with pytest.raises(NoReferenceError, match="Softplus overflows"):
+        run_node(op_type, 100 * x, ones, ones, **settings)
+
+
+def test_valid_nodes_that_onnxruntime_refuses():
+    assert run_node("GlobalLpPool", ROW + 2, opset=22)[0].tolist() == [[[5]]]
+    assert run_node("Pad", np.float32(3), np.zeros(0, np.int64))[0].tolist() == 3
+    operands = noise(2, 1, 4), noise(1, 9, 4), noise(1, 9, 3)
+    np.testing.assert_array_equal(
+        run_node("GRU", *operands), run_node("GRU", *operands, hidden_size=3)
+    )

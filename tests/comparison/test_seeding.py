@@ -50,3 +50,10 @@ def test_the_seed_decides():
     first, again, other = (seeded("float", "y = Relu (x)", seed) for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).all()
+
+
+def test_one_row_is_always_shorter_than_the_sequence():
+    text = 'g (int32[1] x) => (float y) { y = RNN <hidden_size = 1> (steps, w, w, "", x) }'
+    model = parse(text, w=WEIGHTS["w"], steps=np.ones((2, 1, 1), np.float32))
+    runner, lengths = OnnxRunner(model, None, ["y"]), Expected("x", np.dtype(np.int32), (1,))
+    assert {seeded_inputs([lengths], runner, seed, {})["x"].item() for seed in range(8)} == {1}

@@ -66,6 +66,8 @@ def _draw(generator: np.random.Generator, port: Expected, within: Range | None) 
     values = generator.integers(low, high, port.shape, endpoint=True)
     if within == _MASK and values.size:
         values.flat[0] = high  # A mask that hides everything shows nothing.
+    elif 0 < low < high and values.size and values.min() == high:
+        values.flat[-1] = generator.integers(low, high)  # Nor do lengths that are all full.
     return values
 
 

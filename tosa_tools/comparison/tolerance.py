@@ -26,6 +26,8 @@ _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
 _QUANTISED_SNR_DB = 18.0
 _CALIBRATION_MARGIN_DB = 6.0
 _FILLER_FROM, _FILLER_GAP = 1e4, 1e3
+_REPEATED_FILLER_GAP = 4.0
+_ROUNDING_SHARE = 1e-5  # What lies this far below a peak may be only its rounding.
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,18 @@ def _peak(reference: Array) -> float:
     sizes = np.abs(reference.astype(np.float64)).ravel()
     sizes = sizes[np.isfinite(sizes)]
     peak = float(sizes.max(initial=0))
-    while peak >= _FILLER_FROM:
+    while True:
         below = float(sizes[sizes < peak].max(initial=0))
-        if below * _FILLER_GAP > peak:
-            break
+        if not _is_filler(peak, int(np.count_nonzero(sizes == peak)), below):
+            return peak
         peak = below
-    return peak
+
+
+def _is_filler(peak: float, count: int, below: float) -> bool:
+    if peak >= _FILLER_FROM and below * _FILLER_GAP <= peak:
+        return True
+    is_repeated = count > 1 and peak != 1  # Probabilities saturate at 1.
+    return is_repeated and peak * _ROUNDING_SHARE < below <= peak / _REPEATED_FILLER_GAP
 
 
 def default_policy(

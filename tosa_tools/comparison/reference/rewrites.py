@@ -36,7 +36,22 @@ class Rewrite:
 
 def _is_doubtful_recurrent(call: Call) -> bool:
     has_parameters = any(name.lower() in _ALPHAS for name in call.get("activations", []))
-    return has_parameters or bool(call.get("layout"))
+    is_sized = "hidden_size" in call.attributes
+    return has_parameters or _has_softplus(call) or bool(call.get("layout")) or not is_sized
+
+
+def _has_softplus(call: Call) -> bool:
+    return any(name.lower() == "softplus" for name in call.get("activations", []))
+
+
+def _without_overflow(call: Call, run: Run) -> list[Any]:
+    """onnxruntime's Softplus overflows from about 88. That shows in the states, if not in Y."""
+    if not _has_softplus(call):
+        return run(call)
+    results = run(replace(call, outputs=[True] * (3 if call.op_type == "LSTM" else 2)))
+    if not all(np.isfinite(x).all() for x in results):
+        raise NoReferenceError("onnxruntime's Softplus overflows on inputs this large")
+    return [x if wanted else None for x, wanted in zip(results, call.outputs, strict=False)]
 
 
 def _recurrent(call: Call, run: Run) -> list[Any]:
@@ -44,13 +59,17 @@ def _recurrent(call: Call, run: Run) -> list[Any]:
         activation_alpha=_parameters(call, "activation_alpha", _ALPHAS),
         activation_beta=_parameters(call, "activation_beta", _BETAS),
     )
+    if "hidden_size" not in call.attributes and np.ndim(call.input(2)):
+        call = call.with_attributes(hidden_size=call.inputs[2].shape[-1])
     if not call.get("layout"):
-        return run(call)
+        return _without_overflow(call, run)
     inputs = [
         x.swapaxes(0, 1) if index in _BATCHED_INPUTS and x is not None else x
         for index, x in enumerate(call.inputs)
     ]
-    steps, *states = run(replace(call, inputs=inputs).with_attributes(layout=None))
+    steps, *states = _without_overflow(
+        replace(call, inputs=inputs).with_attributes(layout=None), run
+    )
     return [
         None if steps is None else steps.transpose(2, 0, 1, 3),
         *(None if state is None else state.swapaxes(0, 1) for state in states),
@@ -77,9 +96,11 @@ def _is_doubtful_pad(call: Call) -> bool:
 def _pad(call: Call, run: Run) -> list[Any]:
     """Crops first. A pad that is longer than its dimension repeats, as in numpy."""
     x, mode = call.inputs[0], call.get("mode", "constant")
+    pads = call.get("pads", call.get("paddings", [])) if call.opset < 11 else call.inputs[1]
+    if not x.ndim and not np.size(pads):
+        return [x]
     if mode not in ("edge", "reflect", "wrap"):
         return run(call)
-    pads = call.get("pads", call.get("paddings", [])) if call.opset < 11 else call.inputs[1]
     axes = range(x.ndim) if call.input(3) is None else call.inputs[3].tolist()
     if len(pads) != 2 * len(axes) or not all(-x.ndim <= axis < x.ndim for axis in axes):
         return run(call)
@@ -103,6 +124,8 @@ REWRITES = {
             Rewrite(windows.is_doubtful_convolution, windows.convolution),
         ),
         (("GRU", "LSTM", "RNN"), Rewrite(_is_doubtful_recurrent, _recurrent)),
+        (("GlobalLpPool",), Rewrite(lambda _: False, windows.global_lp_pool)),
+        (("GlobalMaxPool",), Rewrite(lambda _: False, windows.global_max_pool)),
         (("Pad",), Rewrite(_is_doubtful_pad, _pad)),
     )
     for op_type in op_types

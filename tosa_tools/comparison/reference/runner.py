@@ -11,6 +11,7 @@ from tosa_tools.comparison.reference.graphs import domain_of, needed_for, reads,
 from tosa_tools.comparison.reference.rewrites import REWRITES
 from tosa_tools.comparison.reference.runtime import Call, RefusalError, Session
 from tosa_tools.comparison.reference.stepping import Observer, Stepper
+from tosa_tools.comparison.reference.windows import holds_minus_infinity
 from tosa_tools.errors import NoReferenceError
 from tosa_tools.spec.types import Array
 
@@ -30,7 +31,11 @@ class OnnxRunner:
         self.tensors_read = set(self._outputs).union(*map(reads, self._needed))
         # Without a folder, onnxruntime would look for external data in the working directory.
         is_stranded = folder is None and any(t.external_data for t in model.graph.initializer)
-        self._is_trusted = not is_stranded and not any(map(_is_doubtful, self.nodes))
+        # What a max pool reads must be seen, and onnxruntime shows only the main graph's tensors.
+        self._pooled = [node.input[0] for node in self._needed if _is_max_pool(node)]
+        is_hidden = sum(map(_is_max_pool, self.nodes)) > len(self._pooled)
+        self._is_trusted = not (is_stranded or is_hidden or any(map(_is_doubtful, self.nodes)))
+        self._asked = list(dict.fromkeys(self._outputs + self._pooled))
         self._session: Session | None = None
 
     def run(
@@ -52,11 +57,14 @@ class OnnxRunner:
             return None
         try:
             self._session = self._session or Session(self._trimmed(feeds), self._folder)
-            return self._session.run(feeds)
+            results = dict(zip(self._asked, self._session.run(feeds), strict=True))
         except RefusalError:
             # Node by node, the cause is either avoided or named.
             self._is_trusted, self._session = False, None
             return None
+        if any(holds_minus_infinity(results[name]) for name in self._pooled):
+            return None
+        return [results[name] for name in self._outputs]
 
     def _trimmed(self, feeds: Mapping[str, Array]) -> onnx.ModelProto:
         """Without the shapes that the model declares, which are often wrong."""
@@ -70,7 +78,7 @@ class OnnxRunner:
             self._needed,
             "reference",
             inputs,
-            [onnx.ValueInfoProto(name=name) for name in self._outputs],
+            [onnx.ValueInfoProto(name=name) for name in self._asked],
             [tensor for tensor in source.graph.initializer if tensor.name in weights],
             sparse_initializer=source.graph.sparse_initializer,
         )
@@ -80,6 +88,10 @@ class OnnxRunner:
             functions=source.functions,
             ir_version=max(source.ir_version, 4),  # Before 4, weights had to be inputs too.
         )
+
+
+def _is_max_pool(node: onnx.NodeProto) -> bool:
+    return not domain_of(node) and node.op_type in ("GlobalMaxPool", "MaxPool") and bool(node.input)
 
 
 def _is_doubtful(node: onnx.NodeProto) -> bool:

@@ -16,6 +16,7 @@ from tosa_tools.spec.types import Array, Shape, is_float
 Run = Callable[[Call], list[Any]]
 
 _POOL_OPSET = 19  # From here on, all three pools have dilations.
+_GLOBAL_LP_OPSET = 21  # onnxruntime has no later kernel, and later opsets only add types.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def convolution(call: Call, run: Run) -> list[Any]:
 
 def pool(call: Call, run: Run) -> list[Any]:
     x = call.inputs[0]
-    if not is_doubtful_pool(call):
+    if not is_doubtful_pool(call) and not (call.op_type == "MaxPool" and holds_minus_infinity(x)):
         return run(call)
     axes = _axes(call, x.shape[2:], tuple(call.get("kernel_shape", ())))
     plain = replace(call, opset=_POOL_OPSET).with_attributes(
@@ -92,6 +93,22 @@ def pool(call: Call, run: Run) -> list[Any]:
         (share,) = run(replace(plain, inputs=[counted]))
         result = result / np.where(share > 0, share, 1)
     return [result.astype(x.dtype)]
+
+
+def holds_minus_infinity(x: Array) -> bool:
+    """onnxruntime's maximum starts at the lowest finite value, so it never gives -inf."""
+    return is_float(x.dtype) and bool((x == -np.inf).any())
+
+
+def global_max_pool(call: Call, run: Run) -> list[Any]:
+    x = call.inputs[0]
+    if not holds_minus_infinity(x):
+        return run(call)
+    return pool(replace(call, op_type="MaxPool").with_attributes(kernel_shape=x.shape[2:]), run)
+
+
+def global_lp_pool(call: Call, run: Run) -> list[Any]:
+    return run(replace(call, opset=min(call.opset, _GLOBAL_LP_OPSET)))
 
 
 def _spread(x: Array, axes: list[_Axis], padding: float, overhang: float) -> Array:
