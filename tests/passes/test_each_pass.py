@@ -244,3 +244,11 @@ def test_shared_weights_are_not_scaled():
     d, weights = Draft(), constant(random((2, 1, 1, 3)))
     scaled = d.multiply(d.conv(d.x, weights), constant(random((1, 1, 1, 2))))
     assert d.keeps([fold_scales], scaled, d.conv(d.emit("ABS", d.x), weights))
+
+
+def test_constant_factors_in_a_row_merge_unless_they_are_extreme():
+    d, by_channel = Draft(), constant(random((1, 1, 1, 3)))
+    y = d.multiply(d.multiply(by_channel, d.x), constant(random((1, 1, 1, 1))))
+    assert d.after([fold_scales], y) == "MUL"
+    d, huge = Draft(), constant([[[[1e20]]]], DType.FP32)
+    assert d.keeps([fold_scales], d.multiply(d.multiply(d.x, huge), huge))

@@ -10,6 +10,7 @@ from tosa_tools.spec.types import Array
 
 _WEIGHTED = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "MATMUL")
 _SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}  # Of the weights; else all but 0.
+_MODERATE = 2.0**20  # Larger factors may be apart on purpose, to stay within range.
 
 
 def along_outputs(operator: Operator, per_channel: Array) -> Array:
@@ -86,9 +87,24 @@ def _fold_before(rewriter: Rewriter, operator: Operator) -> Value | None:
     return scaled and rewriter.again(operator, _operands(scale)[0], scaled)
 
 
+def _merge_factors(rewriter: Rewriter, operator: Operator) -> Value | None:
+    earlier = rewriter.sole_use(_operands(operator)[0], "MUL")
+    if earlier is None or operator.kind != "MUL" or operator.output.dtype != "FP32":
+        return None
+    first, second = _channel_constant(earlier), _channel_constant(operator)
+    if first is None or second is None:
+        return None
+    sizes = np.abs(np.concatenate([first, second]))
+    if sizes.min() < 1 / _MODERATE or sizes.max() > _MODERATE:
+        return None
+    source = _operands(earlier)[0]
+    factor = (first * second).reshape([*(1,) * (source.rank - 1), -1][: source.rank])
+    return rewriter.again(operator, source, constant(factor, source.dtype))
+
+
 def _fold(rewriter: Rewriter, operator: Operator) -> Value | None:
     if operator.kind in ("MUL", "ADD", "SUB"):
-        return _fold_after(rewriter, operator)
+        return _fold_after(rewriter, operator) or _merge_factors(rewriter, operator)
     return _fold_before(rewriter, operator) if operator.has(Trait.CONVOLUTION) else None
 
 

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import tosa_tools
 from tests.support.models import check, count_operators, random, run_onnxruntime, single
@@ -181,3 +182,9 @@ def test_the_documented_error_of_a_fractional_power(exponent):
     logarithm = np.log(x.astype(np.float64)) * exponent
     got = tosa_tools.run(tosa_tools.convert(single("Pow", {"x": x}, {"e": exponent})), {"x": x})
     assert (abs(got["y"] / np.exp(logarithm) - 1) <= 2e-7 * (1 + abs(logarithm))).all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_the_ends_of_int32_wrap_to_unsigned(dtype):
+    inputs = {"x": np.int32([-(2**31), 5 - 2**31, -1, 0, 200, 40000, 2**31 - 1])}
+    check(single("Cast", inputs, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))), inputs)

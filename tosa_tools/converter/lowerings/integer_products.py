@@ -3,13 +3,13 @@
 TOSA takes one constant zero point for each operand. Any other is taken out of the sum afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.conv import Ints, conv_windows, convolve
-from tosa_tools.converter.lowerings.quantization import MICROSOFT, dynamic_quantize, dynamic_steps
+from tosa_tools.converter.lowerings.quantization import MICROSOFT, dynamic_quantize
 from tosa_tools.converter.lowerings.recurrent import lstm
 from tosa_tools.converter.lowerings.windows import write_out_padding
 from tosa_tools.converter.node import Node
@@ -119,16 +119,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
 
 
-def _on_own_grid(x: Tensor) -> Tensor:
-    steps, scale, zero = dynamic_steps(x)
-    return (steps - zero) * scale
-
-
-@lowering(
-    "DynamicQuantizeLSTM",
-    domain=MICROSOFT,
-    note="Float arithmetic that rounds as onnxruntime does, so not for integer targets.",
-)
+@lowering("DynamicQuantizeLSTM", domain=MICROSOFT, note="Not for integer targets.")
 def dynamic_quantize_lstm(
     node: Node,
     x: Tensor,
@@ -152,14 +143,19 @@ def dynamic_quantize_lstm(
     clip: float | None = None,
     input_forget: int = 0,
 ) -> list[Tensor | None]:
-    def real(weights: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        by_gate = weights.shape[0], -1, 1
-        steps = t.cast(t.transpose(weights, (0, 2, 1)), np.float32)
-        return (steps - t.cast(zero, np.float32).reshape(*by_gate)) * scale.reshape(*by_gate)
+    operands = {"W": (w, w_scale, w_zero), "R": (r, r_scale, r_zero)}
+    for name, (weights, *grid) in operands.items():
+        require(weights.rank == 3, f"{name} needs three axes")
+        fitting = (weights.shape[:1], weights.shape[::2])
+        require(all(item.shape in fitting for item in grid), f"the scales do not suit {name}")
+
+    def product(name: str, side: int) -> Callable[[Tensor], Tensor]:
+        weights, scale, zero = (t.pick(item, 0, side) for item in operands[name])
+        return lambda real: dynamic_quantize_matmul(real, weights, scale, zero)
 
     return lstm(
-        node, _on_own_grid(x), real(w, w_scale, w_zero), real(r, r_scale, r_zero), b,
-        sequence_lens, initial_h, initial_c, peepholes, _on_own_grid,
+        node, x, t.transpose(w, (0, 2, 1)), t.transpose(r, (0, 2, 1)), b,
+        sequence_lens, initial_h, initial_c, peepholes, product,
         hidden_size=hidden_size, direction=direction, activations=activations,
         activation_alpha=activation_alpha, activation_beta=activation_beta, clip=clip,
         input_forget=input_forget,

@@ -69,6 +69,5 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     operands = [wide, t.where(inside, amount, 31)]
     if direction == "LEFT":
         shifted = t.where(inside, t.elementwise("LOGICAL_LEFT_SHIFT", exact, operands), 0)
-        # Without the mask, the storage offset of an unsigned result could overflow INT32.
-        return t.cast(shifted & np.iinfo(x.dtype).max if x.dtype.kind == "u" else shifted, x.dtype)
+        return t.cast(shifted, x.dtype)
     return t.cast(t.elementwise("ARITHMETIC_RIGHT_SHIFT", exact, operands, round=False), x.dtype)

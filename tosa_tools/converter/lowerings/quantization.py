@@ -8,10 +8,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.loading import numpy_dtype
-from tosa_tools.converter.lowerings.arithmetic import round_
 from tosa_tools.converter.lowerings.casting import cast_like
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
@@ -72,13 +72,23 @@ def quantize(
         return cast_like(x / scale + zero, zero_point, saturate=saturate)
     if x.data is None and (grid := _single_grid(dtype, scale, zero)):
         return t.elementwise("QUANTIZE", None, [x], dtype=dtype, **grid)
-    limits = ml_dtypes.iinfo(dtype)
-    return _whole(t.clamp(round_(x / scale) + zero, limits.min, limits.max), dtype)
+    return _codes(_nearest(x / scale), zero, dtype)
 
 
-def _whole(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """A float that holds whole numbers needs no truncation."""
-    return t.cast(t.elementwise("CAST", np.asarray, [x], dtype=np.int32), dtype)
+def _nearest(x: Tensor) -> Tensor:
+    """CAST rounds ties to even, and saturates far beyond any code."""
+    if x.data is not None:
+        return t.constant(np.rint(x.data))
+    return t.cast(t.elementwise("CAST", None, [x], dtype=np.int32), np.float32)
+
+
+def _codes(steps: Tensor, zero: Tensor, dtype: DTypeLike) -> Tensor:
+    """The sum of two floats that hold whole numbers, saturated."""
+    if steps.data is not None and zero.data is not None:
+        limits = ml_dtypes.iinfo(dtype)
+        return t.constant(np.clip(steps.data + zero.data, limits.min, limits.max), dtype)
+    stored = steps + (zero - t.storage_offset(np.dtype(dtype)))
+    return t.elementwise("CAST", None, [stored], dtype=dtype)
 
 
 @lowering("DequantizeLinear", domain=MICROSOFT)
@@ -100,23 +110,12 @@ def dequantize(
     return t.cast((t.cast(x, np.float32) - zero) * scale, dtype)
 
 
-def dynamic_steps(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The uint8 codes of `x` on the grid that just spans it, that scale and that zero point.
-
-    All three are floats.
-    """
-    flat = x.reshape(-1)
-    low, high = t.clamp(t.reduce("MIN", flat, [0]), high=0), t.clamp(t.reduce("MAX", flat, [0]), 0)
-    scale = t.where(high > low, (high - low) / 255, 1).reshape()
-
-    def nearest(y: Tensor) -> Tensor:
-        return t.cast(t.elementwise("CAST", np.rint, [y], dtype=np.int32), np.float32)
-
-    zero = nearest(-low.reshape() / scale)
-    return t.clamp(nearest(x / scale) + zero, 0, 255), scale, zero
-
-
 @lowering("DynamicQuantizeLinear", note="Float arithmetic, so not for integer targets.")
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    steps, scale, zero = dynamic_steps(x)
-    return _whole(steps, np.dtype(np.uint8)), scale, _whole(zero, np.dtype(np.uint8))
+    # Axis by axis, because flattening would tie `x` to ONNX's layout.
+    low = t.clamp(t.reduce("MIN", x, range(x.rank)), high=0)
+    high = t.clamp(t.reduce("MAX", x, range(x.rank)), 0)
+    scale = t.where(high > low, (high - low) / 255, 1)
+    zero = _nearest(-low / scale)
+    zero_point = _codes(t.constant(0, np.float32), zero, np.uint8)
+    return _codes(_nearest(x / scale), zero, np.uint8), scale.reshape(), zero_point.reshape()

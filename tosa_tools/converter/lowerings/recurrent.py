@@ -14,6 +14,8 @@ from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
 Floats = Sequence[float]
+# From "W" or "R" and a direction, to the function that multiplies by that matrix.
+Product = Callable[[str, int], Callable[[Tensor], Tensor]]
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -35,6 +37,10 @@ class Layer:
 
     def recurrence(self, side: int) -> Tensor:
         return t.transpose(t.pick(self.r, 0, side), (1, 0))
+
+    def product(self, name: str, side: int) -> Callable[[Tensor], Tensor]:
+        matrix = t.transpose(t.pick(self.w if name == "W" else self.r, 0, side), (1, 0))
+        return lambda x: x @ matrix
 
     def biases(self, side: int) -> list[Tensor]:
         """That of the input, and that of the recurrence."""
@@ -68,7 +74,7 @@ def _layer(
         if lengths.data is not None:
             known = lengths.integers("sequence_lens")
             require(min(known) >= 0 and max(known) <= steps, f"sequence_lens must be 0 to {steps}")
-        lengths = t.cast(lengths, np.int32).reshape(batch, 1)
+        lengths = t.cast(lengths, np.int32).reshape(1, batch, 1)
     return Layer(x, w, r, b, lengths, _BACKWARDS[direction], bool(layout))
 
 
@@ -82,25 +88,33 @@ def _initial(layer: Layer, name: str, state: Tensor | None) -> Tensor:
     return state if layer.lengths is None else t.where(layer.lengths > 0, state, 0)
 
 
+def _biased(projected: Tensor, bias: Tensor) -> Tensor:
+    """Added in the shape that MATMUL gives, so that the two stay side by side."""
+    return (projected.reshape(1, -1, bias.size) + bias).reshape(*projected.shape)
+
+
 def _run(
-    node: Node, layer: Layer, make: Callable[[int], tuple[Tensor, Cell]], **initial: Tensor | None
+    node: Node,
+    layer: Layer,
+    make: Callable[[int], tuple[list[Tensor], Cell]],
+    **initial: Tensor | None,
 ) -> list[Tensor | None]:
-    """`make` gives one direction's cell, and the bias to add to its projected input."""
+    """`make` gives one direction's projected inputs, for all steps, and its cell."""
     states = [_initial(layer, name, state) for name, state in initial.items()]
     outputs, finals = [], []
     for side, backwards in enumerate(layer.backwards):
-        bias, cell = make(side)
-        projected = layer.x @ t.transpose(t.pick(layer.w, 0, side), (1, 0))
-        inputs = (projected.reshape(1, -1, bias.size) + bias).reshape(*projected.shape)
+        inputs, cell = make(side)
         sweep = Sweep(cell, inputs, layer.lengths, backwards)
-        go = sweep.looped if prefers_loop(node.options, inputs.shape[0]) else sweep.unrolled
-        output, last = go([t.pick(state, 0, side) for state in states], node.wants(0))
+        go = sweep.looped if prefers_loop(node.options, sweep.steps) else sweep.unrolled
+        output, last = go([t.slice_axis(x, 0, side, side + 1) for x in states], node.wants(0))
         outputs += [] if output is None else [output]
         finals.append(last)
     y = t.stack(outputs, 1) if outputs else None
-    if y is not None and layer.batch_first:
-        y = t.transpose(y, (2, 0, 1, 3))
-    return [y, *(t.stack(sides, int(layer.batch_first)) for sides in zip(*finals, strict=True))]
+    ends = [t.concat(sides, 0) for sides in zip(*finals, strict=True)]
+    if layer.batch_first:
+        y = None if y is None else t.transpose(y, (2, 0, 1, 3))
+        ends = [t.transpose(state, (1, 0, 2)) for state in ends]
+    return [y, *ends]
 
 
 @lowering("LSTM", since=7, precise=True)
@@ -114,7 +128,7 @@ def lstm(
     initial_h: Tensor | None = None,
     initial_c: Tensor | None = None,
     peepholes: Tensor | None = None,
-    rounded: Callable[[Tensor], Tensor] = lambda h: h,  # No input: DynamicQuantizeLSTM sets it.
+    product: Product | None = None,  # No input: DynamicQuantizeLSTM sets it.
     *,
     hidden_size: int | None = None,
     direction: str = "forward",
@@ -132,20 +146,21 @@ def lstm(
     if peepholes is not None:
         _expect("P", peepholes, sides, 3 * hidden)
 
-    def make(side: int) -> tuple[Tensor, Cell]:
-        (gate, squash, finish), recurrence = functions[side], layer.recurrence(side)
+    def make(side: int) -> tuple[list[Tensor], Cell]:
+        gate, squash, finish = functions[side]
+        project, recall = ((product or layer.product)(name, side) for name in "WR")
         peeps = [] if peepholes is None else t.split(t.pick(peepholes, 0, side), 0, [hidden] * 3)
 
         def cell(projected: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-            gates, candidate = t.split(projected + rounded(h) @ recurrence, 1, [3 * hidden, hidden])
-            i, o, f = t.split(gates if peeps else gate(gates), 1, [hidden] * 3)
+            gates, candidate = t.split(projected + recall(h), 2, [3 * hidden, hidden])
+            i, o, f = t.split(gates if peeps else gate(gates), 2, [hidden] * 3)
             if peeps:
                 i, f = gate(i + peeps[0] * c), gate(f + peeps[2] * c)
             c = (1 - i if input_forget else f) * c + i * squash(candidate)
             o = gate(o + peeps[1] * c) if peeps else o
             return o * finish.unclipped(c), c  # As in onnxruntime, `clip` spares the cell state.
 
-        return t.add(*layer.biases(side)), cell
+        return [_biased(project(layer.x), t.add(*layer.biases(side)))], cell
 
     return _run(node, layer, make, initial_h=initial_h, initial_c=initial_c)
 
@@ -175,23 +190,23 @@ def gru(
     functions = gate_functions(named, activation_alpha, activation_beta, clip, sides, 2)
     parts = [2 * hidden, hidden]
 
-    def make(side: int) -> tuple[Tensor, Cell]:
+    def make(side: int) -> tuple[list[Tensor], Cell]:
         (gate, squash), recurrence = functions[side], layer.recurrence(side)
         input_bias, recurrent_bias = layer.biases(side)
         to_gates, to_candidate = t.split(recurrence, 1, parts)
 
-        def cell(projected: Tensor, h: Tensor) -> list[Tensor]:
-            gates, candidate = t.split(projected, 1, parts)
+        def cell(gates: Tensor, candidate: Tensor, h: Tensor) -> list[Tensor]:
             if linear_before_reset:
-                from_state, recalled = t.split(h @ recurrence + recurrent_bias, 1, parts)
-                keep, reset = t.split(gate(gates + from_state), 1, [hidden] * 2)
+                from_state, recalled = t.split(h @ recurrence + recurrent_bias, 2, parts)
+                keep, reset = t.split(gate(gates + from_state), 2, [hidden] * 2)
                 recalled = reset * recalled
             else:  # The candidate's product must wait for the reset gate.
-                keep, reset = t.split(gate(gates + h @ to_gates), 1, [hidden] * 2)
+                keep, reset = t.split(gate(gates + h @ to_gates), 2, [hidden] * 2)
                 recalled = (reset * h) @ to_candidate
             return [(1 - keep) * squash(candidate + recalled) + keep * h]
 
-        return input_bias if linear_before_reset else input_bias + recurrent_bias, cell
+        bias = input_bias if linear_before_reset else input_bias + recurrent_bias
+        return t.split(_biased(layer.product("W", side)(layer.x), bias), 2, parts), cell
 
     return _run(node, layer, make, initial_h=initial_h)
 
@@ -220,8 +235,9 @@ def rnn(
     named = activations[:sides] if len(activations) == 2 else activations
     functions = gate_functions(named, activation_alpha, activation_beta, clip, sides, 1)
 
-    def make(side: int) -> tuple[Tensor, Cell]:
+    def make(side: int) -> tuple[list[Tensor], Cell]:
         (squash,), recurrence = functions[side], layer.recurrence(side)
-        return t.add(*layer.biases(side)), lambda projected, h: [squash(projected + h @ recurrence)]
+        inputs = _biased(layer.product("W", side)(layer.x), t.add(*layer.biases(side)))
+        return [inputs], lambda projected, h: [squash(projected + h @ recurrence)]
 
     return _run(node, layer, make, initial_h=initial_h)

@@ -35,10 +35,7 @@ def _compute(
     dtype = operands[0].dtype
     if any(x.data is None for x in operands):
         operands = [widen(x) for x in operands]
-    result = elementwise(kind, exact, operands, *settings)
-    if kind == "MUL" and dtype == np.uint16:  # Else the storage offset could overflow INT32.
-        result &= 0xFFFF
-    return cast(result, dtype)
+    return cast(elementwise(kind, exact, operands, *settings), dtype)
 
 
 def _is_neutral(other: Tensor, number: int, x: Tensor) -> bool:

@@ -42,6 +42,10 @@ def widen(x: Tensor) -> Tensor:
 
 def _from_integer(value: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Value:
     build, stored = builder(), storage_type(target)
+    if source.itemsize >= 4 and storage_offset(target):
+        # Taking the offset away could overflow INT32. Once wrapped, it is only the top bit.
+        top_bit = filled(-storage_offset(target), stored, value.rank)
+        return build.emit("BITWISE_XOR", build.cast(value, stored), top_bit)
     # An offset moves when the type changes; for a float or a truth value it must go.
     if shift := storage_offset(source) - storage_offset(target):
         value = build.cast(value, DType.INT32)
