@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tosa_tools.errors import InvalidModelError, UsageError
 from tosa_tools.files import PathLike, read_file, replacing
 from tosa_tools.ir.graph import Graph, Value
-from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.ir.provenance import Origin, Port, Record
 from tosa_tools.serial.reader import read_graph
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.targets import target_named
@@ -43,6 +43,7 @@ class Model:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.warnings: list[str] = []
+        self.float_nodes: list[Origin] = []  # What conversion left float in a quantised model.
         self._known_valid = False
         self._program: Program | None = None
 
@@ -60,6 +61,11 @@ class Model:
     @property
     def outputs(self) -> list[TensorInfo]:
         return [_describe(value, self._record.outputs) for value in self.graph.main.outputs]
+
+    @property
+    def snr_db(self) -> dict[str, float]:
+        """For a calibrated model, each output's signal-to-noise ratio on the calibration data."""
+        return dict(self._record.snr_db)
 
     def validate(
         self,

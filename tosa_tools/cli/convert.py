@@ -18,7 +18,7 @@ from tosa_tools.cli.common import (
     warn,
 )
 from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
-from tosa_tools.data.flags import parse_constants, parse_dims, parse_shapes
+from tosa_tools.data.flags import parse_constants, parse_dims, parse_shapes, parse_states
 from tosa_tools.errors import UsageError
 from tosa_tools.files import is_tosa_file, refuse_overwriting
 
@@ -36,6 +36,7 @@ Words = list[str] | None
         "tosa-convert model.onnx --verify",
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
         "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
+        "tosa-convert model.onnx --target ethos-u85 --quantize int8 --calibration samples.npz",
         "tosa-convert model.onnx --dry-run",
     ],
 )
@@ -63,6 +64,20 @@ def main(
     rnn: Annotated[
         str, Option("--rnn", metavar="auto|unroll|loop", help="The form of recurrent layers.")
     ] = "auto",
+    quantize: Annotated[
+        str | None,
+        Option("--quantize", metavar="int8|int16", help="Quantise; the activations' type."),
+    ] = None,
+    calibration: Annotated[
+        Words,
+        Option(
+            "--calibration", metavar="DATA", help="Samples for --quantize: an .npz or a folder."
+        ),
+    ] = None,
+    state: Annotated[
+        Words,
+        Option("--state", metavar="INPUT=OUTPUT", help="An output that is fed back to an input."),
+    ] = None,
     io_layout: Annotated[
         str, Option("--io-layout", metavar="onnx|nhwc", help="The order of 4-D inputs and outputs.")
     ] = "onnx",
@@ -84,18 +99,23 @@ def main(
         "dims": parse_dims(dim or ()),
         "constants": parse_constants(const or ()),
         "outputs": output,
+        "quantize": quantize,
+        "calibration": calibration,
+        "states": parse_states(state or ()),
     }
     changed_forms = (rnn, io_layout) != ("auto", "onnx")
     is_tosa = is_tosa_file(source)
     destination = destination or source.with_suffix(".tosa")
     if not dry_run:
-        _check_destination(destination, source, is_tosa, inputs or [])
+        _check_destination(destination, source, is_tosa, [*(inputs or ()), *(calibration or ())])
     if is_tosa:
         model = _reload(source, target, any(options.values()) or verify or changed_forms)
     else:
         from tosa_tools.converter.pipeline import convert
 
-        model = convert(source, target=target, rnn=rnn, io_layout=io_layout, **options)
+        options |= {"target": target, "rnn": rnn, "io_layout": io_layout}
+        with progress("Calibrating" if quantize else "Converting") as advance:
+            model = convert(source, progress=advance, **options)
     for warning in model.warnings:
         warn(warning)
     comparison = _verify(source, model, inputs) if verify else None
@@ -170,6 +190,8 @@ def _summary(
         "operators": sum(operator.kind not in ("CONST", "CONST_SHAPE") for operator in operators),
         "weight_bytes": sum(value.dtype.byte_size(value.size) for value in weights),
         "requires": model.validate().requires.to_json(),
+        "snr_db": model.snr_db,
+        "float_nodes": [vars(origin) for origin in model.float_nodes],
         "warnings": model.warnings,
         "verification": comparison.to_json() if comparison else None,
         "errors": [
@@ -195,6 +217,8 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
     needs = ", ".join([*requires["profiles"], *requires["extensions"]])
     operators = counted(summary["operators"], "operator")
     say(f"  {operators}, {size} of weights; needs {needs or 'any profile'}")
+    for name, snr in summary["snr_db"].items():
+        say(f"  {name}: {snr:.1f} dB from the float model, on the calibration data")
     if comparison:
         show_comparison(comparison)
 

@@ -1,7 +1,7 @@
 """Builds the draft of a whole model: its edge, and everything between."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from tosa_tools.converter.walker import Walker
 from tosa_tools.errors import ConversionError
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
-from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.ir.provenance import Origin, Port, Record
 from tosa_tools.ir.shuffle import invert
 from tosa_tools.spec.types import Shape
 
@@ -35,6 +35,7 @@ class Draft:
     record: Record
     output_names: list[str]
     warnings: list[str]
+    float_nodes: list[Origin] = field(default_factory=list)  # Of a quantised model.
 
 
 def draft_model(
@@ -61,7 +62,7 @@ def draft_model(
         try:
             results = walker.lower_model(tensors, outputs)
         except Unsupported as error:
-            raise _refusal([Refusal(error.code, str(error))]) from None
+            raise refusal_error([Refusal(error.code, str(error))]) from None
         refusals += walker.refusals
         given = {value.name: value for value in main.inputs}
         for name, result in zip(outputs, results, strict=True):
@@ -72,7 +73,7 @@ def draft_model(
                 except Unsupported as error:
                     refusals.append(Refusal(error.code, f"output '{name}': {error}"))
     if refusals:
-        raise _refusal(refusals)
+        raise refusal_error(refusals)
     main.operators = place.builder.operators
     met = walker.dtypes_met | {x.dtype for x in results if x is not None}
     met |= {dtype for dtype, _ in pins.inputs.values()}
@@ -98,7 +99,7 @@ def put_channels_last(draft: Draft) -> None:
     main.operators = head.operators + main.operators + tail.operators
 
 
-def _refusal(refusals: Sequence[Refusal]) -> ConversionError:
+def refusal_error(refusals: Sequence[Refusal]) -> ConversionError:
     count = f"{len(refusals)} reasons" if len(refusals) > 1 else "1 reason"
     return ConversionError(f"the model cannot be converted, for {count}:", refusals)
 

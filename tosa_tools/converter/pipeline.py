@@ -1,6 +1,7 @@
 """The whole conversion, from an ONNX file to a validated model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,13 +11,15 @@ from tosa_tools.converter.drafting import draft_model, put_channels_last
 from tosa_tools.converter.loading import load_onnx
 from tosa_tools.converter.node import Options
 from tosa_tools.converter.pins import pin_inputs
+from tosa_tools.converter.quantising import Calibration, check_states, finish, read_calibration
+from tosa_tools.data.reader import Sources
 from tosa_tools.errors import ConversionError, UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.files import PathLike
-from tosa_tools.ir.sealing import seal
 from tosa_tools.model import Model, validate
 from tosa_tools.passes.order import optimise
-from tosa_tools.quantizer.expansion import expand_drafts
+from tosa_tools.quantizer.calibration import Progress
 from tosa_tools.spec.targets import target_named
+from tosa_tools.spec.types import DType
 
 RNN_FORMS = ("auto", "unroll", "loop")
 
@@ -31,12 +34,19 @@ def convert(
     target: str = "generic",
     rnn: str = "auto",
     io_layout: str = "onnx",
+    quantize: str | None = None,
+    calibration: Sources | None = None,
+    states: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
 ) -> Model:
     """Lower an ONNX model to TOSA 1.0. Each keyword is the flag of `tosa-convert` of that name.
 
     The result has passed the validator. A `ConversionError` lists every reason why there is none.
+    `progress` is told how many calibration runs are done, and how many there will be.
     """
-    options = _options(target, rnn)
+    options = _options(target, rnn, quantize)
+    if (quantize is None) != (calibration is None):
+        raise UsageError("--quantize and --calibration need each other")
     _choice("--io-layout", io_layout, ("onnx", "nhwc"))
     if isinstance(model, onnx.ModelProto):
         proto, folder = model, None
@@ -46,10 +56,15 @@ def convert(
     draft = draft_model(proto, folder, pins, _output_names(proto.graph, outputs), options)
     if io_layout == "nhwc":
         put_channels_last(draft)
+    check_states(draft, states or {})
+    measuring = None
+    if quantize and calibration is not None:
+        draft.record.quantize = quantize
+        samples = read_calibration(pins, draft.record, calibration)
+        measuring = Calibration(DType(quantize.upper()), samples, progress or (lambda *_: None))
     optimise(draft.graph)
-    expand_drafts(draft.graph)
-    result = Model(seal(draft.graph, draft.output_names))
-    result.warnings = draft.warnings
+    result = Model(finish(draft, options.target, measuring))
+    result.warnings, result.float_nodes = draft.warnings, draft.float_nodes
     if not (report := validate(result, target=target)).ok:
         raise ConversionError(f"the result would not be valid for '{target}':", report.errors)
     return result
@@ -61,11 +76,18 @@ def _choice(flag: str, given: str, choices: Sequence[str]) -> str:
     return given
 
 
-def _options(target: str, rnn: str) -> Options:
-    options = Options(target_named(target), _choice("--rnn", rnn, RNN_FORMS))
-    if rnn == "loop" and not options.target.has_control_flow:
+def _options(target: str, rnn: str, quantize: str | None) -> Options:
+    device, rnn = target_named(target), _choice("--rnn", rnn, RNN_FORMS)
+    if quantize is not None:
+        _choice("--quantize", quantize, ("int8", "int16"))
+    if rnn == "loop" and not device.allows_control_flow:
         raise UsageError(f"target '{target}' has no WHILE_LOOP; use --rnn unroll")
-    return options
+    if rnn == "loop" and quantize:
+        raise UsageError("--quantize gives each step its own scales, so it needs --rnn unroll")
+    if quantize or (device.is_integer and rnn != "loop"):
+        flat = replace(device, features=device.features - {"EXT-CONTROLFLOW"})
+        return Options(flat, "unroll")
+    return Options(device, rnn)
 
 
 def _output_names(graph: onnx.GraphProto, chosen: Sequence[str] | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""The values of --shape, --dim, --const and --memory-limit."""
+"""The values of --shape, --dim, --const, --state and --memory-limit."""
 
 import ast
 import re
@@ -26,6 +26,16 @@ def parse_dims(texts: Iterable[str]) -> dict[str, int]:
 def parse_constants(texts: Iterable[str]) -> dict[str, Any]:
     """Each value is a number, a bool or nested lists of them."""
     return _assignments("--const", texts, _constant, "NAME=16000, NAME=true or NAME=[1,2]")
+
+
+def parse_states(texts: Iterable[str]) -> dict[str, str]:
+    return _assignments("--state", texts, _name, "INPUT=OUTPUT")
+
+
+def _name(text: str) -> str:
+    if not text:
+        raise ValueError(text)
+    return text
 
 
 def parse_size(flag: str, text: str) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,16 @@ Sources = Source | Iterable[Source]
 _DEEPEST_FOLDER = 4
 
 
-def read_samples(expected: Sequence[Expected], sources: Sources) -> Samples:
-    """`expected` is in the model's order. Samples hold every input that is not fixed.
+def read_samples(
+    expected: Sequence[Expected], sources: Sources, optional: Collection[str] = ()
+) -> Samples:
+    """`expected` is in the model's order. Samples hold every input that is not fixed,
+    but may lack the `optional` ones.
 
     Names and shapes are checked now, and values as each sample is read.
     """
     reader = _Reader(expected)
+    reader.free = [port for port in reader.free if port.name not in optional]
     listed = _listed(sources)
     parts = [
         reader.source(source, f"sample {index}" if len(listed) > 1 else "the data")

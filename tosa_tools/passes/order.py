@@ -1,6 +1,8 @@
 """The passes, in the order that they run."""
 
-from tosa_tools.ir.graph import Graph
+from collections.abc import Callable, Sequence
+
+from tosa_tools.ir.graph import Block, Graph
 from tosa_tools.passes.borders import merge_borders
 from tosa_tools.passes.casts import skip_lossless_casts
 from tosa_tools.passes.dead_code import remove_dead_code
@@ -27,6 +29,15 @@ PASSES = (
 
 
 def optimise(graph: Graph) -> None:
+    _run(graph, PASSES)
+
+
+def tidy_integers(graph: Graph) -> None:
+    """After quantisation. Layouts are settled, and an INT48 must stay beside its RESCALE."""
+    _run(graph, (*_TIDY, merge_borders))
+
+
+def _run(graph: Graph, passes: Sequence[Callable[[Block], None]]) -> None:
     for block in graph.blocks:
-        for run_pass in PASSES:
+        for run_pass in passes:
             run_pass(block)

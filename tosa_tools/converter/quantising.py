@@ -1,0 +1,155 @@
+"""The converter's side of quantisation: its options, its data, and what it tells the user."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tosa_tools.converter.drafting import Draft, refusal_error
+from tosa_tools.converter.pins import Pins
+from tosa_tools.converter.refusal import Refusal
+from tosa_tools.data.fitting import Expected
+from tosa_tools.data.reader import Sources, read_samples
+from tosa_tools.data.series import Sample, Samples
+from tosa_tools.errors import UsageError, nearest_hint
+from tosa_tools.ir.graph import Graph
+from tosa_tools.ir.provenance import Record
+from tosa_tools.ir.sealing import seal
+from tosa_tools.passes.devices import adapt_to_target
+from tosa_tools.passes.order import optimise, tidy_integers
+from tosa_tools.quantizer.accuracy import signal_to_noise
+from tosa_tools.quantizer.calibration import Progress, calibrate
+from tosa_tools.quantizer.expansion import expand_drafts
+from tosa_tools.quantizer.preparation import prepare
+from tosa_tools.quantizer.stage import Failure, Stage
+from tosa_tools.spec.targets import Target
+from tosa_tools.spec.types import DType, is_float
+
+_POOR_DB, _USELESS_DB = 20.0, 3.0
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Calibration:
+    activations: DType
+    samples: Samples
+    progress: Progress
+
+
+def check_states(draft: Draft, states: Mapping[str, str]) -> None:
+    main = draft.graph.main
+    inputs = {value.name: value for value in main.inputs}
+    outputs = dict(zip(draft.output_names, main.outputs, strict=True))
+    for pair in states.items():
+        for name, side, known in zip(pair, ("input", "output"), (inputs, outputs), strict=True):
+            if name not in known:
+                raise UsageError(
+                    f"--state: no {side} is named '{name}'; {nearest_hint(name, known)}"
+                )
+        state, result = (f"{v.dtype}{list(v.shape)}" for v in (inputs[pair[0]], outputs[pair[1]]))
+        if state != result:
+            raise UsageError(
+                f"--state {pair[0]}={pair[1]}: the input is {state}, the output {result}"
+            )
+    if len(set(states.values())) < len(states):
+        raise UsageError("--state: an output can feed only one input")
+    draft.record.states = dict(states)
+
+
+def read_calibration(pins: Pins, record: Record, sources: Sources) -> Samples:
+    """In the layout of the file's inputs. States may be left out, and are then fed back."""
+    expected = [Expected(name, dtype, shape) for name, (dtype, shape) in pins.inputs.items()]
+    expected += [Expected.constant(name, data) for name, data in pins.constants.items()]
+    try:
+        samples = read_samples(expected, sources, optional=record.states)
+    except UsageError as error:
+        raise UsageError(f"--calibration: {error}") from None
+
+    def checked() -> Iterator[Sample]:
+        for sample in samples:
+            for name, array in sample.arrays.items():
+                if is_float(array.dtype) and not np.isfinite(array).all():
+                    raise UsageError(
+                        f"--calibration: input '{name}' is not finite in {sample.name}"
+                    )
+            arrays = sample.arrays.items()
+            moved = {n: x.transpose(p) if (p := record.inputs[n].perm) else x for n, x in arrays}
+            yield Sample(sample.name, moved)
+
+    return replace(samples, read=checked)
+
+
+def finish(draft: Draft, target: Target, calibration: Calibration | None) -> Graph:
+    """The sealed graph, with as much in integers as the model's scales and the options ask for."""
+    graph, names = draft.graph, draft.output_names
+    is_quantised = any(op.kind in ("QUANTIZE", "DEQUANTIZE") for op in graph.operators())
+    everything = target.is_integer or calibration is not None
+    if not (is_quantised or everything):
+        if _is_dynamic(graph):
+            _list_floats(draft, [])
+        return seal(graph, names)
+    prepare(graph.main, everything)
+    adapt_to_target(graph, target)
+    optimise(graph)
+    stage = Stage(graph.main, names, draft.record, target)
+    reference = seal(graph, names)
+    if calibration:
+        total = 2 * len(calibration.samples)
+        stage.activations = calibration.activations
+        stage.statistics = calibrate(
+            graph, names, calibration.samples, draft.record.states,
+            lambda done, _: calibration.progress(done, total),
+        )  # fmt: skip
+    stage.run()
+    if target.is_integer and stage.failures:
+        raise refusal_error([_refusal(failure, target) for failure in stage.failures])
+    tidy_integers(graph)
+    _list_floats(draft, list(stage.failures))
+    expand_drafts(graph)
+    sealed = seal(graph, names)
+    if calibration:
+        draft.record.snr_db = signal_to_noise(
+            reference, sealed, draft.record, calibration.samples,
+            lambda done, count: calibration.progress(count + done, total),
+        )  # fmt: skip
+        _judge(draft)
+    return sealed
+
+
+def _is_dynamic(graph: Graph) -> bool:
+    return any(op.origin and "Quantize" in op.origin.op_type for op in graph.operators())
+
+
+def _refusal(failure: Failure, target: Target) -> Refusal:
+    message = f"target '{target.name}' has no floats, but {failure.reason}"
+    place = (failure.origin.node, failure.origin.op_type) if failure.origin else (None, None)
+    return Refusal("not-integer", message, *place, hint=failure.hint)
+
+
+def _list_floats(draft: Draft, failures: Sequence[Failure]) -> None:
+    reasons = {failure.origin: f" ({failure.reason})" for failure in failures}
+    floats = {
+        op.origin: None
+        for op in draft.graph.operators()
+        if op.origin
+        and op.kind not in ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "TRANSPOSE", "CAST")
+        and any(value.dtype.is_float for value in op.outputs)
+    }
+    draft.float_nodes = list(floats)
+    if floats:
+        listed = [f"{origin}{reasons.get(origin, '')}" for origin in floats]
+        more = f", and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
+        draft.warnings.append(f"these stay float: {', '.join(listed[:_MOST_LISTED])}{more}")
+
+
+def _judge(draft: Draft) -> None:
+    hint = "try --quantize int16" if draft.record.quantize == "int8" else "see tosa-diff --layers"
+    useless = []
+    for name, snr in draft.record.snr_db.items():
+        message = f"output '{name}' is only {snr:.1f} dB above its quantisation noise"
+        if snr < _USELESS_DB:
+            useless.append(Refusal("inaccurate", message, hint=hint if "int16" in hint else None))
+        elif snr < _POOR_DB:
+            draft.warnings.append(f"{message}; {hint}")
+    if useless:
+        raise refusal_error(useless)

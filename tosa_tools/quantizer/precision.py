@@ -1,0 +1,80 @@
+"""Decides how many bits each float value of a calibrated model gets.
+
+Convolutions and tables read at most 16 bits. Between them, three kinds of value stay in INT32:
+those in a recurrence, where rounding errors pile up; those on their way into a steep function,
+such as a sum of squares before its root; and those that the very next sum or product consumes.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.quantizer.chains import Chain
+from tosa_tools.spec.declaration import Trait
+from tosa_tools.spec.types import DType
+
+_RECURRENT = ("LSTM", "GRU", "RNN", "Loop", "Scan", "DynamicQuantizeLSTM")
+_STEEP = ("RSQRT", "RECIPROCAL", "LOG", "POW", "EXP")
+_SUMS_AND_PRODUCTS = ("ADD", "SUB", "MUL", "REDUCE_SUM")
+
+
+@dataclass(frozen=True)
+class Precision:
+    recurrent: set[Value]  # These get 16 bits at least.
+    wide: set[Value]
+    activations: DType
+
+    def type_of(self, value: Value) -> DType:
+        return DType.INT16 if value in self.recurrent else self.activations
+
+
+def _downstream(operators: Sequence[Operator], starts: Iterable[Value]) -> set[Value]:
+    reached = set(starts)
+    for operator in operators:
+        if not reached.isdisjoint(operator.inputs):
+            reached.update(operator.outputs)
+    return reached
+
+
+def _upstream(operators: Sequence[Operator], ends: Iterable[Value]) -> set[Value]:
+    reached = set(ends)
+    for operator in reversed(operators):
+        if not reached.isdisjoint(operator.outputs):
+            reached.update(operator.inputs)
+    return reached
+
+
+def _passes_width_on(operator: Operator) -> bool:
+    return operator.has(Trait.MOVEMENT) or operator.kind in _SUMS_AND_PRODUCTS
+
+
+def plan_precision(
+    block: Block, chains: Mapping[Value, Chain], states: Mapping[Value, Value], activations: DType
+) -> Precision:
+    operators = block.operators
+    recurrent = _downstream(operators, states) & _upstream(operators, states.values())
+    for operator in operators:
+        if operator.origin and operator.origin.op_type in _RECURRENT:
+            recurrent.update(operator.outputs)
+    # What is added to a recurrence, such as the projected input, is as sensitive as it is.
+    for operator in reversed(operators):
+        if _passes_width_on(operator) and operator.output in recurrent:
+            recurrent.update(value for value in operator.inputs if value.data is None)
+    steep = {c.root for c in chains.values() if c.operators[-1].kind in _STEEP}
+    for operator in reversed(operators):
+        if (
+            operator.outputs
+            and operator.output in steep
+            and operator.kind in ("ADD", "REDUCE_SUM", "RESHAPE", "TRANSPOSE")
+        ):
+            steep.update(operator.inputs)
+        elif operator.outputs and operator.output in steep and operator.output in chains:
+            steep.update(each.output for each in chains[operator.output].operators)
+    passing = {
+        value
+        for value, readers in block.users().items()
+        if not value.made_by("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "CLAMP")
+        and len(readers) == 1
+        and readers[0].kind in _SUMS_AND_PRODUCTS
+    }
+    return Precision(recurrent, recurrent | steep | passing, activations)
