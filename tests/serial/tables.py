@@ -79,7 +79,7 @@ def varied_file():
             op("CONST_SHAPE", "", "pads"),
             op("CLAMP", "x", "k", min_val=bound, max_val=bound, nan_mode="IGNORE"),
             op("IDENTITY", "k", "state"),
-            op("COND_IF", "c state", "t", then_graph="a", else_graph="a"),
+            op("COND_IF", "c k", "t", then_graph="a", else_graph="a"),
             op("PAD", "t pads fill", "p"),
             op("TRANSPOSE", "p", "y", perms=[0]),
             inputs="c x",

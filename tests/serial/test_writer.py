@@ -105,6 +105,24 @@ def test_a_region_and_its_block_get_one_name(tmp_path):
     assert run_reference(path, {"c": False, "x": [-1, 2]})["y"].tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("steps", "output"),
+    [([op("ADD", "x v", "y"), op("IDENTITY", "y", "v")], "y"), ([op("IDENTITY", "x", "v")], "v")],
+    ids=["as an operand", "as an output"],
+)
+def test_a_variable_is_read_only_through_identity(tmp_path, steps, output):
+    state = tensor("v", variable=True, data=bytes(8))
+    model = model_of(file_of(block(*steps, outputs=output, tensors=[state])))
+    model.save(path := tmp_path / "m.tosa")
+    assert_strictly_1_0(path)
+    assert run_reference(path, {"x": [1, 2]})[output].tolist() == [1, 2]
+    saved = tosa_tools.load(path)
+    for _ in range(2):
+        assert (
+            saved.run({"x": [1, 2]})[output].tolist() == model.run({"x": [1, 2]})[output].tolist()
+        )
+
+
 def test_variable_operators_are_written_in_the_form_that_arms_tools_load(tmp_path):
     variables = [tensor(name, variable=True, data=bytes(8)) for name in ("v", "unused")]
     access = op("VARIABLE", "", "v"), op("VARIABLE_WRITE", "x", "v"), op("VARIABLE_READ", "v", "y")

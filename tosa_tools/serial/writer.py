@@ -1,7 +1,6 @@
 """A valid, sealed graph to bytes, in the form that every consumer of TOSA 1.0 takes."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tosa_tools.serial import elements
 from tosa_tools.serial.encoding import encode
 from tosa_tools.serial.record import location_text
 from tosa_tools.serial.schema import Table, load_schema
+from tosa_tools.serial.variables import with_plain_variables
 from tosa_tools.spec.types import Array, DType
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -23,7 +23,7 @@ _BYTES_PER_TABLE = 96  # A generous guess, so that the buffer need not grow.
 
 def write_graph(graph: Graph) -> memoryview:
     """The same graph always gives the same bytes."""
-    graph = _with_plain_variables(graph)
+    graph = with_plain_variables(graph)
     data_bytes = sum(
         value.dtype.byte_size(value.size)
         for block in graph.blocks
@@ -52,29 +52,6 @@ def _too_large(data_bytes: int) -> ConversionError:
 
 def _stored_data(value: Value) -> Array | None:
     return value.variable.initial if value.variable else value.data
-
-
-def _with_plain_variables(graph: Graph) -> Graph:
-    """Consumers take a variable only as a tensor that IDENTITY reads or writes, never unused."""
-    variables = [v.variable for block in graph.blocks for v in block.values if v.variable]
-    if not variables:
-        return graph
-    initialised = {v.name: v for v in variables if v.initial is not None}
-    blocks = []
-    for block in graph.blocks:
-        operators = [
-            replace(op, kind="IDENTITY") if op.kind.startswith("VARIABLE_") else op
-            for op in block.operators
-            if op.kind != "VARIABLE"
-        ]
-        used = {*block.inputs, *block.outputs}.union(*(op.inputs + op.outputs for op in operators))
-        values = [
-            replace(v, variable=initialised.get(v.variable.name, v.variable)) if v.variable else v
-            for v in block.values
-            if v in used
-        ]
-        blocks.append(replace(block, operators=operators, values=values))
-    return replace(graph, blocks=blocks)
 
 
 def _region_names(graph: Graph) -> dict[Block, str]:
