@@ -11,6 +11,7 @@ from tests.support.models import (
     make_model,
     node,
     random,
+    refusal,
     run_onnxruntime,
     single,
 )
@@ -71,6 +72,11 @@ def test_quantize_rounds_ties_to_even_and_saturates(dtype, at_run_time):
     x = np.float32([-1e12, -200, -1.25, -0.75, -0.25, 0.25, 0.75, 1.25, 200, 1e12])
     operands = {"x": x, **grid("y", dtype, 0.5)}
     check_node("QuantizeLinear", operands, operands if at_run_time else ["x"])
+
+
+def test_an_infinite_scale_is_refused():
+    model = single("QuantizeLinear", {"x": random((2,))}, grid("y", np.int8, np.inf))
+    assert "a scale is not finite" in str(refusal(model))
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])

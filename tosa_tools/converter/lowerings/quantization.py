@@ -24,6 +24,8 @@ MICROSOFT = "com.microsoft"
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or zero point, as fp32 that broadcasts against `x`."""
     parameter = t.cast(parameter, np.float32)
+    if parameter.data is not None and not np.isfinite(parameter.data).all():
+        raise Unsupported("a scale is not finite, as happens when calibration meets an infinity")
     if parameter.size == 1:
         return parameter.reshape()
     axis = x.axis(axis)
