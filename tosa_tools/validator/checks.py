@@ -5,12 +5,13 @@ from tosa_tools.spec import checking
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Call, Demand
 from tosa_tools.spec.operators import OPERATORS
-from tosa_tools.spec.profiles import ALL_FEATURES, LEVEL_8K, Level, need
-from tosa_tools.spec.targets import Target
+from tosa_tools.spec.profiles import LEVEL_8K, Level, need
+from tosa_tools.spec.targets import TARGETS, Target
 from tosa_tools.validator.regions import check_regions
 from tosa_tools.validator.report import Report
 from tosa_tools.validator.structure import check_structure, is_usable
 from tosa_tools.validator.survey import Place, Survey
+from tosa_tools.validator.targets import TargetCheck
 from tosa_tools.validator.variables import check_variables
 
 _DYNAMIC = need("EXT-DYNAMIC")
@@ -25,18 +26,19 @@ def validate_graph(
     level: Level = LEVEL_8K,
 ) -> Report:
     """The device has `features`, or else the target's, or else every profile and extension."""
-    if features is None:
-        features = target.features if target else ALL_FEATURES
-    survey = Survey(graph, features, level)
+    target = target or TARGETS["generic"]
+    survey = Survey(graph, target.features if features is None else features, level)
     # What the reader has reported already is not reported again as its consequences.
     flawed_operators = {(flaw.block, flaw.index) for flaw in graph.flaws}
     flawed_values = {(flaw.block, flaw.tensor) for flaw in graph.flaws}
     for block in graph.blocks:
         check_structure(block, survey)
+        device = TargetCheck(block, target, survey)
+        device.check_inputs()
         for index, operator in enumerate(block.operators):
             place = Place(block, index)
             if (block.name, index) not in flawed_operators:
-                _check_operator(place, operator, survey)
+                _check_operator(place, operator, survey, device)
             for value in operator.outputs if operator.kind in _CONSTANTS else ():
                 if value.producer is operator and (block.name, value.name) not in flawed_values:
                     _check_data(place, value, survey)
@@ -45,7 +47,7 @@ def validate_graph(
     return survey.report()
 
 
-def _check_operator(place: Place, operator: Operator, survey: Survey) -> None:
+def _check_operator(place: Place, operator: Operator, survey: Survey, device: TargetCheck) -> None:
     if (spec := OPERATORS.get(operator.kind)) is None:
         survey.fail(place, Code.BAD_ENUM, f"{operator.kind} is no operator of TOSA 1.0")
         return
@@ -57,8 +59,12 @@ def _check_operator(place: Place, operator: Operator, survey: Survey) -> None:
         survey.fail(place, *fault)
     for demand in call.demands:
         survey.demand(place, demand)
+    is_refused = device.refuses_floats(place, operator)
     for wanted in call.needs:
-        survey.need(place, wanted)
+        if not (survey.has(wanted) or is_refused):
+            survey.need(place, wanted)
+    if not (is_refused or call.faults):
+        device.check_npu(place, operator)
     if spec.free_form:
         survey.demand(place, Demand("tensor_list", len(operator.outputs), "number of outputs"))
     elif len(operator.inputs) == len(spec.inputs):

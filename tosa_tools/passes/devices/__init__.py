@@ -1,8 +1,5 @@
-"""Exact rewrites of what a device's compiler refuses, or compiles badly."""
+"""Exact rewrites of what an NPU's compiler refuses, or compiles badly."""
 
-from tosa_tools.ir.graph import Graph
-from tosa_tools.spec.targets import Target
+from tosa_tools.passes.devices.order import adapt_to_target
 
-
-def adapt_to_target(graph: Graph, target: Target) -> None:
-    """Runs on the draft, before it is quantised."""
+__all__ = ["adapt_to_target"]

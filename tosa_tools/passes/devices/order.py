@@ -1,0 +1,44 @@
+"""The rewrites for an NPU, in the order that they run."""
+
+from functools import partial
+
+from tosa_tools.ir.graph import Graph
+from tosa_tools.passes.devices.choices import select_by_arithmetic
+from tosa_tools.passes.devices.convolutions import flatten_conv3d, untranspose_convolution
+from tosa_tools.passes.devices.lookups import move_axis_into_reach, slice_lookup, split_transpose
+from tosa_tools.passes.devices.pools import average_by_convolution, pool_patches
+from tosa_tools.passes.devices.resizes import simplify_resize
+from tosa_tools.passes.devices.strides import (
+    densify_depthwise,
+    drop_idle_strides,
+    fold_strides,
+    thin_out_afterwards,
+)
+from tosa_tools.passes.rewriting import rewrite
+from tosa_tools.spec.targets import Target
+
+# Each may emit what a later one rewrites.
+_RULES = (
+    select_by_arithmetic,
+    slice_lookup,
+    move_axis_into_reach,
+    simplify_resize,
+    flatten_conv3d,
+    untranspose_convolution,
+    average_by_convolution,
+    drop_idle_strides,
+    pool_patches,
+    densify_depthwise,
+    fold_strides,
+    thin_out_afterwards,
+    split_transpose,
+)
+
+
+def adapt_to_target(graph: Graph, target: Target) -> None:
+    """Runs on the draft, before it is quantised. So a float tensor may become any integer type."""
+    if target.npu is None:
+        return
+    for block in graph.blocks:
+        for rule in _RULES:
+            rewrite(block, partial(rule, target.npu))

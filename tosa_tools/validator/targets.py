@@ -1,0 +1,59 @@
+"""What a target refuses beyond its profiles."""
+
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.spec.codes import Code
+from tosa_tools.spec.targets import Target
+from tosa_tools.spec.types import DType
+from tosa_tools.validator.npus import refusals
+from tosa_tools.validator.survey import Place, Survey
+
+
+class TargetCheck:
+    """For one block."""
+
+    def __init__(self, block: Block, target: Target, survey: Survey) -> None:
+        self._block, self._target, self._survey = block, target, survey
+        self._users = block.users() if target.is_integer else {}
+
+    def check_inputs(self) -> None:
+        for value in self._block.inputs:
+            if self._is_refused(value) and value not in self._users:
+                self._refuse_float(Place(self._block), value)
+
+    def refuses_floats(self, place: Place, operator: Operator) -> bool:
+        """One finding for each operator. That of its reader stands for a constant too."""
+        value = next(filter(self._is_refused, operator.inputs + operator.outputs), None)
+        if value and not (operator.kind == "CONST" and value in self._users):
+            self._refuse_float(place, value)
+        return value is not None
+
+    def check_npu(self, place: Place, operator: Operator) -> None:
+        """The operator is well formed, but its constants may not be."""
+        npu = self._target.npu
+        if npu is None or any(
+            v.data is not None and v.data.shape != v.shape for v in operator.inputs
+        ):
+            return
+        reasons = list(refusals(npu, operator))
+        if not (reasons or npu.stores_int48) and self._stores_int48(operator):
+            reasons = ["has INT48 only as a convolution's sum that one RESCALE alone reads"]
+        for reason in reasons:
+            self._survey.fail(place, Code.TARGET, f"{npu.name} {reason}")
+
+    def _is_refused(self, value: Value) -> bool:
+        return self._target.is_integer and value.dtype.is_float
+
+    def _refuse_float(self, place: Place, value: Value) -> None:
+        message = f"is {value.dtype}, but target '{self._target.name}' has no float tensors"
+        self._survey.fail(place, Code.TARGET, message, value.name)
+
+    def _stores_int48(self, operator: Operator) -> bool:
+        if operator.kind == "RESCALE":
+            source = operator.inputs[0]
+            return source.dtype is DType.INT48 and source.producer is None
+        return operator.kind != "CONST" and any(
+            value in self._block.outputs
+            or [user.kind for user in self._users.get(value, ())] != ["RESCALE"]
+            for value in operator.outputs
+            if value.dtype is DType.INT48
+        )
