@@ -13,6 +13,7 @@ WEIGHTS = {
     "w": np.ones((1, 1, 1), np.float32),
     "steps": np.ones((5, 2000, 1), np.float32),
 }
+SORTED = "n = Shape (x)  s, i = TopK (x, n) "
 
 
 def seeded(dtype, body, seed=0):
@@ -35,6 +36,7 @@ def seeded(dtype, body, seed=0):
         ("float", "i = Cast <to = 7> (x)  y = Gather (table, i)", 0, 6),
         ("int32", "i = Add (x, x)  y = Gather (table, i)", 0, 1),
         ("int32", 'y = RNN <hidden_size = 1> (steps, w, w, "", x)', 1, 5),
+        ("int32", f'{SORTED} y = RNN <hidden_size = 1> (steps, w, w, "", s)', 1, 5),
         ("int32", "y = Div (x, x)", 1, 4),
         ("float", "y = Log (x)", 0.5, 4),
         ("int64", "y = Cast <to = 9> (x)", 0, 1),

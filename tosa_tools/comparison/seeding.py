@@ -38,7 +38,7 @@ _INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements"
 # Their results hold the values of their first input.
 _MOVES = frozenset(
     {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"}
-    | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+    | {"Split", "Squeeze", "Tile", "TopK", "Transpose", "Unsqueeze"}
 )
 
 
@@ -136,6 +136,8 @@ class _Tracer:
         sources = {name: own for x in moved for name, own in self._of(x).items()}
         if call.op_type in ("Add", "Mul", "Sub"):  # An index may be computed from an input.
             sources = {n: False for x in call.inputs for n in self._of(x) if n in self._integers}
+        if call.op_type == "TopK":  # It sorts lengths, in a packed sequence.
+            results = results[:1]
         for result in results if sources else ():
             self._sources[id(result)] = result, sources
 

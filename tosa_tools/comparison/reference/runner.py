@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from tosa_tools.comparison.reference.graphs import domain_of, needed_for, reads, walk
+from tosa_tools.comparison.reference.products import WEIGHTS
 from tosa_tools.comparison.reference.rewrites import REWRITES
 from tosa_tools.comparison.reference.runtime import Call, RefusalError, Session
 from tosa_tools.comparison.reference.stepping import Observer, Stepper
@@ -95,6 +96,8 @@ def _is_max_pool(node: onnx.NodeProto) -> bool:
 
 
 def _is_doubtful(node: onnx.NodeProto) -> bool:
+    if node.op_type in WEIGHTS:
+        return True
     if domain_of(node) or node.op_type not in REWRITES:
         return False
     if any(attribute.ref_attr_name for attribute in node.attribute):

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from tosa_tools.comparison.reference.graphs import describe, domain_of, needed_for, reads
+from tosa_tools.comparison.reference.products import without_saturation
 from tosa_tools.comparison.reference.rewrites import REWRITES
 from tosa_tools.comparison.reference.runtime import Call, Kernels
 from tosa_tools.comparison.reference.widening import run_widening
@@ -112,6 +113,7 @@ class Stepper:
         return results
 
     def _operator(self, call: Call) -> list[Any]:
+        call = without_saturation(call)
         if call.domain:
             return self._run_kernel(call)
         if call.op_type == "Constant" and "value" in call.attributes:
