@@ -41,7 +41,7 @@ def read_samples(
     if missing := [str(port) for port in reader.free if port.name not in samples.inputs]:
         raise UsageError(f"there is no data for {', '.join(missing)}")
     if not len(samples):
-        raise UsageError("the data holds no sample")
+        raise UsageError(f"the data holds no sample for {reader.listing()}")
     return samples
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
+from math import prod
 from typing import Protocol
 
 import numpy as np
@@ -12,10 +13,11 @@ from tosa_tools.errors import UsageError
 from tosa_tools.executor.coercion import coerce
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Graph, Operator, Value
+from tosa_tools.quantizer.filters import FilterKey
 from tosa_tools.quantizer.grids import INFINITE, Range
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, Shape
 
-_LONGEST_ROW = 1200  # Of the weights whose inputs' moments are measured; they take its square.
+_MOST_MOMENTS = 1200**2  # For one filter. A larger one has its weights simply rounded.
 _PATCHES = 512  # For each convolution and sample.
 
 
@@ -30,7 +32,7 @@ Progress = Callable[[int, int], None]
 @dataclass
 class Statistics:
     ranges: dict[Value, Range] = field(default_factory=dict)
-    moments: dict[Value, Array] = field(default_factory=dict)  # Of x xT, for a filter's weights.
+    moments: dict[FilterKey, Array] = field(default_factory=dict)  # Sums of x xT.
 
 
 def with_states(
@@ -47,37 +49,43 @@ def with_states(
         yield outputs
 
 
+def _kernel(operator: Operator) -> Shape:
+    shape = operator.inputs[1].shape
+    return shape[1:3] if operator.kind == "CONV2D" else shape[:2]
+
+
 def _patches(operator: Operator, x: Array, rng: np.random.Generator) -> Array:
-    """Some of the input windows of a CONV2D, each as a row."""
-    (top, bottom, left, right), about = operator.attributes["pad"], operator.attributes
+    """Some input windows, as [groups, windows, weights of one output channel]."""
+    top, bottom, left, right = operator.attributes["pad"]
     if top or bottom or left or right:
         x = np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)])
-    (dy, dx), (sy, sx), (_, height, width, _) = (
-        about["dilation"],
-        about["stride"],
-        operator.inputs[1].shape,
-    )
-    spans = (height - 1) * dy + 1, (width - 1) * dx + 1
-    windows = sliding_window_view(x, (1, *spans, x.shape[3]))[:, ::sy, ::sx, 0, 0, ::dy, ::dx]
-    count = int(np.prod(windows.shape[:3]))
+    (dy, dx), (sy, sx) = operator.attributes["dilation"], operator.attributes["stride"]
+    height, width = _kernel(operator)
+    span = 1, (height - 1) * dy + 1, (width - 1) * dx + 1, x.shape[3]
+    windows = sliding_window_view(x, span)[:, ::sy, ::sx, 0, 0, ::dy, ::dx]
+    count = prod(windows.shape[:3])
     picked = np.arange(count) if count <= _PATCHES else rng.integers(count, size=_PATCHES)
     chosen = windows[np.unravel_index(picked, windows.shape[:3])]
-    return np.asarray(chosen.reshape(len(picked), -1), np.float32)
+    groups = 1 if operator.kind == "CONV2D" else x.shape[3]
+    return np.ascontiguousarray(chosen.reshape(len(picked), -1, groups).transpose(2, 0, 1), float)
+
+
+def _has_moments(operator: Operator) -> bool:
+    if operator.kind not in ("CONV2D", "DEPTHWISE_CONV2D") or not operator.output.dtype.is_float:
+        return False
+    weights = operator.inputs[1]
+    length = weights.size // operator.output.shape[3]
+    groups = 1 if operator.kind == "CONV2D" else weights.shape[2]
+    return weights.data is not None and length > 1 and groups * length**2 <= _MOST_MOMENTS
 
 
 class _Observer:
     def __init__(self, graph: Graph) -> None:
         self.found, self._rng = Statistics(), np.random.default_rng(0)
         self._filters: dict[Value, list[Operator]] = {}
-        self._waiting: dict[Value, list[Array]] = {}
-        for operator in graph.main.operators:
-            if operator.kind == "CONV2D" and operator.output.dtype.is_float:
-                source, weights = operator.inputs[:2]
-                if (
-                    weights.data is not None
-                    and 1 < weights.size // weights.shape[0] <= _LONGEST_ROW
-                ):
-                    self._filters.setdefault(source, []).append(operator)
+        self._waiting: dict[FilterKey, list[Array]] = {}
+        for operator in filter(_has_moments, graph.main.operators):
+            self._filters.setdefault(operator.inputs[0], []).append(operator)
 
     def __call__(self, value: Value, array: Array) -> None:
         if not value.dtype.is_float:
@@ -87,20 +95,18 @@ class _Observer:
             array = np.nan_to_num(array).clip(*seen)
         self.found.ranges[value] = seen.joined(self.found.ranges.get(value, seen))
         for operator in self._filters.get(value, ()):
-            waiting = self._waiting.setdefault(operator.inputs[1], [])
+            waiting = self._waiting.setdefault(key := (operator.kind, operator.inputs[1]), [])
             waiting.append(_patches(operator, array, self._rng))
-            if len(waiting) * len(waiting[0]) >= _PATCHES:
-                self._add_up(operator.inputs[1])
+            if len(waiting) * waiting[0].shape[1] >= _PATCHES:
+                self._add_up(key)
 
-    def _add_up(self, weights: Value) -> None:
-        rows = np.concatenate(self._waiting.pop(weights))
-        self.found.moments[weights] = self.found.moments.get(weights, 0) + (rows.T @ rows).astype(
-            float
-        )
+    def _add_up(self, key: FilterKey) -> None:
+        rows = np.concatenate(self._waiting.pop(key), 1)
+        self.found.moments[key] = self.found.moments.get(key, 0) + rows.mT @ rows
 
     def finish(self) -> Statistics:
-        for weights in list(self._waiting):
-            self._add_up(weights)
+        for key in list(self._waiting):
+            self._add_up(key)
         return self.found
 
 

@@ -25,6 +25,7 @@ class Chain:
 
     root: Value
     operators: tuple[Operator, ...]
+    offset: float = 0.0  # Added to the argument first.
 
     @property
     def is_arithmetic(self) -> bool:
@@ -34,7 +35,7 @@ class Chain:
     def formula(self) -> Hashable:
         """Equal for chains that compute the same function."""
         names = {self.root: -1} | {op.output: index for index, op in enumerate(self.operators)}
-        return tuple(
+        return self.offset, tuple(
             (
                 *(op.kind, op.output.dtype, *op.attributes.items()),
                 *(names[v] if v.data is None else str(v.data.flat[0]) for v in op.inputs),
@@ -43,7 +44,7 @@ class Chain:
         )
 
     def __call__(self, x: Array) -> Array:
-        arrays = {self.root: x.astype(self.root.dtype.numpy)}
+        arrays = {self.root: (x + self.offset).astype(self.root.dtype.numpy)}
         try:
             for op in self.operators:
                 operands = [arrays[v] if v.data is None else v.data.flat[:1] for v in op.inputs]

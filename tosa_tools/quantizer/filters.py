@@ -13,6 +13,8 @@ from tosa_tools.quantizer.grids import NotInteger
 from tosa_tools.quantizer.weights import Weights, exact_weights, rounded_weights
 from tosa_tools.spec.types import Array, DType
 
+FilterKey = tuple[str, Value]  # The operator's kind, and its weights.
+
 _SUMMED_AS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
 _BIAS_REACH = {DType.INT32: 2.0**30, DType.INT48: 2.0**38}  # Ethos-U holds 40 bits of a bias.
 
@@ -36,7 +38,7 @@ def _point(x: Fixed) -> Value:
 class Filters:
     """Quantises each set of weights once, however many steps of a sequence use it."""
 
-    def __init__(self, moments: dict[Value, Array]) -> None:
+    def __init__(self, moments: dict[FilterKey, Array]) -> None:
         self._moments = moments
         self._done: dict[Hashable, list[Weights]] = {}
 
@@ -48,10 +50,10 @@ class Filters:
             raise NotInteger("its weights are not finite")
         peaks = np.abs(rows).max(1)
         finest = np.where(finest > peaks / 256, finest, 0)  # Where it cannot matter, leave it out.
-        key = weights, finest.tobytes(), exact
+        key = operator.kind, weights, finest.tobytes(), exact
         if key not in self._done:
             finest = np.maximum(finest, np.where(peaks, 0, (peaks.max() or 1) * 2.0**-16))
-            moments = self._moments.get(weights)
+            moments = self._moments.get((operator.kind, weights))
             self._done[key] = (
                 exact_weights(rows, finest) if exact else [rounded_weights(rows, finest, moments)]
             )
@@ -88,7 +90,7 @@ class Filters:
             uniform = bool(np.ptp(channels) < 1e-6)
             scale, reach = x.scale * float(weights.scales.max()), float((reaches * channels).max())
             parts.append(Fixed(value, scale, reach, channels=None if uniform else channels))
-        return reduce(lambda a, b: arithmetic.add("ADD", a, b), parts), len(sets) == 1
+        return reduce(lambda a, b: arithmetic.add("ADD", a, b), parts), not sets[0].is_rounded
 
 
 def _padded(arithmetic: Arithmetic, x: Fixed, attributes: dict[str, Any]) -> Value:

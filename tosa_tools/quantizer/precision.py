@@ -28,6 +28,10 @@ class Precision:
         return DType.INT16 if value in self.recurrent else self.activations
 
 
+def is_recurrent(operator: Operator) -> bool:
+    return operator.origin is not None and operator.origin.op_type in _RECURRENT
+
+
 def _downstream(operators: Sequence[Operator], starts: Iterable[Value]) -> set[Value]:
     reached = set(starts)
     for operator in operators:
@@ -53,9 +57,8 @@ def plan_precision(
 ) -> Precision:
     operators = block.operators
     recurrent = _downstream(operators, states) & _upstream(operators, states.values())
-    for operator in operators:
-        if operator.origin and operator.origin.op_type in _RECURRENT:
-            recurrent.update(operator.outputs)
+    for operator in filter(is_recurrent, operators):
+        recurrent.update(operator.outputs)
     # What is added to a recurrence, such as the projected input, is as sensitive as it is.
     for operator in reversed(operators):
         if _passes_width_on(operator) and operator.output in recurrent:

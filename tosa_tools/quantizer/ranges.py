@@ -16,6 +16,8 @@ from tosa_tools.spec.types import DType
 
 # Unseen data passes the calibrated range. With 16 bits or more, one of them is spent on that.
 _HEADROOM = 2.0
+# An input's rounding reaches everything after it, and quiet signals have few steps to spare.
+_INPUT_HEADROOM = 1.5
 _KEEPS_ORDER = ("MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN", "CLAMP", "SELECT", "CAST")
 _SAME_RANGE = ("MAX_POOL2D", "AVG_POOL2D", "REDUCE_MAX", "REDUCE_MIN", "RESIZE", "CAST")
 
@@ -39,8 +41,15 @@ def find_destinations(block: Block) -> dict[Value, Grid]:
     return {value: grid for value, grid in wanted.items() if grid}
 
 
-def _generous(seen: Range) -> Range:
-    return Range(-seen.peak * _HEADROOM, seen.peak * _HEADROOM)
+def _generous(seen: Range, headroom: float = _HEADROOM) -> Range:
+    return Range(-seen.peak * headroom, seen.peak * headroom)
+
+
+def _expected(value: Value, seen: Range, precision: Precision | None) -> Range:
+    if precision and precision.type_of(value) is DType.INT8 and value not in precision.wide:
+        return seen
+    is_input = value.producer is None or value.producer.origin is None
+    return _generous(seen, _INPUT_HEADROOM if is_input else _HEADROOM)
 
 
 def _times(a: Range, b: Range) -> Range:
@@ -64,12 +73,7 @@ class Ranges:
         precision: Precision | None,
     ) -> None:
         self._seen, self._proofs = seen, dict[Value, Range]()
-        self._known = {
-            value: measured
-            if precision and precision.type_of(value) is DType.INT8 and value not in precision.wide
-            else _generous(measured)
-            for value, measured in seen.items()
-        }
+        self._known = {value: _expected(value, each, precision) for value, each in seen.items()}
         for operator in operators:
             for value in operator.outputs:
                 if value.dtype.is_float:

@@ -210,6 +210,8 @@ def _convolve(values: Values, operator: Operator) -> Fixed:
         x = (values.symmetric if operator.kind == "TRANSPOSE_CONV2D" else values.narrow)(source)
         fused = np.zeros(1) if bias.data is None else bias.data
         y, is_exact = values.plan.filters.convolve(values, operator, x, fused)
+        if values.exact and not is_exact and not values.plan.target.is_integer:
+            raise NotInteger("its weights are not 8-bit integers")
         values.is_approximate |= not is_exact
     if bias.data is not None and (weights.data is not None or not bias.data.any()):
         return y

@@ -10,7 +10,7 @@ from tosa_tools.quantizer.calibration import Statistics
 from tosa_tools.quantizer.chains import find_chains
 from tosa_tools.quantizer.filters import Filters
 from tosa_tools.quantizer.grids import Grid, NotInteger, Range
-from tosa_tools.quantizer.precision import plan_precision
+from tosa_tools.quantizer.precision import is_recurrent, plan_precision
 from tosa_tools.quantizer.ranges import Ranges, find_destinations, grid_of
 from tosa_tools.quantizer.rules import RULES
 from tosa_tools.quantizer.tables import Fitter
@@ -168,6 +168,8 @@ class Stage:
                 Failure(culprit.origin if culprit else None, reason, NotInteger.CALIBRATE)
             ] = None
             return False
+        if not (self.target.is_integer or self.statistics) and any(map(is_recurrent, island)):
+            return False  # ONNX has no quantised recurrence, so the model means it to be float.
         scaled = [value for value in given if value.made_by("DEQUANTIZE")]
         rounds = any(operator.kind == "QUANTIZE" for operator in island)
         return self.target.is_integer or (

@@ -17,6 +17,7 @@ class Weights:
     codes: Array
     scales: Array
     zero_point: int = 0
+    is_rounded: bool = False
 
     @property
     def steps(self) -> Array:
@@ -81,11 +82,11 @@ def exact_weights(rows: Array, finest: Array) -> list[Weights]:
 
 
 def rounded_weights(rows: Array, finest: Array, moments: Array | None = None) -> Weights:
-    """`moments` is the mean of x xT over what the rows multiply, where that was measured."""
+    """`moments` is the sum of x xT over the inputs of each group of rows, where measured."""
     scales = np.maximum(np.abs(rows).max(1).astype(np.float64) / 127, finest)
     steps = rows / scales[:, None]
     codes = np.rint(steps) if moments is None else _round_with_feedback(steps, moments)
-    return Weights(codes.astype(np.int8), scales)
+    return Weights(codes.astype(np.int8), scales, is_rounded=True)
 
 
 def _round_with_feedback(steps: Array, moments: Array, block: int = 64) -> Array:
@@ -95,20 +96,22 @@ def _round_with_feedback(steps: Array, moments: Array, block: int = 64) -> Array
     This is the method of GPTQ (Frantar et al., 2022). The damping keeps it from trusting
     directions that the calibration data hardly visited.
     """
-    energy = np.diag(moments)
-    order = np.argsort(-energy, kind="stable")
-    damped = moments[np.ix_(order, order)] + np.diag(
-        0.05 * energy[order] + 0.01 * energy.mean() + 1e-30
-    )
-    feedback = np.linalg.cholesky(np.linalg.inv(damped)).T
-    feedback /= np.diag(feedback).copy()[:, None]
-    columns = np.ascontiguousarray(steps.T[order])
-    for start in range(0, len(columns), block):
-        stop = min(start + block, len(columns))
-        errors = np.empty_like(columns[start:stop])
+    groups, length, _ = moments.shape
+    energy = np.diagonal(moments, axis1=1, axis2=2)
+    damping = 0.02 * energy + 0.005 * energy.mean(1, keepdims=True) + 1e-30
+    order = np.argsort(-energy.mean(0), kind="stable")
+    damped = (moments + damping[:, None] * np.eye(length))[:, order][:, :, order]
+    factor = np.linalg.cholesky(np.linalg.inv(damped / damping.mean(1)[:, None, None]))
+    feedback = factor / np.diagonal(factor, axis1=1, axis2=2)[:, None]
+    columns = np.ascontiguousarray(steps.reshape(groups, -1, length).mT[:, order])
+    for start in range(0, length, block):
+        stop = min(start + block, length)
+        errors = np.empty_like(columns[:, start:stop])
         for at in range(start, stop):
-            wanted = columns[at] - feedback[start:at, at] @ errors[: at - start]
-            columns[at] = np.rint(wanted).clip(-127, 127)
-            errors[at - start] = wanted - columns[at]
-        columns[stop:] -= feedback[start:stop, stop:].T @ errors
-    return np.asarray(columns[np.argsort(order)].T)
+            wanted = (
+                columns[:, at] - (feedback[:, at, None, start:at] @ errors[:, : at - start])[:, 0]
+            )
+            columns[:, at] = np.rint(wanted).clip(-127, 127)
+            errors[:, at - start] = wanted - columns[:, at]
+        columns[:, stop:] -= feedback[:, stop:, start:stop] @ errors
+    return np.asarray(columns[:, np.argsort(order)].mT.reshape(steps.shape))
