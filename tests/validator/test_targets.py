@@ -10,6 +10,7 @@ from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.ir.sealing import seal
 from tosa_tools.model import Model
+from tosa_tools.passes.devices import adapt_to_target
 from tosa_tools.spec.targets import TARGETS
 from tosa_tools.spec.types import DType
 
@@ -112,7 +113,7 @@ CASES = {
     "centred doubling": (BOTH, resize(4, 2, -1, 1), IMAGE),
     "other doubling": (ONLY_U85, resize(2, 1, -1, 0), IMAGE),
     "tripling": (ONLY_U85, resize(6, 2, -2, 2), IMAGE),
-    "output is the input": (BOTH, lambda b, x: x, IMAGE),
+    "copied input": (BOTH, lambda b, x: x, IMAGE),
 }
 
 
@@ -125,6 +126,20 @@ def test_the_verdict_is_velas(name, tmp_path):
         codes = {error.code for error in model.validate(target=npu).errors}
         assert codes == (set() if npu in takers else {"target"})
         assert vela_takes(tmp_path / "case.tosa", npu) == (npu in takers)
+
+
+@pytest.mark.parametrize("npu", NPUS)
+def test_an_output_needs_an_operator_that_writes_it(npu, tmp_path):
+    x = Value(*ROWS, "x")
+    builder = Builder()
+    model = Model(
+        seal(Graph([Block(MAIN, [x], [x, builder.emit("ABS", x)], builder.operators)]), ["x", "y"])
+    )
+    model.save(tmp_path / "case.tosa")
+    assert [(error.code, error.tensor) for error in model.validate(target=npu).errors] == [
+        ("target", "x")
+    ]
+    assert not vela_takes(tmp_path / "case.tosa", npu)
 
 
 @pytest.mark.parametrize(
@@ -150,6 +165,17 @@ def test_each_float_operator_is_one_finding_that_names_its_node(target):
         ("target", "ADD"),
     ]
     assert all("'tested'" in error.source for error in errors)
+
+
+def test_a_sum_that_is_read_twice_can_be_adapted():
+    builder, x = Builder(), Value(*IMAGE16, "x")
+    graph = Graph([Block(MAIN, [x], [rescaled_twice(builder, x)], builder.operators)])
+    inputs = {"x": random(x.shape, np.int16)}
+    before = Model(seal(graph, ["y"])).run(inputs)["y"]
+    adapt_to_target(graph, TARGETS[U55])
+    model = Model(seal(graph, ["y"]))
+    assert model.validate(target=U55).ok
+    np.testing.assert_array_equal(model.run(inputs)["y"], before)
 
 
 def test_a_finding_says_what_is_allowed():

@@ -104,6 +104,7 @@ def finish(draft: Draft, target: Target, calibration: Calibration | None) -> Gra
     if target.is_integer and stage.failures:
         raise refusal_error([_refusal(failure, target) for failure in stage.failures])
     tidy_integers(graph)
+    adapt_to_target(graph, target)  # Some rewrites need to know the integer types.
     _list_floats(draft, list(stage.failures))
     expand_drafts(graph)
     sealed = seal(graph, names)

@@ -136,7 +136,7 @@ def _resize(npu: Npu, operator: Operator) -> Reasons:
         )
 
 
-def _enlarges(npu: Npu, operator: Operator, grids: list[tuple[int, int, int]]) -> bool:
+def _enlarges(npu: Npu, operator: Operator, grids: list[tuple[int, ...]]) -> bool:
     shape, result = operator.inputs[0].shape, operator.output.shape
     is_still = all(unit == step and not offset for unit, step, offset in grids)
     if shape[1:3] == (1, 1) or (shape == result and is_still):

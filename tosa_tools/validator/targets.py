@@ -19,6 +19,9 @@ class TargetCheck:
         for value in self._block.inputs:
             if self._is_refused(value) and value not in self._users:
                 self._refuse_float(Place(self._block), value)
+            if self._target.npu and value in self._block.outputs:
+                message = "is both an input and an output; Vela needs an IDENTITY between the two"
+                self._survey.fail(Place(self._block), Code.TARGET, message, value.name)
 
     def refuses_floats(self, place: Place, operator: Operator) -> bool:
         """One finding for each operator. That of its reader stands for a constant too."""

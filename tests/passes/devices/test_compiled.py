@@ -78,3 +78,14 @@ def test_it_is_accurate_and_compiles(name, target, quantize, tmp_path):
     converted.save(tmp_path / "model.tosa")
     # Vela would otherwise spend an operator on each pixel of a long stride.
     assert compile_for_npu(tmp_path / "model.tosa", target) < 48
+
+
+def test_a_classifier_can_end_in_argmax_on_the_u55(tmp_path):
+    samples = random((4, 2, 1000))
+    model = single("ArgMax", {"x": samples[0]}, axis=1)
+    options = {"target": "ethos-u55", "quantize": "int16", "calibration": {"x": samples}}
+    converted = tosa_tools.convert(model, **options)
+    x = random((2, 1000), np.int16)
+    assert converted.run({"x": x})["y"].ravel().tolist() == x.argmax(1).tolist()
+    converted.save(tmp_path / "model.tosa")
+    compile_for_npu(tmp_path / "model.tosa", "ethos-u55")

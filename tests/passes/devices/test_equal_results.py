@@ -205,6 +205,15 @@ def test_axes(kind, shape, axis):
     d.kinds(d.emit(kind, d.x, axis=axis % len(shape)))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [(INT8, (4, 1000), 1), (DType.INT16, (3, 5, 2), 1), (INT8, (900,), 0)],
+)
+def test_argmax_of_integers_finds_the_first_of_equals(dtype, shape, axis):
+    d = Draft(shape, dtype)
+    assert "ARGMAX" not in d.kinds(d.emit("ARGMAX", d.x, axis=axis))
+
+
 @pytest.mark.parametrize(("shape", "perm"), [((3, 70001), (1, 0)), ((2, 3, 20000), (1, 0, 2))])
 def test_a_large_transpose_goes_in_parts(shape, perm):
     d = Draft(shape, INT32)

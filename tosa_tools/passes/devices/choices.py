@@ -1,10 +1,10 @@
-"""SELECT as arithmetic, for an NPU without bool tensors. Its data is finite, being integer."""
+"""SELECT and ARGMAX as arithmetic, for an NPU without comparisons. Its data is always finite."""
 
 import numpy as np
 
 from tosa_tools.ir.builder import Builder, constant, filled
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.passes.devices.movement import known
+from tosa_tools.passes.devices.movement import known, with_size
 from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.npus import Npu
 from tosa_tools.spec.types import Array, DType
@@ -60,3 +60,23 @@ def select_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Va
     if (mask := known(operator.inputs[0])) is not None:
         return _blend(rewriter, operator, mask)
     return _leak(rewriter, operator) if operator.output.dtype.is_float else None
+
+
+def argmax_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+    """Marks each maximum with its distance from the end, so that the first has the largest mark."""
+    if operator.kind != "ARGMAX" or npu.argmax_length is None:
+        return None
+    x, axis = operator.inputs[0], operator.attributes["axis"]
+    size, wide = x.shape[axis], DType.INT32
+    is_native = npu.takes("ARGMAX", x.dtype) and size <= npu.argmax_length
+    if is_native or x.dtype.is_float or size > DType.INT16.limits[1]:
+        return None
+    peak = rewriter.cast(rewriter.emit("REDUCE_MAX", x, axis=axis), wide)
+    just_below = rewriter.emit("SUB", peak, filled(1, wide, x.rank))
+    excess = rewriter.emit("SUB", rewriter.cast(x, wide), just_below)
+    is_peak = rewriter.emit("MAXIMUM", excess, filled(0, wide, x.rank))
+    distances = np.arange(size, 0, -1).reshape(with_size((1,) * x.rank, axis, size))
+    marks = rewriter.rescale(rewriter.multiply(is_peak, constant(distances, wide)), DType.INT16)
+    largest = rewriter.cast(rewriter.emit("REDUCE_MAX", marks, axis=axis), wide)
+    index = rewriter.emit("SUB", filled(size, wide, x.rank), largest)
+    return rewriter.reshape(index, operator.output.shape)

@@ -1,6 +1,7 @@
-"""CONV3D and TRANSPOSE_CONV2D as CONV2D. Weights are only moved, and padded with zeros."""
+"""Convolutions in forms that an NPU has. Weights are only moved, and padded with zeros."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.devices.movement import cut, every_nth, join, pad, swap_middle
 from tosa_tools.passes.rewriting import Rewriter
-from tosa_tools.spec.npus import MAX_STRIDE, Npu, steps_taken
+from tosa_tools.spec.npus import FILTERS, MAX_STRIDE, Npu, steps_taken
 from tosa_tools.spec.types import Array, DType
 
 
@@ -20,11 +21,11 @@ def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
 
 
 def as_conv2d(
-    rewriter: Rewriter, operator: Operator, x: Value, weights: Array, bias: Value, **window: object
+    rewriter: Rewriter, operator: Operator, x: Value, weights: Array, bias: Value, **window: Any
 ) -> Value:
     """A CONV2D with the zero points and the types of another convolution."""
     operands = x, constant(weights, operator.inputs[1].dtype), bias, *operator.inputs[3:]
-    attributes = {"stride": (1, 1), "dilation": (1, 1), "pad": (0,) * 4} | window
+    attributes: dict[str, Any] = {"stride": (1, 1), "dilation": (1, 1), "pad": (0,) * 4} | window
     return rewriter.emit(
         "CONV2D", *operands, acc_type=operator.attributes["acc_type"], **attributes
     )
@@ -85,3 +86,14 @@ def untranspose_convolution(npu: Npu, rewriter: Rewriter, operator: Operator) ->
     for axis, start in skipped.items():
         y = cut(rewriter, y, axis, start, sizes[axis])
     return y
+
+
+def repeat_wide_sums(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+    """Where an INT48 sum cannot be stored, each RESCALE of it gets its own convolution."""
+    if operator.kind != "RESCALE" or npu.stores_int48:
+        return None
+    total = operator.inputs[0]
+    producer = total.made_by(*FILTERS)
+    if producer is None or total.dtype is not DType.INT48 or rewriter.uses[total] == 1:
+        return None
+    return rewriter.again(operator, rewriter.again(producer))

@@ -18,7 +18,7 @@ def known(value: Value) -> Array | None:
     if moved is None or (data := known(moved.inputs[0])) is None:
         return value.data
     if moved.kind == "TILE":
-        return np.tile(data, np.floor_divide(value.shape, data.shape))
+        return np.tile(data, [a // b for a, b in zip(value.shape, data.shape, strict=True)])
     is_reshape = moved.kind == "RESHAPE"
     return data.reshape(value.shape) if is_reshape else data.transpose(moved.attributes["perms"])
 

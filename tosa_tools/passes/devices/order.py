@@ -3,10 +3,15 @@
 from functools import partial
 
 from tosa_tools.ir.graph import Graph
-from tosa_tools.passes.devices.choices import select_by_arithmetic
-from tosa_tools.passes.devices.convolutions import flatten_conv3d, untranspose_convolution
+from tosa_tools.passes.devices.choices import argmax_by_arithmetic, select_by_arithmetic
+from tosa_tools.passes.devices.convolutions import (
+    flatten_conv3d,
+    repeat_wide_sums,
+    untranspose_convolution,
+)
 from tosa_tools.passes.devices.lookups import move_axis_into_reach, slice_lookup, split_transpose
 from tosa_tools.passes.devices.pools import average_by_convolution, pool_patches
+from tosa_tools.passes.devices.remainders import cover_remainder
 from tosa_tools.passes.devices.resizes import simplify_resize
 from tosa_tools.passes.devices.strides import (
     densify_depthwise,
@@ -20,6 +25,7 @@ from tosa_tools.spec.targets import Target
 # Each may emit what a later one rewrites.
 _RULES = (
     select_by_arithmetic,
+    argmax_by_arithmetic,
     slice_lookup,
     move_axis_into_reach,
     simplify_resize,
@@ -31,12 +37,14 @@ _RULES = (
     densify_depthwise,
     fold_strides,
     thin_out_afterwards,
+    cover_remainder,
     split_transpose,
+    repeat_wide_sums,
 )
 
 
 def adapt_to_target(graph: Graph, target: Target) -> None:
-    """Runs on the draft, before it is quantised. So a float tensor may become any integer type."""
+    """Runs on a draft, whose float tensors may yet become any integer type, and on its result."""
     if target.npu is None:
         return
     for block in graph.blocks:

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.models import check, count_operators, random, single
+
+
+@pytest.mark.parametrize("size", [(6, 6), (6, 7)])
+def test_a_strided_shortcut_needs_no_slice_on_an_npu(size):
+    inputs = {"x": random((1, 3, *size), "int8")}
+    constants = {
+        "w": random((4, 3, 1, 1), "int8"),
+        "a": random((), "int8"),
+        "b": random((), "int8", 1),
+    }
+    model = single("ConvInteger", inputs, constants, strides=[2, 2])
+    assert count_operators(check(model, inputs, target="integer"))["SLICE"]
+    assert not count_operators(check(model, inputs, target="ethos-u85"))["SLICE"]
