@@ -101,7 +101,7 @@ class Arithmetic(Builder):
             centred = self.scalar("SUB", self.cast(x.value, DType.INT32), x.zero_point)
             x = replace(x, value=centred, zero_point=0)
         too_far = x.reach * x.scale / grid.scale > _RESCALE_REACH
-        if x.dtype is DType.INT48 and (too_far or self.exact):
+        if x.dtype is DType.INT48 and (too_far or self.exact or x.scale > 4096 * grid.scale):
             x = self._from_int48(x)
         if too_far:
             x = self._bounded(x, _RESCALE_REACH * grid.scale / x.scale)

@@ -24,7 +24,7 @@ _FINEST_WINDOW = 2.0**-22  # Of the first table's; INT32 cannot resolve much les
 _FLAT = 2.0**-17  # Of a function's peak: a change that no table can show.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     centre: float
     radius: float
@@ -37,6 +37,22 @@ class Table:
         # TABLE also requires that each step between two entries fits INT16.
         scale = (max(np.abs(wanted).max(), np.abs(np.diff(wanted)).max() * 1.0001) or 1) / 32767
         return Table(centre, radius, np.rint(wanted / scale), float(scale))
+
+    def levelled(self, centre: float, radius: float, domain: Range) -> "Table":
+        """As flat as can be inside a window that a finer table takes over.
+
+        Its index is rounded to 16 bits, and a steep slope would turn that into an error.
+        """
+        knots = self.centre + self.radius * _KNOTS
+        inside = np.flatnonzero(np.abs(knots - centre) <= radius * (1 + 1e-9))
+        first, last = self.entries[inside[[0, -1]]]
+        if abs(last - first) <= 32767 and knots[inside[1]] < domain.low:
+            first = last
+        elif abs(last - first) <= 32767 and knots[inside[-2]] > domain.high:
+            last = first
+        entries = self.entries.copy()
+        entries[inside[1:-1]] = np.rint(np.linspace(first, last, len(inside)))[1:-1]
+        return replace(self, entries=entries)
 
     def __call__(self, x: Array) -> Array:
         knots = self.centre + self.radius * _KNOTS
@@ -95,7 +111,9 @@ def fit_tables(
         )
         if excess.max() <= 1 or (window := _window(tables, points, excess)) is None:
             break
-        tables.append(Table.of(missing, *window))
+        outer, centre, radius = window
+        tables[tables.index(outer)] = outer.levelled(centre, radius, domain)
+        tables.append(Table.of(missing, centre, radius))
     even = np.linspace(*domain, 4099)
     if np.std(function(even) - sum(table(even) for table in tables)) > peak / 128:
         raise NotInteger("its function jumps or swings too often for a table")
@@ -130,7 +148,7 @@ class Fitter:
         return self._tables[key]
 
 
-def _window(tables: list[Table], points: Array, excess: Array) -> tuple[float, float] | None:
+def _window(tables: list[Table], points: Array, excess: Array) -> tuple[Table, float, float] | None:
     """A narrower window around the worst error, whose knots include those of the one around it."""
     at = points[excess.argmax()]
     outer = min((t for t in tables if abs(at - t.centre) <= t.radius), key=lambda t: t.radius)
@@ -146,7 +164,7 @@ def _window(tables: list[Table], points: Array, excess: Array) -> tuple[float, f
     return (
         None
         if radius < tables[0].radius * _FINEST_WINDOW
-        else (round(centre / piece) * piece, radius)
+        else (outer, round(centre / piece) * piece, radius)
     )
 
 

@@ -222,7 +222,10 @@ class Values(Arithmetic):
         if x.dtype is DType.INT16 and x.zero_point:  # The stored value itself is the best index.
             offset = -x.zero_point * x.scale
             clip, *candidates = (Range(a - offset, b - offset) for a, b in (x.clip, *candidates))
-            x, chain = replace(x, zero_point=0, reach=32768, clip=clip), replace(chain, offset=offset)
+            x, chain = (
+                replace(x, zero_point=0, reach=32768, clip=clip),
+                replace(chain, offset=offset),
+            )
         domain = self.plan.fitter.domain(chain, candidates)
         # A power of two of a narrow input's own step loses nothing on the way in.
         unit = x.scale if x.dtype.bits <= 16 else 1.0
