@@ -4,7 +4,7 @@ from onnx import helper
 
 from tests.support.onnx_text import parse
 from tosa_tools.comparison.reference.runner import OnnxRunner
-from tosa_tools.comparison.seeding import seeded_inputs
+from tosa_tools.comparison.seeding import ranges_by_trial, seeded_samples
 from tosa_tools.data.fitting import Expected
 
 WEIGHTS = {
@@ -16,11 +16,16 @@ WEIGHTS = {
 SORTED = "n = Shape (x)  s, i = TopK (x, n) "
 
 
+def drawn(port, runner, seed):
+    (sample,) = seeded_samples([port], ranges_by_trial([port], runner), {}, (), seed, 1)
+    return sample.arrays
+
+
 def seeded(dtype, body, seed=0):
     model = parse(f"g ({dtype}[2000] x) => (float y) {{ {body} }}", **WEIGHTS)
     element = helper.tensor_dtype_to_np_dtype(model.graph.input[0].type.tensor_type.elem_type)
     runner = OnnxRunner(model, None, ["y"])
-    inputs = seeded_inputs([Expected("x", element, (2000,))], runner, seed, {})
+    inputs = drawn(Expected("x", element, (2000,)), runner, seed)
     assert np.isfinite(runner.run(inputs)["y"]).all()
     return inputs["x"]
 
@@ -58,4 +63,4 @@ def test_one_row_is_always_shorter_than_the_sequence():
     text = 'g (int32[1] x) => (float y) { y = RNN <hidden_size = 1> (steps, w, w, "", x) }'
     model = parse(text, w=WEIGHTS["w"], steps=np.ones((2, 1, 1), np.float32))
     runner, lengths = OnnxRunner(model, None, ["y"]), Expected("x", np.dtype(np.int32), (1,))
-    assert {seeded_inputs([lengths], runner, seed, {})["x"].item() for seed in range(8)} == {1}
+    assert {drawn(lengths, runner, seed)["x"].item() for seed in range(8)} == {1}

@@ -17,10 +17,11 @@ from tosa_tools.cli.common import (
     say_table,
     warn,
 )
+from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
 from tosa_tools.data.flags import parse_constants, parse_dims, parse_shapes, parse_states
 from tosa_tools.errors import UsageError
-from tosa_tools.files import is_tosa_file, refuse_overwriting
+from tosa_tools.files import is_tosa_file
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.session import Result
@@ -85,7 +86,12 @@ def main(
         bool, Option("--verify", help="Compare with onnxruntime, and write only on a match.")
     ] = False,
     inputs: Annotated[
-        Words, Option("--inputs", metavar="DATA", help=f"For --verify. {INPUTS_HELP}")
+        Words,
+        Option(
+            "--inputs",
+            metavar="DATA",
+            help=f"For --verify, instead of the calibration data. {INPUTS_HELP}",
+        ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Do everything but write.")] = False,
     as_json: JsonFlag = False,
@@ -107,7 +113,9 @@ def main(
     is_tosa = is_tosa_file(source)
     destination = destination or source.with_suffix(".tosa")
     if not dry_run:
-        _check_destination(destination, source, is_tosa, [*(inputs or ()), *(calibration or ())])
+        check_destination(destination, [*(inputs or ()), *(calibration or ())], source)
+        if not is_tosa:
+            spare_external_data(destination, source)
     if is_tosa:
         model = _reload(source, target, any(options.values()) or verify or changed_forms)
     else:
@@ -118,7 +126,7 @@ def main(
             model = convert(source, progress=advance, **options)
     for warning in model.warnings:
         warn(warning)
-    comparison = _verify(source, model, inputs) if verify else None
+    comparison = _verify(source, model, inputs or calibration) if verify else None
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
         model.save(destination)
@@ -128,24 +136,6 @@ def main(
     else:
         _show(summary, comparison)
     finish(ok)
-
-
-def _check_destination(destination: Path, source: Path, is_tosa: bool, inputs: list[str]) -> None:
-    """Before the work, which may take long."""
-    from tosa_tools.data.reader import files_of
-
-    refuse_overwriting(destination, source, *files_of(inputs))
-    if not is_tosa:
-        from tosa_tools.converter.loading import load_onnx
-
-        if destination.is_file():
-            tensors = load_onnx(source).graph.initializer
-            names = {e.value for t in tensors for e in t.external_data if e.key == "location"}
-            refuse_overwriting(destination, *(source.parent / n for n in names if "\0" not in n))
-    if destination.is_dir():
-        raise UsageError(f"cannot write {destination}: it is a folder; give -o a file's name")
-    if not destination.parent.is_dir():
-        raise UsageError(f"cannot write {destination}: there is no folder {destination.parent}")
 
 
 def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":

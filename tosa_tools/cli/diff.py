@@ -13,9 +13,13 @@ from tosa_tools.cli.common import (
     make_app,
     print_json,
     progress,
+    say,
     warn,
 )
+from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, show_comparison
+from tosa_tools.data.flags import parse_states
+from tosa_tools.files import replacing
 
 app = make_app()
 
@@ -26,11 +30,19 @@ app = make_app()
         "tosa-diff model.onnx model.tosa",
         "tosa-diff model.onnx model.tosa --inputs samples.npz --json",
         "tosa-diff vad.onnx vad.tosa --inputs input=audio.npy --inputs state=zeros.bin",
+        "tosa-diff vad.onnx vad.tosa --inputs frames.npz --state state=stateN --html drift.html",
+        "tosa-diff float.tosa int8.tosa --inputs samples.npz",
+        "tosa-diff model.tosa device_outputs.npz --inputs device_inputs.npz",
+        "tosa-diff model.onnx model.tosa --executor reference",
     ],
 )
 def main(
-    reference: Annotated[Path, Argument(metavar="REFERENCE", help="The ONNX model.")],
-    candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="The TOSA file.")],
+    reference: Annotated[
+        Path, Argument(metavar="REFERENCE", help="An ONNX model, a TOSA file or saved outputs.")
+    ],
+    candidate: Annotated[
+        Path, Argument(metavar="CANDIDATE", help="A TOSA file, or outputs saved from one.")
+    ],
     inputs: Annotated[
         list[str] | None, Option("--inputs", metavar="DATA", help=INPUTS_HELP)
     ] = None,
@@ -43,15 +55,35 @@ def main(
     atol: Annotated[
         float | None, Option("--atol", metavar="A", help="Absolute tolerance, instead of ours.")
     ] = None,
+    state: Annotated[
+        list[str] | None,
+        Option("--state", metavar="INPUT=OUTPUT", help="Feed each side its own output back."),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        Option("--steps", metavar="N", help="How many samples to seed: 1, or 20 with --state."),
+    ] = None,
+    executor: Annotated[
+        str,
+        Option("--executor", metavar="builtin|reference", help="Ours, or Arm's reference model."),
+    ] = "builtin",
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Write a report as one page.")
+    ] = None,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
-    """Run an ONNX model on onnxruntime and a TOSA file on our executor, and compare the outputs.
+    """Compare a TOSA file with its ONNX model, with another TOSA file, or with saved outputs.
 
     The default tolerances follow the type and the scale of each output.
     """
     from tosa_tools.comparison.session import diff
+    from tosa_tools.comparison.sides import is_onnx_path
 
+    if html:
+        check_destination(html, [str(reference), str(candidate), *(inputs or ())])
+        if is_onnx_path(reference):
+            spare_external_data(html, reference)
     with progress("Comparing") as advance:
         result = diff(
             reference,
@@ -60,12 +92,22 @@ def main(
             seed=seed,
             rtol=rtol,
             atol=atol,
+            states=parse_states(state or ()),
+            steps=steps,
+            executor=executor,
             progress=advance,
         )
     for warning in result.warnings:
         warn(warning)
+    if html:
+        from tosa_tools.comparison.report.page import render
+
+        with replacing(html) as file:
+            file.write(render(result, reference.name, candidate.name).encode())
     if as_json:
         print_json(result.to_json())
     else:
         show_comparison(result)
+        if html:
+            say(f"Wrote {html}")
     finish(result.ok)

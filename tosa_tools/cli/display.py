@@ -26,26 +26,35 @@ def format_size(size: int) -> str:
 
 
 def show_comparison(result: "Result") -> None:
-    data = counted(result.samples, "sample") if result.seed is None else f"seed {result.seed}"
     failed = [output for output in result.outputs if not output.ok]
-    if failed:
-        total = counted(len(result.outputs), "output")
-        say(f"Mismatch in {len(failed)} of {total} ({data})", "bold red")
-    else:
-        say(f"Outputs match ({data})", "bold green")
+    say(f"{result.verdict} ({result.data})", "bold red" if failed else "bold green")
     heading = ("output", "shape", "max abs error", "max rel error", "SNR", "outside", "")
     styles = ["dim", *(None if output.ok else "red" for output in result.outputs)]
     say_table([heading, *map(_row, result.outputs)], styles)
     if result.samples > 1:
         say(f"  worst sample: {result.worst_sample}")
+    if len(result.drift) > 1:
+        _show_drift(result)
     for output in failed:
         say(f"{output.name}:", "bold")
         for line in _details(output, result.samples):
             say(f"  {line}")
 
 
+def _show_drift(result: "Result") -> None:
+    last, first = len(result.drift) - 1, result.first_failing_step
+    steps = sorted({last * quarter // 4 for quarter in range(5)})
+    say("Drift" if first is None else f"Drift, out of tolerance first at step {first}", "bold")
+    rows = [
+        (name, *(f"{result.drift[step].outputs[name].max_abs_error:.3g}" for step in steps))
+        for name in result.drift[0].outputs
+    ]
+    heading = ("max abs error", *(f"step {step}" for step in steps))
+    say_table([heading, *rows], ["dim", *[None] * len(rows)])
+
+
 def _row(output: "Figures") -> tuple[object, ...]:
-    verdict = "ok" if output.ok else "DIFFERS"
+    verdict = ("ok, as noise" if output.outside else "ok") if output.ok else "DIFFERS"
     if output.problem:
         return output.name, list(output.shape), "-", "-", "-", "-", verdict
     errors = (
@@ -59,7 +68,7 @@ def _row(output: "Figures") -> tuple[object, ...]:
 
 def _details(output: "Figures", samples: int) -> Iterator[str]:
     if output.problem:
-        yield f"the TOSA file gives {output.problem}"
+        yield f"the candidate gives {output.problem}"
         return
     if samples > 1:
         yield f"{output.failed_samples} of {samples} samples fail; worst: {output.worst_sample}"
@@ -72,7 +81,8 @@ def _details(output: "Figures", samples: int) -> Iterator[str]:
             yield f"{kind} on one side only: {counted(count, 'element')}"
     used, atol = output.tolerance, output.passing_atol
     hint = f"--atol {_rounded_up(atol)} would pass" if atol < math.inf else "none would pass"
-    yield f"tolerance: rtol {used.rtol:.3g}, atol {used.atol:.3g}; {hint}"
+    whole = "" if used.min_snr_db is None else f", or an SNR of {used.min_snr_db:.0f} dB"
+    yield f"tolerance: rtol {used.rtol:.3g}, atol {used.atol:.3g}{whole}; {hint}"
 
 
 def _place(extreme: "Extreme", samples: int) -> str:

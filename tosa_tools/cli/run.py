@@ -15,9 +15,9 @@ from tosa_tools.cli.common import (
     say,
     say_table,
 )
+from tosa_tools.cli.destinations import check_destination
 from tosa_tools.cli.display import INPUTS_HELP, counted
 from tosa_tools.data.flags import parse_size
-from tosa_tools.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from tosa_tools.data.series import Samples
@@ -56,7 +56,7 @@ def main(
 ) -> None:
     """Run a TOSA file. The outputs of several samples are stacked along a new first axis."""
     from tosa_tools.data.archive import write_npz
-    from tosa_tools.data.reader import files_of, read_samples
+    from tosa_tools.data.reader import read_samples
     from tosa_tools.data.stored import expected_inputs
     from tosa_tools.model import load
 
@@ -64,7 +64,7 @@ def main(
     if memory_limit is not None:
         limits["memory_limit"] = parse_size("--memory-limit", memory_limit)
     if destination:
-        refuse_overwriting(destination, path, *files_of(inputs or ()))
+        check_destination(destination, inputs or (), path)
     model = load(path)
     model.require_valid()
     samples = read_samples(expected_inputs(model.graph), inputs or ())

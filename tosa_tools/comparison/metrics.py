@@ -21,6 +21,20 @@ class Extreme:
     candidate: float
 
 
+@dataclass(frozen=True, slots=True)
+class Score:
+    """One sample's result."""
+
+    ok: bool
+    severity: float  # The largest error, in tolerances.
+    max_abs_error: float = math.inf
+    snr_db: float = -math.inf
+
+    def to_json(self) -> dict[str, Any]:
+        error, snr_db = _or_none(self.max_abs_error), _or_none(self.snr_db)
+        return {"ok": self.ok, "max_abs_error": error, "snr_db": snr_db}
+
+
 @dataclass
 class Figures:
     """Errors are over the elements that are finite on both sides."""
@@ -53,30 +67,32 @@ class Figures:
     def snr_db(self) -> float:
         return _decibels(self._signal, self._noise)
 
-    def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> None:
+    def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> Score:
         self.dtype, self.shape = reference.dtype.name, reference.shape
         tolerance = policy.tolerance_for(reference)
         if reference.shape != candidate.shape:
             self.problem = f"shape {list(candidate.shape)}, expected {list(reference.shape)}"
             self.passing_atol = self.passing_rtol = math.inf
-            severity = True, math.inf
+            score = Score(False, math.inf)
         else:
             with np.errstate(all="ignore"):
-                severity = self._add_values(sample, reference, candidate, tolerance)
-        self.failed_samples += severity[0]
+                score = self._add_values(sample, reference, candidate, tolerance)
+        severity = not score.ok, score.severity
+        self.failed_samples += not score.ok
         if severity > self.severity:
             self.severity, self.worst_sample, self.tolerance = severity, sample, tolerance
+        return score
 
     def _add_values(
         self, sample: str, reference: Array, candidate: Array, tolerance: Tolerance
-    ) -> tuple[bool, float]:
+    ) -> Score:
         wanted, got = (x.astype(np.float64).ravel() for x in (reference, candidate))
         finite = np.isfinite(wanted) & np.isfinite(got)
         mismatches = self._add_special(wanted[~finite], got[~finite])
         self.elements += wanted.size
         self.finite += int(finite.sum())
         if not wanted.size:
-            return False, 0.0
+            return Score(True, 0.0, 0.0, math.inf)
         size, error = np.where(finite, abs(wanted), 0), np.where(finite, abs(got - wanted), 0)
 
         def larger(known: Extreme | None, errors: Array) -> Extreme:
@@ -95,9 +111,11 @@ class Figures:
         self.outside += outside + mismatches
         snr_db = self._add_power(wanted[finite], error, is_float(reference.dtype))
         is_noise = tolerance.min_snr_db is not None and snr_db >= tolerance.min_snr_db
+        is_noise |= float(np.sqrt(np.square(error).mean())) < tolerance.rms_error
         if mismatches:
-            return True, math.inf
-        return bool(outside) and not is_noise, _largest_ratio(error, allowed)
+            return Score(False, math.inf)
+        largest = float(error.max())
+        return Score(is_noise or not outside, _largest_ratio(error, allowed), largest, snr_db)
 
     def _add_special(self, wanted: Array, got: Array) -> int:
         nans = int((np.isnan(wanted) != np.isnan(got)).sum())

@@ -1,11 +1,11 @@
-"""What each side of a comparison offers, and the TOSA side."""
+"""What each side of a comparison offers, and the sides that are not ONNX."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tosa_tools.comparison.edge import Edge
-from tosa_tools.model import Model
+from tosa_tools.comparison.edge import Edge, Link
+from tosa_tools.data.series import Samples
 from tosa_tools.spec.types import Array
 
 
@@ -14,13 +14,34 @@ class Runner(Protocol):
         """One sample, in and out by the reference's names, layouts and real values."""
 
 
+class Executor(Protocol):
+    """Runs a TOSA file on its stored values."""
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]: ...
+
+    def reset(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class TosaRunner:
-    model: Model
+    model: Executor
     edge: Edge
+    keeps_variables: bool = False
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        self.model.reset()
+        if not self.keeps_variables:
+            self.model.reset()
         feeds = {link.value.name: link.to_tosa(inputs[link.name]) for link in self.edge.inputs}
         outputs = self.model.run(feeds)
         return {link.name: link.to_onnx(outputs[link.value.name]) for link in self.edge.outputs}
+
+
+class SavedRunner:
+    """Plays back outputs that were saved, one sample for each call."""
+
+    def __init__(self, saved: Samples, links: Sequence[Link]) -> None:
+        self._saved, self._links = iter(saved), links
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        arrays = next(self._saved).arrays
+        return {link.name: link.from_any_form(arrays[link.name], True) for link in self._links}

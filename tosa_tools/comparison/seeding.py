@@ -1,6 +1,6 @@
 """Seeded inputs that suit their use. A trial run shows what each input is used as."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,13 +9,17 @@ import onnx
 
 from tosa_tools.comparison.reference.runner import OnnxRunner
 from tosa_tools.comparison.reference.runtime import Call
+from tosa_tools.comparison.runners import Runner
 from tosa_tools.data.fitting import Expected
-from tosa_tools.errors import NoReferenceError
+from tosa_tools.data.series import Sample, Samples
+from tosa_tools.errors import NoReferenceError, UnpredictableError
+from tosa_tools.ir.graph import Graph
 from tosa_tools.spec.types import Array, is_float
 
 Range = tuple[float, float]
 
 _POSITIVE, _WITHIN_ONE, _MASK = (0.5, 4.0), (-0.9, 0.9), (0.0, 1.0)
+_DEVIATIONS = 8.0  # From zero to the end of a quantised input's range.
 _WIDE_INTEGERS = (-100.0, 100.0)  # Small, so that sums and products still fit in 32 bits.
 # By operator and operand.
 _DOMAINS: dict[str, dict[int, Range]] = {
@@ -42,19 +46,38 @@ _MOVES = frozenset(
 )
 
 
-def seeded_inputs(
-    expected: Sequence[Expected], runner: OnnxRunner, seed: int, limits: Mapping[str, Range]
-) -> dict[str, Array]:
-    """A value for each input that is not fixed. `limits` is what a quantised input can hold."""
-    ranges = _ranges_by_trial(expected, runner)
-    generator = np.random.default_rng(seed)
-    values = {}
-    for port in expected:
-        if port.fixed is None:
-            drawn = _draw(generator, port, ranges.get(port.name))
-            drawn = np.clip(drawn, *limits[port.name]) if port.name in limits else drawn
-            values[port.name] = np.asarray(drawn).astype(port.dtype)
-    return values
+def seeded_samples(
+    expected: Sequence[Expected],
+    ranges: Mapping[str, Range],
+    limits: Mapping[str, Range],
+    zeros: Collection[str],
+    seed: int,
+    count: int,
+) -> Samples:
+    """Values for the inputs that are not fixed. `limits` is what a quantised input can hold."""
+    free = [port for port in expected if port.fixed is None]
+
+    def value(generator: np.random.Generator, port: Expected) -> Array:
+        if port.name in zeros:
+            return np.zeros(port.shape, port.dtype)
+        drawn = _draw(generator, port, ranges.get(port.name))
+        if port.name in limits:
+            low, high = limits[port.name]
+            drawn = np.clip(drawn if port.name in ranges else _spread(drawn, low, high), low, high)
+        return np.asarray(drawn).astype(port.dtype)
+
+    def read() -> Iterator[Sample]:
+        generator = np.random.default_rng(seed)
+        for index in range(count):
+            name = f"seed {seed}[{index}]" if count > 1 else f"seed {seed}"
+            yield Sample(name, {port.name: value(generator, port) for port in free})
+
+    return Samples(f"seed {seed}", frozenset(port.name for port in free), count, read, count > 1)
+
+
+def _spread(normal: Array, low: float, high: float) -> Array:
+    """Real data seldom nears the ends of its range, and noise that does saturates later layers."""
+    return np.asarray(np.where(normal < 0, -low, high) * normal / _DEVIATIONS)
 
 
 def _draw(generator: np.random.Generator, port: Expected, within: Range | None) -> Any:
@@ -80,7 +103,7 @@ def _integer_range(port: Expected, within: Range | None) -> tuple[int, int]:
     return low, max(low, min(int(high), info.max))
 
 
-def _ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[str, Range]:
+def ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[str, Range]:
     free = [port for port in expected if port.fixed is None]
     choosy = {*_DOMAINS, *_INDEXED, *_RECURRENT, "OneHot", "Pow"}
     is_choosy = any(node.op_type in choosy for node in runner.nodes)
@@ -96,6 +119,43 @@ def _ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[s
             break
         if ranges == known:
             break
+    return ranges
+
+
+def ranges_by_tosa_trial(
+    expected: Sequence[Expected], runner: Runner, graph: Graph
+) -> dict[str, Range]:
+    """The widest of a few choices for which a TOSA file gives defined, finite results."""
+    free = [port for port in expected if port.fixed is None]
+    fixed = {port.name: port.fixed for port in expected if port.fixed is not None}
+    indices = _index_ranges(graph)
+    wide = [port.name for port in free if port.dtype.kind in "iu" and port.dtype.itemsize > 2]
+    small = dict.fromkeys([*wide, *indices], _MASK)
+    positive = {port.name: _POSITIVE for port in free if is_float(port.dtype)}
+    ones = dict.fromkeys(small, (1.0, 1.0))
+    for ranges in (indices, small | indices, small, indices | positive, ones, ones | positive):
+        (sample,) = seeded_samples(free, ranges, {}, (), 0, 1)
+        with suppress(UnpredictableError):
+            outputs = runner.run(sample.arrays | fixed).values()
+            if all(np.isfinite(output.astype(np.float64)).all() for output in outputs):
+                return ranges
+    return indices
+
+
+def _index_ranges(graph: Graph) -> dict[str, Range]:
+    """For each input from which integer operators compute the indices of a GATHER or SCATTER."""
+    sources = {value: {value.name} for value in graph.main.inputs if not value.dtype.is_float}
+    ranges: dict[str, Range] = {}
+    for operator in graph.main.operators:
+        operands = operator.inputs
+        if operator.kind in ("GATHER", "SCATTER"):
+            for name in sources.get(operands[1], ()):
+                ranges[name] = min(ranges.get(name, (0.0, np.inf)), (0.0, operands[0].shape[1] - 1))
+            operands = operands[:1]
+        if names := {name for value in operands for name in sources.get(value, ())}:
+            if operator.kind in ("RESCALE", "CONV2D", "MATMUL", "TABLE", "ARGMAX"):
+                continue
+            sources |= {value: names for value in operator.outputs if not value.dtype.is_float}
     return ranges
 
 

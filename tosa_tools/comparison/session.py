@@ -1,145 +1,152 @@
-"""Compares an ONNX model with a TOSA file, from the arguments to the verdict."""
+"""Compares a TOSA file with a reference, from the arguments to the verdict."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
-import onnx
-
-from tosa_tools.comparison.edge import Edge
+from tosa_tools.comparison.grids import input_grid, span
 from tosa_tools.comparison.metrics import Figures
-from tosa_tools.comparison.reference.runner import OnnxRunner
+from tosa_tools.comparison.result import Result, Step
 from tosa_tools.comparison.runners import Runner, TosaRunner
-from tosa_tools.comparison.seeding import seeded_inputs
-from tosa_tools.comparison.tolerance import Policy, default_policy
-from tosa_tools.converter.loading import load_onnx, read_tensor
-from tosa_tools.data.fitting import Expected
-from tosa_tools.data.reader import Sources, read_samples
-from tosa_tools.data.series import Sample, Samples
+from tosa_tools.comparison.seeding import Range, seeded_samples
+from tosa_tools.comparison.sides import Side, Sides, set_up
+from tosa_tools.comparison.states import Feedback, check_states
+from tosa_tools.data.reader import Sources
+from tosa_tools.data.series import Samples
 from tosa_tools.errors import UsageError
-from tosa_tools.files import PathLike, is_tosa_file
-from tosa_tools.model import Model, as_model
+
+__all__ = ["Result", "diff"]
 
 Progress = Callable[[int, int], None]
-
-
-@dataclass(frozen=True)
-class Result:
-    outputs: list[Figures]
-    samples: int
-    seed: int | None  # None if the inputs were given.
-    warnings: list[str]
-
-    @property
-    def ok(self) -> bool:
-        return all(output.ok for output in self.outputs)
-
-    @property
-    def worst_sample(self) -> str | None:
-        worst = max(self.outputs, key=lambda output: output.severity, default=None)
-        return worst.worst_sample if worst else None
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "ok": self.ok,
-            "samples": self.samples,
-            "seed": self.seed,
-            "worst_sample": self.worst_sample,
-            "outputs": [output.to_json() for output in self.outputs],
-            "warnings": self.warnings,
-        }
+_SEEDED_STEPS = 20
 
 
 def diff(
-    reference: PathLike | onnx.ModelProto,
-    candidate: PathLike | Model,
+    reference: Side,
+    candidate: Side,
     *,
     inputs: Sources | None = None,
     seed: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
+    states: Mapping[str, str] | None = None,
+    steps: int | None = None,
+    executor: str = "builtin",
     progress: Progress | None = None,
 ) -> Result:
-    """Runs both on `inputs`, which are in ONNX's terms, or else on one seeded sample."""
+    """Runs both on `inputs`, or else on seeded ones. Keywords are the flags of `tosa-diff`.
+
+    One is a TOSA file. The other is an ONNX model, a TOSA file, or outputs that were saved.
+    """
     for name, value in (("seed", seed), ("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
             raise UsageError(f"{name} must be a finite number, 0 or more, not {value}")
-    source, folder = _load_reference(reference)
-    model = as_model(candidate)
-    model.require_valid()
-    edge = Edge(source.graph, model.graph)
-    runner = OnnxRunner(source, folder, [link.name for link in edge.outputs])
-    expected = edge.expected(runner.tensors_read)
-    samples = (
-        _seeded(expected, edge, runner, seed) if inputs is None else read_samples(expected, inputs)
-    )
-    policies = {}
-    for link in edge.outputs:
-        step = _dequantised_step(source.graph, folder, link.name)
-        policy = default_policy(link, model.graph, runner.nodes, step)
-        policies[link.name] = replace(policy, rtol=rtol, atol=atol)
-    outputs = compare(runner, TosaRunner(model, edge), samples, expected, policies, progress)
-    warnings = edge.warnings + [
-        f"output '{output.name}' holds no finite value, so its match says little"
-        for output in outputs
-        if output.ok and output.elements and not output.finite
+    if steps is not None and (steps < 1 or inputs is not None):
+        raise UsageError("--steps counts seeded samples: it must be 1 or more, without --inputs")
+    sides, states = set_up(reference, candidate, executor), dict(states or {})
+    check_states(states, sides.expected, sides.edge.outputs)
+    if inputs is None and sides.saved is None:
+        samples = _seeded(sides, seed, steps or (_SEEDED_STEPS if states else 1), states)
+    else:
+        samples, states = _given(sides, inputs, states)
+    policies = {name: replace(p, rtol=rtol, atol=atol) for name, p in sides.policies.items()}
+    sides = replace(sides, policies=policies)
+    result = _compare(sides, samples, states, progress)
+    if inputs is None and sides.saved is None:
+        result = replace(result, seed=seed, is_unlike_calibration=_is_calibrated(sides))
+    return replace(result, warnings=_warnings(sides, result))
+
+
+def _compare(
+    sides: Sides, samples: Samples, states: dict[str, str], progress: Progress | None
+) -> Result:
+    """Of the samples, only each output's worst is kept."""
+    fixed = {port.name: port.fixed for port in sides.expected if port.fixed is not None}
+    runners = [
+        Feedback(_continuing(side), states, sides.expected) if states else side
+        for side in (sides.reference, sides.candidate)
     ]
-    return Result(outputs, len(samples), seed if inputs is None else None, warnings)
-
-
-def compare(
-    reference: Runner,
-    candidate: Runner,
-    samples: Samples,
-    expected: Sequence[Expected],
-    policies: Mapping[str, Policy],
-    progress: Progress | None = None,
-) -> list[Figures]:
-    """The figures of each tensor that has a policy. Nothing of a sample is kept."""
-    fixed = {port.name: port.fixed for port in expected if port.fixed is not None}
-    figures = [Figures(name) for name in policies]
+    result = Result([Figures(name) for name in sides.policies], len(samples), None, [], states)
     for done, sample in enumerate(samples, 1):
-        wanted, got = (side.run(sample.arrays | fixed) for side in (reference, candidate))
-        for output in figures:
-            output.add(sample.name, wanted[output.name], got[output.name], policies[output.name])
+        wanted, got = (side.run(sample.arrays | fixed) for side in runners)
+        scores = {}
+        for output in result.outputs:
+            name, before = output.name, output.severity
+            scores[name] = output.add(sample.name, wanted[name], got[name], sides.policies[name])
+            if output.severity != before:
+                result.output_arrays[name] = wanted[name], got[name]
+        if states:
+            result.drift.append(Step(sample.name, scores))
         if progress:
             progress(done, len(samples))
-    return figures
+    return result
 
 
-def _load_reference(reference: PathLike | onnx.ModelProto) -> tuple[onnx.ModelProto, Path | None]:
-    if isinstance(reference, onnx.ModelProto):
-        return reference, None
-    if isinstance(reference, Model) or is_tosa_file(reference):
-        raise UsageError("the reference is a TOSA file; give the ONNX model first, then the file")
-    return load_onnx(reference), Path(reference).absolute().parent
+def _continuing(side: Runner) -> Runner:
+    """A file's variables are state too."""
+    if not isinstance(side, TosaRunner):
+        return side
+    side.model.reset()
+    return replace(side, keeps_variables=True)
 
 
-def _seeded(expected: Sequence[Expected], edge: Edge, runner: OnnxRunner, seed: int) -> Samples:
-    shared = {link.name for link in edge.inputs}
-    for port in expected:
+def _recorded_states(sides: Sides) -> dict[str, str]:
+    inputs = {port.name for port in sides.expected if port.fixed is None}
+    outputs = {link.name for link in sides.edge.outputs}
+    pairs = (pair for edge, _ in sides.files for pair in edge.record.states.items())
+    return {name: output for name, output in pairs if name in inputs and output in outputs}
+
+
+def _given(
+    sides: Sides, inputs: Sources | None, states: dict[str, str]
+) -> tuple[Samples, dict[str, str]]:
+    """A state that the file records is fed back too, if the data lacks it."""
+    if inputs is None and any(port.fixed is None for port in sides.expected):
+        raise UsageError("saved outputs need the inputs that gave them; give those with --inputs")
+    recorded = _recorded_states(sides)
+    samples = sides.read(() if inputs is None else inputs, {*recorded, *states})
+    states = {name: x for name, x in recorded.items() if name not in samples.inputs} | states
+    check_states(states, sides.expected, sides.edge.outputs)
+    if sides.saved is not None and len(sides.saved) != len(samples):
+        raise UsageError(
+            f"there are {len(samples)} sample(s) of inputs, but {len(sides.saved)} of saved outputs"
+        )
+    return samples, states
+
+
+def _seeded(sides: Sides, seed: int, count: int, states: Mapping[str, str]) -> Samples:
+    shared = {link.name for link in sides.edge.inputs}
+    for port in sides.expected:
         if port.fixed is None and port.name not in shared:
             raise UsageError(
                 f"the TOSA file has no {port} and does not say what it was fixed to; "
                 "give it, and the other inputs, with --inputs"
             )
-    limits = {link.name: link.real_range for link in edge.inputs if link.real_range}
-    sample = Sample(f"seed {seed}", seeded_inputs(expected, runner, seed, limits))
-    return Samples(sample.name, frozenset(sample.arrays), 1, lambda: iter([sample]))
+    limits: dict[str, Range] = {}
+    for edge, graph in sides.files:
+        for link in edge.inputs:
+            if grid := input_grid(link, graph):
+                limits[link.name] = span(grid)
+    # Calibration saw only states that the model itself reaches, and it starts from zeros.
+    at_rest = _recorded_states(sides) if _is_calibrated(sides) else {}
+    drawn = [port for port in sides.expected if port.name not in states]
+    return seeded_samples(drawn, sides.ranges(), limits, at_rest, seed, count)
 
 
-def _dequantised_step(graph: onnx.GraphProto, folder: Path | None, name: str) -> float | None:
-    """The scale of the DequantizeLinear that gives this tensor, if it is a constant."""
-    scales = {
-        scale
-        for node in graph.node
-        if node.op_type == "DequantizeLinear" and name in node.output
-        for scale in node.input[1:2]
-    }
-    tensors = [tensor for tensor in graph.initializer if tensor.name in scales]
-    for node in graph.node:
-        if node.op_type == "Constant" and scales.intersection(node.output):
-            tensors += [attribute.t for attribute in node.attribute if attribute.name == "value"]
-    return float(abs(read_tensor(tensors[0], folder)).max(initial=0)) if tensors else None
+def _is_calibrated(sides: Sides) -> bool:
+    return any(edge.record.quantize for edge, _ in sides.files)
+
+
+def _warnings(sides: Sides, result: Result) -> list[str]:
+    found = [warning for edge, _ in sides.files for warning in edge.warnings]
+    found += [
+        f"output '{output.name}' holds no finite value, so its match says little"
+        for output in result.outputs
+        if output.ok and output.elements and not output.finite
+    ]
+    if result.is_unlike_calibration:
+        found.append(
+            "seeded inputs are no real data, and a calibrated file is accurate only on data "
+            "like its calibration's; give such data with --inputs"
+        )
+    return list(dict.fromkeys(found))

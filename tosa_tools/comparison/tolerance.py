@@ -1,13 +1,14 @@
 """How much difference is rounding. Defaults follow the type and the scale of the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
 from tosa_tools.comparison.edge import Link
-from tosa_tools.ir.graph import Graph
+from tosa_tools.comparison.grids import output_grid, span
+from tosa_tools.ir.graph import Graph, Operator
 from tosa_tools.ir.provenance import Record
 from tosa_tools.spec.types import Array, DType, is_float
 
@@ -24,7 +25,10 @@ _SIGMOID_ERROR = 3e-7
 _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
 # Steps that round the other way add up through a quantised network. 20% off is 14 dB.
 _QUANTISED_SNR_DB = 18.0
-_CALIBRATION_MARGIN_DB = 6.0
+# Single samples lie well below the mean that calibration measured.
+_CALIBRATION_MARGIN_DB, _LOWEST_SNR_DB, _HIGHEST_SNR_DB = 12.0, 3.0, 30.0
+_USUAL_SHARE = 0.25  # Of its range, that a quantised tensor's values usually reach.
+_STEP = 1.001  # One step, and the rounding of its float value.
 _FILLER_FROM, _FILLER_GAP = 1e4, 1e3
 _REPEATED_FILLER_GAP = 4.0
 _ROUNDING_SHARE = 1e-5  # What lies this far below a peak may be only its rounding.
@@ -37,6 +41,7 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
     min_snr_db: float | None = None  # Where set, a tensor this close passes as a whole.
+    rms_error: float = 0.0  # So does one whose root-mean-square error is below this.
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Policy:
     min_snr_db: float | None = None
     rtol: float | None = None  # The user's, which replace ours.
     atol: float | None = None
+    rms_error: float = 0.0
+    is_exact: bool = False
 
     def tolerance_for(self, reference: Array) -> Tolerance:
         default = self._default(reference)
@@ -61,10 +68,12 @@ class Policy:
         )
 
     def _default(self, reference: Array) -> Tolerance:
+        if self.is_exact:
+            return Tolerance()
         if is_float(reference.dtype):
             rtol, share = _FLOAT_TOLERANCES[self.precision]
             atol = max(share * _peak(reference), self.floor, self.step)
-            return Tolerance(rtol, atol, self.min_snr_db)
+            return Tolerance(rtol, atol, self.min_snr_db, self.rms_error)
         if self.is_quantised and reference.dtype.kind in "iu" and reference.itemsize <= 2:
             return Tolerance(0.0, 1.0, self.min_snr_db)
         return Tolerance()
@@ -92,18 +101,60 @@ def _is_filler(peak: float, count: int, below: float) -> bool:
 def default_policy(
     output: Link, graph: Graph, nodes: Sequence[onnx.NodeProto], step: float | None
 ) -> Policy:
-    """`step` is that of a float output which the ONNX model itself dequantises."""
+    """Against ONNX. `step` is that of a float output which the ONNX model itself dequantises."""
+    roundings = sum("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in nodes)
+    policy = _policy(output, graph, roundings)
+    return replace(
+        policy,
+        floor=_SIGMOID_ERROR if any(node.op_type in _SIGMOID_USERS for node in nodes) else 0.0,
+        step=policy.step or _STEP * (step or 0.0) * bool(roundings),
+    )
+
+
+def policy_between(first: Link, first_graph: Graph, second: Link, second_graph: Graph) -> Policy:
+    """Between two TOSA files, whichever is the coarser sets each part."""
+    both = [
+        _policy(link, graph, sum(map(_is_rounding, graph.operators())))
+        for link, graph in ((first, first_graph), (second, second_graph))
+    ]
+    kinds = {op.kind for graph in (first_graph, second_graph) for op in graph.operators()}
+    return Policy(
+        precision=max((policy.precision for policy in both), key=list(_FLOAT_TOLERANCES).index),
+        floor=_SIGMOID_ERROR if "SIGMOID" in kinds else 0.0,
+        is_quantised=any(policy.is_quantised for policy in both),
+        step=max(policy.step for policy in both),
+        min_snr_db=min((p.min_snr_db for p in both if p.min_snr_db is not None), default=None),
+        rms_error=max(policy.rms_error for policy in both),
+    )
+
+
+def _is_rounding(operator: Operator) -> bool:
+    """A RESCALE that only moves a zero point or widens has no product before it."""
+    if operator.kind == "RESCALE":
+        return operator.inputs[0].dtype.bits > 16 >= operator.output.dtype.bits
+    return (
+        operator.origin is not None
+        and operator.kind == "CAST"
+        and ("Quantize" in operator.origin.op_type and operator.inputs[0].dtype.is_float)
+    )
+
+
+def _policy(output: Link, graph: Graph, roundings: int) -> Policy:
     record = graph.record or Record()
     computed = {v.dtype for op in graph.operators() if op.kind != "CONST" for v in op.outputs}
     on_the_way = computed & {DType.FP16, DType.BF16} | {DType.FP32, output.value.dtype}
-    roundings = sum("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in nodes)
+    is_quantised = bool(roundings or record.quantize)
+    grid = output_grid(output) if is_quantised or output.port.scale else None
     min_snr_db = _QUANTISED_SNR_DB if roundings > 2 or record.quantize else None
-    if output.name in record.snr_db:
-        min_snr_db = record.snr_db[output.name] - _CALIBRATION_MARGIN_DB
+    if output.value.name in record.snr_db:
+        measured = record.snr_db[output.value.name] - _CALIBRATION_MARGIN_DB
+        min_snr_db = min(max(measured, _LOWEST_SNR_DB), _HIGHEST_SNR_DB)
+    # Rounding noise does not shrink with the signal, so a quiet sample is judged by the range.
+    usual = span(grid).peak * _USUAL_SHARE if grid else 0.0
     return Policy(
         precision=[dtype for dtype in _FLOAT_TOLERANCES if dtype in on_the_way][-1],
-        floor=_SIGMOID_ERROR if any(node.op_type in _SIGMOID_USERS for node in nodes) else 0.0,
-        is_quantised=bool(roundings or record.quantize),
-        step=1.001 * (output.port.scale or (step if roundings else None) or 0.0),
+        is_quantised=is_quantised,
+        step=_STEP * grid.scale if grid else 0.0,
         min_snr_db=min_snr_db,
+        rms_error=0.0 if min_snr_db is None else usual * 10 ** (-min_snr_db / 20),
     )

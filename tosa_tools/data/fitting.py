@@ -11,13 +11,16 @@ from tosa_tools.spec.types import Array, Shape, is_float
 
 @dataclass(frozen=True, eq=False)
 class Expected:
-    """An input that data is read for."""
+    """An input, or a saved output, that data is read for."""
 
     name: str
     dtype: np.dtype[Any]
     shape: Shape
     fixed: Array | None = None  # What --const set it to. Data for it is optional, and must agree.
     either_sign: bool = False  # Takes the other integer type of its size, as the same bits.
+    role: str = "input"
+    # Other types and shapes that it may be given in. Such data is left in that form.
+    forms: tuple["Expected", ...] = ()
 
     @staticmethod
     def constant(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> "Expected":
@@ -25,7 +28,13 @@ class Expected:
         return Expected(name, fixed.dtype, fixed.shape, fixed)
 
     def __str__(self) -> str:
-        return f"input '{self.name}' ({self.dtype.name} {list(self.shape)})"
+        return f"{self.role} '{self.name}' ({self.dtype.name} {list(self.shape)})"
+
+    def form_for(self, dtype: np.dtype[Any], shape: Shape) -> "Expected":
+        """The first form that has this shape, and floats where the data has them."""
+        fitting = [form for form in (self, *self.forms) if _fits(shape, form.shape)]
+        alike = [form for form in fitting if is_float(form.dtype) == is_float(dtype)]
+        return (*alike, *fitting, self)[0]
 
 
 def as_array(value: Any, source: str) -> Array:
@@ -48,6 +57,10 @@ def count_samples(shape: Shape, expected: Expected, source: str) -> int | None:
         # The first axis may be time as well as batch, so it is not split without being asked.
         hint = f"; to give {shape[0]} samples, save them as {[shape[0], *expected.shape]}"
     raise UsageError(f"{source} has shape {list(shape)}, which does not fit {expected}{hint}")
+
+
+def _fits(shape: Shape, wanted: Shape) -> bool:
+    return shape[1:] == wanted or _without_leading_ones(shape) == _without_leading_ones(wanted)
 
 
 def _without_leading_ones(shape: Shape) -> Shape:

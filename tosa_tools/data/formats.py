@@ -36,12 +36,13 @@ class Stored:
     """An array that is not read yet."""
 
     shape: Shape
+    dtype: np.dtype[Any]
     whole: Callable[[], Array]
     rows: Callable[[], Iterator[Array]]
 
     @staticmethod
     def of(array: Array) -> "Stored":
-        return Stored(array.shape, lambda: array, lambda: map(np.asarray, array))
+        return Stored(array.shape, array.dtype, lambda: array, lambda: map(np.asarray, array))
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _open_npy(
     def rows() -> Iterator[Array]:
         return map(np.asarray, whole()) if fortran else pieces(shape[0], shape[1:])
 
-    return Stored(shape, whole, rows)
+    return Stored(shape, dtype, whole, rows)
 
 
 def _npy_header(file: Any) -> tuple[Shape, bool, np.dtype[Any]]:
@@ -151,11 +152,13 @@ def _open_npz(path: Path) -> dict[str, Stored]:
 
 
 def _open_raw(path: Path, expected: Expected) -> Stored:
-    data, size = read_file(path), prod(expected.shape) * expected.dtype.itemsize
-    if len(data) != size:
-        raise UsageError(f"{path} has {len(data)} bytes, but {expected} takes {size}")
-    dtype = np.dtype(np.uint8) if expected.dtype.kind == "b" else expected.dtype
-    return Stored.of(np.frombuffer(data, dtype).reshape(expected.shape))
+    data, count = read_file(path), prod(expected.shape)
+    for form in (expected, *expected.forms):
+        if len(data) == count * form.dtype.itemsize:
+            dtype = np.dtype(np.uint8) if form.dtype.kind == "b" else form.dtype
+            return Stored.of(np.frombuffer(data, dtype).reshape(form.shape))
+    size = count * expected.dtype.itemsize
+    raise UsageError(f"{path} has {len(data)} bytes, but {expected} takes {size}")
 
 
 def _open_pb(path: Path) -> Lone:
@@ -169,7 +172,7 @@ def _open_pb(path: Path) -> Lone:
         stored = Stored.of(onnx.numpy_helper.to_array(tensor))
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise UnreadableFileError(f"{path} is not an ONNX tensor: {error}") from None
-    numbered = re.fullmatch(r"input_([0-9]+)", path.stem)
+    numbered = re.fullmatch(r"(?:in|out)put_([0-9]+)", path.stem)
     return Lone(lambda _: stored, tensor.name, int(numbered[1]) if numbered else None)
 
 

@@ -45,6 +45,16 @@ def read_samples(
     return samples
 
 
+def read_outputs(expected: Sequence[Expected], sources: Sources) -> Samples:
+    """Saved outputs, of which any may be left out."""
+    reader = _Reader(expected, "output")
+    parts = [reader.source(source, "the saved outputs") for source in _listed(sources)]
+    samples = combine(parts, "the saved outputs")
+    if not (samples.inputs and len(samples)):
+        raise UsageError(f"the saved outputs hold no sample for {reader.listing()}")
+    return samples
+
+
 def files_of(sources: Iterable[str]) -> Iterator[Path]:
     """Every file that these sources could mean, so that none of them is overwritten."""
     for text in sources:
@@ -68,7 +78,8 @@ def _listed(sources: Any) -> list[Any]:
 
 
 class _Reader:
-    def __init__(self, expected: Sequence[Expected]) -> None:
+    def __init__(self, expected: Sequence[Expected], role: str = "input") -> None:
+        self.role, self.verb = role, "takes" if role == "input" else "gives"
         self.ports = {port.name: port for port in expected}
         self.free = [port for port in expected if port.fixed is None]
 
@@ -83,7 +94,7 @@ class _Reader:
         if not isinstance(source, Mapping):
             raise UsageError(
                 f"{label} is of type {type(source).__name__}; "
-                "expected a path, or a mapping from input names to arrays"
+                f"expected a path, or a mapping from {self.role} names to arrays"
             )
         arrays = {str(k): Stored.of(as_array(v, f"'{k}' in {label}")) for k, v in source.items()}
         return self.named(arrays, label)
@@ -104,7 +115,10 @@ class _Reader:
         if not os.path.isdir(path):
             # Only the outline is kept, so that a folder of many files takes little memory.
             return replace(self.file(path, port), read=lambda: iter(self.file(path, port)))
-        parts = [self.path(entry, port, depth + 1) for entry in _entries(path, depth)]
+        # ONNX keeps inputs and expected outputs in one folder.
+        others = rf"{'output' if self.role == 'input' else 'input'}_[0-9]+\.pb"
+        entries = [entry for entry in _entries(path, depth) if not re.fullmatch(others, entry.name)]
+        parts = [self.path(entry, port, depth + 1) for entry in entries]
         if not parts and not depth:
             raise UnreadableFileError(f"{path} holds no data file ({', '.join(SUFFIXES)})")
         return combine(parts, str(path))
@@ -137,7 +151,8 @@ class _Reader:
             if len(ports) == len(keys):
                 return dict(zip(positions, ports, strict=True))
         raise UsageError(
-            f"{source} holds {len(keys)} unnamed array(s), but the model takes {self.listing()}"
+            f"{source} holds {len(keys)} unnamed array(s), "
+            f"but the model {self.verb} {self.listing()}"
         )
 
     def owner(self, lone: Lone, path: Path) -> Expected:
@@ -147,13 +162,15 @@ class _Reader:
         if lone.position is not None and lone.position < len(self.ports):
             return list(self.ports.values())[lone.position]
         if lone.position is not None:
-            raise UsageError(f"{path} is one input too many: the model takes {self.listing()}")
+            raise UsageError(
+                f"{path} is one {self.role} too many: the model {self.verb} {self.listing()}"
+            )
         return self.ports.get(path.stem) or self.only_input(str(path))
 
     def only_input(self, source: str) -> Expected:
         if len(self.free) != 1:
             raise UsageError(
-                f"{source} holds one unnamed array, but the model takes {self.listing()}; "
+                f"{source} holds one unnamed array, but the model {self.verb} {self.listing()}; "
                 "give each as NAME=FILE, or all in one .npz"
             )
         return self.free[0]
@@ -163,7 +180,7 @@ class _Reader:
 
     def unknown(self, name: str, source: str) -> UsageError:
         hint = nearest_hint(name, self.ports)
-        return UsageError(f"{source}: the model has no input '{name}'; {hint}")
+        return UsageError(f"{source}: the model has no {self.role} '{name}'; {hint}")
 
 
 def _pick(arrays: dict[str, Stored], port: Expected, source: str) -> Stored:
@@ -179,6 +196,7 @@ def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
     if port.fixed is not None:
         check_fixed(stored.whole(), port, source)
         return combine([], label)
+    port = port.form_for(stored.dtype, stored.shape)
     count = count_samples(stored.shape, port, source)
 
     def read() -> Iterator[Sample]:
@@ -194,14 +212,14 @@ def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
 
 
 def _entries(folder: Path, depth: int) -> list[Path]:
-    """Data files and folders, with 2 before 10. ONNX's expected outputs are left out."""
+    """Data files and folders, with 2 before 10."""
     if depth > _DEEPEST_FOLDER:
         raise UsageError(f"{folder} is nested too deeply for a folder of samples")
     try:
         entries = [
             entry
             for entry in folder.iterdir()
-            if not re.fullmatch(r"\..*|__MACOSX|output_[0-9]+\.pb", entry.name)
+            if not re.fullmatch(r"\..*|__MACOSX", entry.name)
             and (entry.suffix.lower() in SUFFIXES or entry.is_dir())
         ]
     except OSError as error:

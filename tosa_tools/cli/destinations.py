@@ -1,0 +1,37 @@
+"""Checks where a command will write before its work, which may take long."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tosa_tools.errors import UsageError
+from tosa_tools.files import refuse_overwriting
+
+
+def check_destination(destination: Path, data: Iterable[str], *models: Path) -> None:
+    """`data` is what the command reads as `--inputs` takes it."""
+    from tosa_tools.data.reader import files_of
+
+    refuse_overwriting(destination, *models, *files_of(data))
+    if os.path.isdir(destination):
+        raise UsageError(f"cannot write {destination}: it is a folder; give a file's name")
+    if not os.path.isdir(destination.parent):
+        raise UsageError(f"cannot write {destination}: there is no folder {destination.parent}")
+    is_device = os.path.exists(destination) and not os.path.isfile(destination)
+    if not is_device and not os.access(Path(os.path.realpath(destination)).parent, os.W_OK):
+        raise UsageError(f"cannot write {destination}: its folder is read-only")
+
+
+def spare_external_data(destination: Path, source: Path) -> None:
+    """The files that hold an ONNX model's weights are inputs too."""
+    if not os.path.isfile(destination):
+        return
+    from tosa_tools.comparison.reference.graphs import walk
+    from tosa_tools.converter.loading import load_onnx
+
+    model = load_onnx(source)
+    nodes = walk([*model.graph.node, *(node for f in model.functions for node in f.node)])
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    tensors = [*model.graph.initializer, *(t for a in attributes for t in (a.t, *a.g.initializer))]
+    names = {e.value for t in tensors for e in t.external_data if e.key == "location"}
+    refuse_overwriting(destination, *(source.parent / name for name in names if "\0" not in name))

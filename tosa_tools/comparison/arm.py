@@ -1,0 +1,105 @@
+"""Runs a TOSA file on Arm's reference model, from the `tosa-tools` package."""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+
+import numpy as np
+
+from tosa_tools.errors import ExecutionError, UnpredictableError, UsageError
+from tosa_tools.executor.coercion import coerce_inputs
+from tosa_tools.ir.graph import Value
+from tosa_tools.model import Model
+from tosa_tools.spec.types import Array, DType
+
+# It can exit with 0 after a warning, and then computes with zeros.
+_COMPLAINT = re.compile(r"WARNING AT|ERROR_IF\(\)|REQUIRE\(\)|FATAL ERROR|ASSERTION|[Ee]rror")
+
+
+class ArmExecutor:
+    """Each run is a process of its own, because a bad file can abort the one that loads it."""
+
+    def __init__(self, model: Model) -> None:
+        self._program = _find_program()
+        self._graph, self._file = model.graph, model.to_bytes()
+        self._variables = [value.name for value in model.graph.main.values if value.variable]
+        self._is_fresh = True
+
+    def reset(self) -> None:
+        self._is_fresh = True
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if self._variables and not self._is_fresh:
+            raise UsageError("--executor reference cannot keep variables from step to step")
+        self._is_fresh = False
+        arrays = coerce_inputs(self._graph, inputs)
+        try:
+            with tempfile.TemporaryDirectory(prefix="tosa-diff-") as folder:
+                self._prepare(Path(folder), arrays)
+                self._call(folder)
+                return {
+                    value.name: _load(Path(folder, f"o{index}.npy"), value)
+                    for index, value in enumerate(self._graph.main.outputs)
+                }
+        except OSError as error:
+            raise UsageError(f"cannot run Arm's reference model: {error}") from None
+
+    def _prepare(self, folder: Path, arrays: list[Array]) -> None:
+        main = self._graph.main
+        (folder / "model.tosa").write_bytes(self._file)
+        for index, (value, array) in enumerate(zip(main.inputs, arrays, strict=True)):
+            data = np.array(array, order="C")
+            np.save(folder / f"i{index}", data.view("u1") if value.dtype is DType.FP8E5M2 else data)
+        description: dict[str, object] = {"tosa_file": "model.tosa"}
+        for key, letter, names in (
+            ("ifm", "i", [value.name for value in main.inputs]),
+            ("ofm", "o", [value.name for value in main.outputs]),
+            ("variable", "v", self._variables),
+        ):
+            description[f"{key}_name"] = names
+            description[f"{key}_file"] = [f"{letter}{index}.npy" for index in range(len(names))]
+        (folder / "desc.json").write_text(json.dumps(description))
+
+    def _call(self, folder: str) -> None:
+        # With nothing on PATH, it cannot start gdb on itself after a fatal error.
+        done = subprocess.run(
+            [self._program, "--test_desc=desc.json", "--tosa_level=NONE"],
+            cwd=folder,
+            env={"PATH": folder},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        said = done.stdout + done.stderr
+        if done.returncode or "WARNING AT" in said:
+            first = _COMPLAINT.search(said)
+            cause = " ".join(said[first.start() if first else 0 :].split())[:400]
+            kind = UnpredictableError if "REQUIRE()" in said else ExecutionError
+            raise kind(f"Arm's reference model failed with status {done.returncode}: {cause}")
+
+
+def _find_program() -> Path:
+    try:
+        package = distribution("tosa-tools")
+    except PackageNotFoundError:
+        package = None
+    path = (
+        Path(str(package.locate_file("tosa_tools/bin/tosa_reference_model"))) if package else None
+    )
+    if path is None or not path.is_file():
+        raise UsageError(
+            "--executor reference needs Arm's reference model, which is not installed; "
+            "get it with: pip install --upgrade tosa-tools"
+        )
+    return path
+
+
+def _load(path: Path, value: Value) -> Array:
+    if not path.is_file():
+        raise ExecutionError(f"Arm's reference model wrote nothing for output '{value.name}'")
+    return np.asarray(np.load(path).view(value.dtype.numpy).reshape(value.shape))

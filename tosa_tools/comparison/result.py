@@ -1,0 +1,75 @@
+"""What a comparison found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tosa_tools.comparison.metrics import Figures, Score
+from tosa_tools.spec.types import Array
+
+
+@dataclass(frozen=True)
+class Step:
+    """One sample of a stateful run."""
+
+    sample: str
+    outputs: dict[str, Score]
+
+    def to_json(self) -> dict[str, Any]:
+        outputs = {name: score.to_json() for name, score in self.outputs.items()}
+        return {"sample": self.sample, "outputs": outputs}
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: list[Figures]
+    samples: int
+    seed: int | None  # None if the inputs were given.
+    warnings: list[str]
+    states: dict[str, str] = field(default_factory=dict)
+    drift: list[Step] = field(default_factory=list)  # Empty without states.
+    # The reference and the candidate, at each output's worst sample.
+    output_arrays: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    is_unlike_calibration: bool = False  # Seeded noise went into a calibrated file.
+
+    @property
+    def ok(self) -> bool:
+        return all(output.ok for output in self.outputs)
+
+    @property
+    def verdict(self) -> str:
+        failed, total = sum(not output.ok for output in self.outputs), len(self.outputs)
+        if failed:
+            return f"Mismatch in {failed} of {total} output{'s' * (total > 1)}"
+        return "Outputs match"
+
+    @property
+    def data(self) -> str:
+        """What the verdict rests on."""
+        count = f"{self.samples} {'step' if self.states else 'sample'}{'s' * (self.samples > 1)}"
+        if self.seed is None:
+            return count
+        caveat = ", which is no real data" if self.is_unlike_calibration else ""
+        return f"{f'{count} of ' if self.samples > 1 else ''}seed {self.seed}{caveat}"
+
+    @property
+    def worst_sample(self) -> str | None:
+        worst = max(self.outputs, key=lambda output: output.severity, default=None)
+        return worst.worst_sample if worst else None
+
+    @property
+    def first_failing_step(self) -> int | None:
+        steps = enumerate(self.drift)
+        return next((i for i, step in steps if not all(s.ok for s in step.outputs.values())), None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "samples": self.samples,
+            "seed": self.seed,
+            "worst_sample": self.worst_sample,
+            "outputs": [output.to_json() for output in self.outputs],
+            "states": self.states,
+            "drift": [step.to_json() for step in self.drift],
+            "first_failing_step": self.first_failing_step,
+            "warnings": self.warnings,
+        }
