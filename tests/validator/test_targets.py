@@ -185,4 +185,4 @@ def test_a_finding_says_what_is_allowed():
 
 def test_only_the_npus_take_int4_and_the_converter_unrolls_for_them():
     assert ["EXT-INT4" in TARGETS[name].features for name in ("integer", *NPUS)] == [0, 1, 1]
-    assert TARGETS[U85].allows_control_flow and not TARGETS[U85].has_control_flow
+    assert TARGETS[U85].has_control_flow

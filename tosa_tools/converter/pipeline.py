@@ -80,11 +80,12 @@ def _options(target: str, rnn: str, quantize: str | None) -> Options:
     device, rnn = target_named(target), _choice("--rnn", rnn, RNN_FORMS)
     if quantize is not None:
         _choice("--quantize", quantize, ("int8", "int16"))
-    if rnn == "loop" and not device.allows_control_flow:
+    if rnn == "loop" and not device.has_control_flow:
         raise UsageError(f"target '{target}' has no WHILE_LOOP; use --rnn unroll")
     if rnn == "loop" and quantize:
         raise UsageError("--quantize gives each step its own scales, so it needs --rnn unroll")
     if quantize or (device.is_integer and rnn != "loop"):
+        # Vela calls its control flow experimental, so an NPU gets it only on request.
         flat = replace(device, features=device.features - {"EXT-CONTROLFLOW"})
         return Options(flat, "unroll")
     return Options(device, rnn)

@@ -123,8 +123,10 @@ def _is_dynamic(graph: Graph) -> bool:
 
 def _refusal(failure: Failure, target: Target) -> Refusal:
     message = f"target '{target.name}' has no floats, but {failure.reason}"
-    place = (failure.origin.node, failure.origin.op_type) if failure.origin else (None, None)
-    return Refusal("not-integer", message, *place, hint=failure.hint)
+    node, op_type = (
+        (failure.origin.node, failure.origin.op_type) if failure.origin else (None, None)
+    )
+    return Refusal("not-integer", message, node, op_type, hint=failure.hint)
 
 
 def _list_floats(draft: Draft, failures: Sequence[Failure]) -> None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.ir.provenance import Port
+from tosa_tools.ir.provenance import Label, Port
+from tosa_tools.ir.shuffle import Shuffle, invert
 from tosa_tools.quantizer.grids import Grid
 from tosa_tools.quantizer.ranges import grid_of
 from tosa_tools.spec.types import DType
@@ -39,6 +40,9 @@ def fence_inputs(
             outside = block.inputs[index] = Value(
                 grid.dtype if integer else value.dtype, value.shape, value.name
             )
+            perm = ports[value.name].perm  # The label shows a comparison how the input is rounded.
+            order = Shuffle.of(value.shape, invert(perm)) if perm else Shuffle()
+            value.labels += (Label(value.name, order),)
             _dequantize(head, outside if integer else _quantize(head, outside, grid), grid, value)
             if integer:
                 ports[value.name] = _with_grid(ports[value.name], grid)

@@ -63,7 +63,7 @@ def probes(domain: Range) -> Array:
     """Points all over a range, and ever closer to zero, where functions are steepest."""
     near = np.geomspace(2.0**-30, 1, 2048) * (domain.peak or 1)
     points = np.concatenate([np.linspace(*domain, 8191), near, -near, [0]])
-    return np.unique(points.clip(*domain))
+    return np.asarray(np.unique(points.clip(*domain)))
 
 
 def values_on(function: Function, points: Array) -> Array:

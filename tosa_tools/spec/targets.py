@@ -20,13 +20,8 @@ class Target:
         return PRO_FP not in self.features
 
     @property
-    def allows_control_flow(self) -> bool:
-        return "EXT-CONTROLFLOW" in self.features
-
-    @property
     def has_control_flow(self) -> bool:
-        """Whether the converter uses it unasked. Vela calls its own support experimental."""
-        return self.allows_control_flow and self.npu is None
+        return "EXT-CONTROLFLOW" in self.features
 
     def takes(self, kind: str, dtype: DType) -> bool:
         """Whether it has this operator at all, for data of this type."""

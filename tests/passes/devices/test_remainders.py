@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.models import check, count_operators, random, single
+from tests.support.models import check, count_operators, make_model, node, random
 
 
 @pytest.mark.parametrize("size", [(6, 6), (6, 7)])
@@ -11,6 +11,10 @@ def test_a_strided_shortcut_needs_no_slice_on_an_npu(size):
         "a": random((), "int8"),
         "b": random((), "int8", 1),
     }
-    model = single("ConvInteger", inputs, constants, strides=[2, 2])
+    nodes = [
+        node("MaxPool", ["x"], ["pooled"], kernel_shape=[3, 3], pads=[1] * 4),
+        node("ConvInteger", ["pooled", "w", "a", "b"], ["y"], strides=[2, 2]),
+    ]
+    model = make_model(nodes, inputs, constants=constants)
     assert count_operators(check(model, inputs, target="integer"))["SLICE"]
     assert not count_operators(check(model, inputs, target="ethos-u85"))["SLICE"]

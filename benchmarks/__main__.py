@@ -1,0 +1,31 @@
+"""python -m benchmarks [WORKLOAD...] prints a Markdown table, and exits 1 if a target is missed."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+
+def main(names: list[str]) -> int:
+    # BLAS reads these when numpy is first imported.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
+    from benchmarks.workloads import WORKLOADS
+
+    if unknown := set(names) - set(WORKLOADS):
+        print(
+            f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}", file=sys.stderr
+        )
+        return 2
+    print("| Work | Measured | Wanted | Met |\n|---|---|---|---|")
+    missed = False
+    for name in names or WORKLOADS:
+        with tempfile.TemporaryDirectory() as folder:
+            for row in WORKLOADS[name](Path(folder)):
+                met = "yes" if row.met else "NO"
+                print(f"| {row.work} | {row.measured} | {row.wanted} | {met} |", flush=True)
+                missed |= not row.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
