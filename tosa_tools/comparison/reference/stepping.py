@@ -26,6 +26,10 @@ from tosa_tools.spec.types import Array
 # Is shown each call before it runs, and may return a function that is then shown the results.
 Observer = Callable[[Call], Callable[[list[Any]], None] | None]
 
+# Is shown a node that has run, a reader of the tensors in its scope, and its results, which it may
+# replace. It sees the main graph and the branches taken, where each node runs at most once.
+Tap = Callable[[onnx.NodeProto, Callable[[str], Any], list[Any]], list[Any]]
+
 # The nodes in order, each with the tensors that nothing reads after it.
 _Plan = list[tuple[onnx.NodeProto, set[str]]]
 
@@ -40,6 +44,7 @@ class _Scope:
     observer: Observer | None
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # Of a function.
     depth: int = 0
+    tap: Tap | None = None
 
 
 class Stepper:
@@ -50,11 +55,16 @@ class Stepper:
         self._run_kernel = partial(run_widening, Kernels())
 
     def run(
-        self, inputs: Mapping[str, Array], outputs: Sequence[str], observer: Observer | None = None
+        self,
+        inputs: Mapping[str, Array],
+        outputs: Sequence[str],
+        observer: Observer | None = None,
+        tap: Tap | None = None,
     ) -> list[Any]:
         opsets = {domain_of(entry): entry.version for entry in self._model.opset_import}
         values = ChainMap(self._initializers(self._model.graph) | dict(inputs))
-        return self._nodes(self._model.graph.node, outputs, _Scope(values, opsets, observer))
+        scope = _Scope(values, opsets, observer, tap=tap)
+        return self._nodes(self._model.graph.node, outputs, scope)
 
     def _initializers(self, graph: onnx.GraphProto) -> dict[str, Any]:
         """Dense ones stay unread until a node uses them."""
@@ -77,6 +87,8 @@ class Stepper:
                 results = self._node(node, scope)
             except NoReferenceError as error:
                 raise NoReferenceError(f"{describe(node)}: {error}") from None
+            if scope.tap:
+                results = scope.tap(node, partial(self._value, scope=scope), results)
             scope.values.update((n, x) for n, x in zip(node.output, results, strict=False) if n)
             for name in spent:
                 scope.values.maps[0].pop(name, None)
@@ -105,7 +117,7 @@ class Stepper:
             return self._function(function, call, scope)
         if not domain and call.op_type in ("If", "Loop", "Scan"):
             follow = {"If": self._if, "Loop": self._loop, "Scan": self._scan}[call.op_type]
-            return follow(call, scope)
+            return follow(call, scope if call.op_type == "If" else replace(scope, tap=None))
         show_results = scope.observer(call) if scope.observer else None
         results = self._operator(call)
         if show_results:

@@ -1,0 +1,130 @@
+"""What is known of one layer, summed over the samples."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.comparison.layers.groups import Group
+from tosa_tools.spec.types import Array, Shape
+
+
+@dataclass
+class Noise:
+    """Over the elements that are finite on both sides."""
+
+    signal: float = 0.0
+    power: float = 0.0
+    largest: float = 0.0
+    mismatches: int = 0  # Of NaN and infinity.
+
+    @staticmethod
+    def of(reference: Array, candidate: Array) -> "Noise":
+        wanted = reference.astype(np.float64).ravel()
+        error = distance(wanted, candidate)
+        mismatches = int(np.isinf(error).sum())
+        if mismatches or not np.isfinite(wanted).all():
+            finite = np.isfinite(error) & np.isfinite(wanted)
+            wanted, error = wanted[finite], error[finite]
+        if reference.dtype.kind in "iu" and reference.itemsize <= 2 and wanted.size > 1:
+            wanted = wanted - wanted.mean()  # A zero point is no signal.
+        return Noise(energy(wanted), energy(error), float(error.max(initial=0)), mismatches)
+
+    def add(self, other: "Noise") -> None:
+        self.signal += other.signal
+        self.power += other.power
+        self.largest = max(self.largest, other.largest)
+        self.mismatches += other.mismatches
+
+    @property
+    def snr_db(self) -> float:
+        if self.mismatches or (self.power and not self.signal):
+            return -math.inf
+        return 10 * (math.log10(self.signal) - math.log10(self.power)) if self.power else math.inf
+
+
+def distance(reference: Array, candidate: Array) -> Array:
+    """Flat. 0 where both are NaN or the same infinity, and infinite where only one is."""
+    wanted, got = (x.astype(np.float64, copy=False).ravel() for x in (reference, candidate))
+    error = np.abs(got - wanted)
+    if (unknown := np.isnan(error)).any():
+        error[unknown] = np.where(np.isnan(wanted[unknown]) == np.isnan(got[unknown]), 0, np.inf)
+    return np.asarray(error)
+
+
+def energy(flat: Array) -> float:
+    return float(np.einsum("i,i", flat, flat))
+
+
+@dataclass(eq=False)
+class Layer:
+    """One tensor that both sides have, and the node that answers for it."""
+
+    group: Group
+    shape: Shape
+    step: float | None = None  # Of the coarsest grid that holds it.
+    problem: str | None = None  # Why the values could not be compared.
+    total: Noise = field(default_factory=Noise)  # In a plain run, with all that it inherits.
+    own: Noise | None = None  # On the reference's inputs. None if that run did not get here.
+    excess: float = 0.0  # The energy of its own error beyond the tolerance.
+    explained: float = 0.0  # How much of such energy rounding can explain.
+    saturated: int = 0  # Elements of the reference beyond the range of the grid.
+    drifts: bool = False  # Whether the plain run is beyond the tolerance.
+    worst_sample: str | None = None
+
+    @property
+    def node(self) -> str:
+        return self.group.lead.node
+
+    @property
+    def op_type(self) -> str:
+        return self.group.lead.op_type
+
+    @property
+    def tensor(self) -> str:
+        return self.group.tensor
+
+    @property
+    def fused(self) -> list[str]:
+        return self.group.fused
+
+    @property
+    def ok(self) -> bool:
+        return self.problem is None and self.excess <= self.explained
+
+    @property
+    def status(self) -> str:
+        return "diverges" if not self.ok else "inherits" if self.drifts else "ok"
+
+    @property
+    def snr_db(self) -> float | None:
+        return None if self.problem else self.total.snr_db
+
+    @property
+    def own_snr_db(self) -> float | None:
+        return self.own.snr_db if self.own else None
+
+    def place(self) -> dict[str, Any]:
+        return {"node": self.node, "op_type": self.op_type, "tensor": self.tensor}
+
+    def to_json(self) -> dict[str, Any]:
+        return self.place() | {
+            "ok": self.ok,
+            "status": self.status,
+            "shape": list(self.shape),
+            "problem": self.problem,
+            "snr_db": _finite(self.snr_db),
+            "max_abs_error": None if self.problem else self.total.largest,
+            "own_snr_db": _finite(self.own_snr_db),
+            "own_max_abs_error": self.own.largest if self.own else None,
+            "non_finite_mismatches": self.total.mismatches,
+            "step": self.step,
+            "saturated": self.saturated,
+            "worst_sample": self.worst_sample,
+            "fused": self.fused,
+        }
+
+
+def _finite(figure: float | None) -> float | None:
+    return figure if figure is not None and math.isfinite(figure) else None

@@ -1,0 +1,53 @@
+"""Decides which tensors the two sides have in common."""
+
+from collections.abc import Mapping, Sequence
+
+from tosa_tools.comparison.layers.onnx_side import OnnxSide
+from tosa_tools.comparison.layers.sites import Site, named_sites
+from tosa_tools.comparison.layers.tosa_side import TosaSide
+from tosa_tools.errors import UsageError
+from tosa_tools.spec.types import Array
+
+
+def match_sites(
+    reference: OnnxSide | TosaSide,
+    candidate: TosaSide,
+    inputs: Mapping[str, Array],
+    outputs: Sequence[Site],
+) -> list[str]:
+    """Leaves each TOSA side with the sites that are to be compared, and returns any warnings."""
+    warnings = []
+    if isinstance(reference, TosaSide) and not reference.sites:
+        reference.name_sites()
+    if not candidate.sites:
+        candidate.sites = named_sites(candidate.graph.main, reference.trace(inputs, None).tensors)
+        warnings.append(
+            "the candidate does not record which ONNX tensors it holds, "
+            "so layers are matched by name and shape"
+        )
+    if isinstance(reference, TosaSide):
+        shared = {site.tensor for site in reference.sites} & {s.tensor for s in candidate.sites}
+        reference.sites = [site for site in reference.sites if site.tensor in shared]
+    else:
+        shared = _unambiguous(reference, candidate)
+        held = {site.tensor for site in candidate.sites}
+        candidate.sites += [s for s in outputs if s.tensor not in held and s.value.data is None]
+        shared |= {site.tensor for site in outputs}
+    candidate.sites = [site for site in candidate.sites if site.tensor in shared]
+    if not candidate.sites and isinstance(reference, TosaSide):
+        raise UsageError(
+            "--layers: the two files have no tensor in common; "
+            "convert both from the same ONNX model with tosa-convert"
+        )
+    if warnings and {site.tensor for site in candidate.sites} <= {site.tensor for site in outputs}:
+        warnings.append("no inner tensor matches, so an error cannot be traced to its node")
+    return warnings
+
+
+def _unambiguous(reference: OnnxSide, candidate: TosaSide) -> set[str]:
+    """A target without COND_IF computes both branches, which may use the same names."""
+    names = {site.tensor for site in candidate.sites}
+    operators = candidate.graph.main.operators
+    if any(op.kind == "SELECT" and op.origin and op.origin.op_type == "If" for op in operators):
+        return names - reference.reused_names
+    return names

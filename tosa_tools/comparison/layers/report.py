@@ -1,0 +1,55 @@
+"""The result of a comparison by layers."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tosa_tools.comparison.layers.figures import Layer
+from tosa_tools.ir.provenance import Origin
+from tosa_tools.spec.types import Array
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A node without figures of its own: 'fused' with others, or 'folded' to a constant."""
+
+    origin: Origin
+    reason: str
+    into: str | None  # The layer whose figures cover it.
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self.origin) | {"reason": self.reason, "into": self.into}
+
+
+@dataclass
+class Findings:
+    layers: list[Layer]  # In graph order.
+    not_compared: list[Skipped]
+    is_quantised: bool
+    arrays: dict[str, tuple[Array, Array]]  # Reference and candidate of the worst layers.
+    warnings: list[str]
+    repro: list[Path] = field(default_factory=list)  # The files that were written.
+
+    @property
+    def first_divergence(self) -> Layer | None:
+        return next((layer for layer in self.layers if not layer.ok), None)
+
+    @property
+    def ranking(self) -> list[Layer]:
+        """The layers of a quantised model that add noise, the noisiest first."""
+        noisy = {x: x.own.snr_db for x in self.layers if x.own and x.own.snr_db < math.inf}
+        return sorted(noisy, key=noisy.__getitem__) if self.is_quantised else []
+
+    def to_json(self) -> dict[str, Any]:
+        first = self.first_divergence
+        return {
+            "first_divergence": first.place() if first else None,
+            "layers": [layer.to_json() for layer in self.layers],
+            "noise_ranking": [
+                layer.place() | {"own_snr_db": layer.to_json()["own_snr_db"]}
+                for layer in self.ranking
+            ],
+            "not_compared": [node.to_json() for node in self.not_compared],
+            "repro": [str(path) for path in self.repro],
+        }

@@ -1,0 +1,220 @@
+"""Runs both sides on each sample, and keeps the figures of every layer.
+
+A layer's own error is measured with each compared tensor replaced by the reference's. Where a grid
+cannot hold that exactly, the reference is run again on the rounded tensors too, so that both sides
+of every layer start from the same numbers.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tosa_tools.comparison.layers.allowance import Allowance, weigh
+from tosa_tools.comparison.layers.figures import Layer, Noise, distance, energy
+from tosa_tools.comparison.layers.groups import Group, find_groups
+from tosa_tools.comparison.layers.matching import match_sites
+from tosa_tools.comparison.layers.onnx_side import OnnxSide, Trace
+from tosa_tools.comparison.layers.report import Findings, Skipped
+from tosa_tools.comparison.layers.shaking import PROBES
+from tosa_tools.comparison.layers.sites import Site
+from tosa_tools.comparison.layers.tosa_side import TosaSide, kinds_behind, rounded_for
+from tosa_tools.comparison.tolerance import Policy
+from tosa_tools.errors import ExecutionError
+from tosa_tools.ir.graph import Value
+from tosa_tools.ir.provenance import Origin
+from tosa_tools.spec.types import Array
+
+_KEPT_ARRAYS = 6
+
+Inputs = Mapping[str, Array]
+Badness = tuple[bool, float]
+
+
+@dataclass
+class _Own:
+    """One sample's run of a layer on the reference's inputs."""
+
+    noise: Noise
+    saturated: int
+    excess: Array | None  # None if there is none.
+
+
+@dataclass
+class _Sample:
+    name: str
+    inputs: Inputs
+    tensors: dict[str, Array]
+    forced: dict[str, Array] = field(default_factory=dict)
+    expected: dict[str, Array] = field(default_factory=dict)  # From the forced inputs.
+    own: dict[str, _Own] = field(default_factory=dict)
+
+
+class Search:
+    def __init__(
+        self,
+        reference: OnnxSide | TosaSide,
+        candidate: TosaSide,
+        policy: Policy,
+        outputs: list[Site],
+    ) -> None:
+        """`outputs` say how the candidate holds its outputs, in case that no label does."""
+        self.reference, self._candidate = reference, candidate
+        self._policy, self._outputs = policy, outputs
+        self._sides = [side for side in (candidate, reference) if isinstance(side, TosaSide)]
+        self._is_calibrated = any(side.is_calibrated for side in self._sides)
+        self._sites: dict[str, list[Site]] = {}
+        self._layers: dict[str, Layer] = {}
+        self._allowances: dict[str, Allowance] = {}
+        self._nodes: dict[Origin, bool] = {}  # Whether each is constant.
+        self._worst: dict[str, Badness] = {}
+        self._arrays: dict[str, tuple[Array, Array]] = {}
+        self._shown: list[str] = []
+        self._warnings: dict[str, None] = {}
+        self.witnesses: dict[str, Inputs] = {}  # The worst inputs of each suspect.
+
+    def add(self, name: str, inputs: Inputs) -> None:
+        with np.errstate(all="ignore"):
+            if not self._sites:
+                self._match(inputs)
+            trace = self.reference.trace(inputs, self._sites)
+            sample = _Sample(name, inputs, self._admit(trace))
+            self._run_own(sample)
+            self._judge(sample)
+            totals: dict[str, Noise] = {}
+            self._candidate.run(inputs, partial(self._see_plain, sample, totals))
+            for tensor, noise in totals.items():
+                self._layers[tensor].total.add(noise)
+
+    def _match(self, inputs: Inputs) -> None:
+        warnings = match_sites(self.reference, self._candidate, inputs, self._outputs)
+        self._warnings.update(dict.fromkeys(warnings))
+        for side in self._sides:
+            for site in side.sites:
+                self._sites.setdefault(site.tensor, []).append(site)
+
+    def _admit(self, trace: Trace) -> dict[str, Array]:
+        """The tensors that can be compared. Another sample may take another branch."""
+        for step in trace.steps:
+            self._nodes[step.origin] = self._nodes.get(step.origin, True) and step.is_constant
+        if not trace.tensors.keys() <= self._layers.keys():
+            stops = {site.value for site in self._candidate.sites if site.tensor in trace.tensors}
+            for name, group in find_groups(trace.steps, trace.tensors).items():
+                if name not in self._layers:
+                    self._add_layer(group, trace.tensors[name], stops)
+        layers = self._layers
+        return {n: x for n, x in trace.tensors.items() if n in layers and not layers[n].problem}
+
+    def _add_layer(self, group: Group, tensor: Array, stops: set[Value]) -> None:
+        sites = self._sites[group.tensor]
+        layer = self._layers[group.tensor] = Layer(group, tensor.shape)
+        layer.step = max(site.step for site in sites) or None
+        if sizes := {site.value.size for site in sites} - {tensor.size}:
+            layer.problem = f"{min(sizes)} elements, expected {tensor.size}"
+        kinds = set().union(*(kinds_behind(site, stops) for site in sites))
+        self._allowances[group.tensor] = Allowance.of(group, self._policy, layer.step or 0, kinds)
+
+    def _run_own(self, sample: _Sample) -> None:
+        tensors = sample.expected = sample.tensors
+        sample.forced = {name: rounded_for(x, self._sites[name]) for name, x in tensors.items()}
+        try:
+            if any(sample.forced[name] is not x for name, x in tensors.items()):
+                sample.expected = self.reference.trace(
+                    sample.inputs, tensors, sample.forced
+                ).tensors
+            self._candidate.run(sample.inputs, partial(self._see_own, sample), sample.forced)
+        except ExecutionError as error:
+            self._warnings[f"some layers cannot run on the reference's tensors: {error}"] = None
+
+    def _see_own(self, sample: _Sample, site: Site, got: Array) -> None:
+        if (expected := sample.expected.get(site.tensor)) is None:
+            return
+        wanted = site.saturated(expected)
+        excess = self._allowances[site.tensor].excess(expected, wanted, got)
+        beyond = int((distance(expected, wanted) > site.step).sum()) if site.step else 0
+        own = _Own(Noise.of(expected, got), beyond, excess if excess.any() else None)
+        if known := sample.own.get(site.tensor):  # Of several values, the worst speaks.
+            own.noise = min(own.noise, known.noise, key=lambda noise: noise.snr_db)
+            own.saturated = max(own.saturated, known.saturated)
+            if known.excess is not None:
+                own.excess = np.maximum(excess, known.excess)
+        sample.own[site.tensor] = own
+
+    def _judge(self, sample: _Sample) -> None:
+        # Rounded weights are off in every sample, so there the noise is summed over all of them.
+        suspects = {
+            name
+            for name, own in sample.own.items()
+            if (own.excess is not None or self._is_calibrated)
+            and not self._allowances[name].is_exact
+        }
+        spreads = self._spreads(sample, suspects) if suspects else {}
+        for name, own in sample.own.items():
+            layer = self._layers[name]
+            excess = np.zeros(sample.tensors[name].size) if own.excess is None else own.excess
+            found, explained = (
+                weigh(excess, spreads[name]) if name in spreads else (energy(excess), 0)
+            )
+            if self._is_calibrated or found > explained:
+                layer.excess += found
+                layer.explained += explained
+            layer.own = layer.own or Noise()
+            layer.own.add(own.noise)
+            layer.saturated += own.saturated
+            badness = found > explained, -own.noise.snr_db
+            if name not in self._worst or badness > self._worst[name]:
+                self._worst[name], layer.worst_sample = badness, sample.name
+                self._arrays.pop(name, None)
+                if found > explained:
+                    self.witnesses[name] = sample.inputs
+        # A layer's rank only rises with a sample that is its worst, and that brings new arrays.
+        ranked = sorted(self._worst, key=self._worst.__getitem__, reverse=True)
+        self._shown = [name for name in ranked[:_KEPT_ARRAYS] if self._worst[name][1] > -math.inf]
+        self._arrays = {n: pair for n, pair in self._arrays.items() if n in self._shown}
+
+    def _spreads(self, sample: _Sample, suspects: set[str]) -> dict[str, Array]:
+        """How far each element moves when the layer rounds in other ways."""
+        spreads: dict[str, Array] = {}
+        settled: dict[Site, Array] = {}
+
+        def see(site: Site, got: Array) -> None:
+            if site.tensor in suspects and settled.setdefault(site, got) is not got:
+                moved = distance(settled[site], got)
+                spreads[site.tensor] = np.maximum(moved, spreads.get(site.tensor, 0))
+
+        for side in self._sides:
+            for probe in (None, *range(PROBES)):
+                with suppress(ExecutionError):  # A shaken index may be out of range.
+                    side.run(sample.inputs, see, sample.forced, probe)
+        return spreads
+
+    def _see_plain(self, sample: _Sample, totals: dict[str, Noise], site: Site, got: Array) -> None:
+        name = site.tensor
+        if (reference := sample.tensors.get(name)) is None:
+            return
+        layer, noise = self._layers[name], Noise.of(reference, got)
+        totals[name] = min(noise, totals.get(name, noise), key=lambda each: each.snr_db)
+        if noise.snr_db < math.inf and not layer.drifts:
+            excess = self._allowances[name].excess(reference, site.saturated(reference), got)
+            layer.drifts = bool(excess.any())
+        if name in self._shown and name not in self._arrays:
+            self._arrays[name] = reference, got.reshape(reference.shape)
+
+    def findings(self) -> Findings:
+        order = {origin: index for index, origin in enumerate(self._nodes)}
+        layers = sorted(self._layers.values(), key=lambda x: order[x.group.steps[-1].origin])
+        leads = {layer.group.lead for layer in layers}
+        hosts = {step.origin: layer.node for layer in layers[::-1] for step in layer.group.steps}
+        skipped = [
+            Skipped(origin, "folded" if is_constant else "fused", hosts.get(origin))
+            for origin, is_constant in self._nodes.items()
+            if origin not in leads and origin.op_type not in ("Constant", "Input")
+        ]
+        is_quantised = any(
+            layer.step or self._allowances[layer.tensor].policy.is_quantised for layer in layers
+        )
+        arrays = {name: self._arrays[name] for name in self._shown if name in self._arrays}
+        return Findings(layers, skipped, is_quantised, arrays, list(self._warnings))
