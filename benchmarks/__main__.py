@@ -1,8 +1,10 @@
 """python -m benchmarks [WORKLOAD...] prints a Markdown table, and exits 1 if a target is missed."""
 
+import compileall
 import os
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 
@@ -11,6 +13,8 @@ def main(names: list[str]) -> int:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     from benchmarks.workloads import WORKLOADS
 
+    # As pip leaves an installed package, and so the peers.
+    compileall.compile_dir(Path(import_module("tosa_tools").__path__[0]), quiet=1)
     if unknown := set(names) - set(WORKLOADS):
         print(
             f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}", file=sys.stderr
