@@ -8,6 +8,8 @@ A command is declared as:
     def main(path: Path, as_json: JsonFlag = False, version: VersionFlag = False) -> None: ...
 """
 
+import atexit
+import gc
 import json
 import math
 import os
@@ -69,6 +71,9 @@ class _GuardedCommand(TyperCommand):
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> NoReturn:
         words = list(sys.argv[1:] if args is None else args)
+        if args is None:  # The process is ours, and nearly all that it builds lives to the end.
+            gc.set_threshold(100_000)
+            atexit.register(gc.freeze)
         try:
             with _termination_as_interrupt():
                 status = self._run(words, options.get("prog_name"))
