@@ -46,14 +46,15 @@ def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], check=False, text=True, **options)
 
 
-@pytest.mark.parametrize("name", ["convert", "diff", "run"])
+@pytest.mark.parametrize("name", ["convert", "diff", "run", "validate"])
 def test_help_version_and_usage(name):
     assert f"Examples:\n  tosa-{name} " in call(name, "--help").stdout
     assert tosa_tools.__version__ in call(name, "--version").stdout
     assert "--bogus" in call(name, "--bogus", status=2).stderr
     assert call_json(name, status=2)["errors"][0]["code"] == "usage"
     missing = ["gone.onnx", "gone.tosa"][: 1 + (name == "diff")]
-    assert call_json(name, *missing, status=2)["errors"][0]["code"] == "unreadable"
+    found = call_json(name, *missing, status=2)
+    assert found.get("files", [found])[0]["errors"][0]["code"] == "unreadable"
 
 
 def test_starting_a_command_and_running_a_file_need_no_onnx():
@@ -84,6 +85,27 @@ def test_run_stacks_samples_and_keeps_unsigned_values():
     np.savez("in.npz", image=images)
     assert call_json("run", "d.tosa", "--inputs", "in.npz", "-o", "out.npz")["samples"] == 2
     np.testing.assert_array_equal(np.load("out.npz")["dilated"], images, strict=True)
+
+
+def test_what_run_wrote_can_be_compared_in_either_order():
+    call("convert", "m.onnx", *PINS)
+    call("run", "m.tosa", "--inputs", "x.npy", "-o", "é y.npz")
+    call("diff", "m.tosa", "é y.npz", "--inputs", "x.npy", "--executor", "reference")
+    (X / 3).tofile("device.bin")
+    words = ["y=device.bin", "m.tosa", "--inputs", "x.npy", "--html", "r.html"]
+    assert call_json("diff", *words, status=1)["outputs"][0]["outside"] == 5
+    assert "Mismatch in 1 of 1 output" in Path("r.html").read_text("utf-8")
+
+
+def test_a_quantised_model_is_verified_on_its_calibration_data():
+    source, states = SAMPLES / "streaming_lstm.onnx", ["--state", "h=h_next", "--state", "c=c_next"]
+    np.save("frames.npy", np.random.default_rng(0).normal(0, 0.01, (30, 1, 1, 16)))
+    options = ["--quantize", "int16", "--calibration", "frames.npy", "--verify", "-o", "q.tosa"]
+    found = call_json("convert", source, *options, *states)["verification"]
+    assert (found["samples"], found["seed"], len(found["drift"])) == (30, None, 30)
+    shown = call("diff", source, "q.tosa", *states, "--steps", 5).stdout
+    assert "Outputs match (5 steps of seed 0, which is no real data)" in shown
+    assert "step 4" in shown
 
 
 def test_run_limits():
@@ -139,6 +161,12 @@ def test_no_command_overwrites_its_input():
         ["run", "m.tosa", "--inputs", "x.npy", "-o", "m.tosa"],
         ["run", "m.tosa", "--inputs", "x=x.npy", "-o", "x.npy"],
         ["run", "m.tosa", "--inputs", "data", "-o", "data/x.npy"],
+        ["convert", "m.onnx", "--quantize", "int8", "--calibration", "x.npy", "-o", "x.npy"],
+        ["diff", "m.onnx", "m.tosa", "--html", "m.onnx"],
+        ["diff", "m.onnx", "m.tosa", "--html", "m.tosa"],
+        ["diff", "e.onnx", "m.tosa", "--html", "w.data"],
+        ["diff", "m.onnx", "m.tosa", "--inputs", "x=x.npy", "--html", "x.npy"],
+        ["diff", "m.tosa", "data", "--inputs", "x.npy", "--html", "data/x.npy"],
     ):
         assert "is also an input" in call(*words, status=2).stderr
 

@@ -81,3 +81,19 @@ def test_the_worst_sample_is_named():
     for name, factor in {"a": 1, "b": 1.5, "c": 1.1}.items():
         figures.add(name, NOISE, NOISE * factor, Policy())
     assert (figures.failed_samples, figures.worst_sample, figures.elements) == (2, "b", 600)
+
+
+@pytest.mark.parametrize(
+    ("burst", "calm", "ok"), [(1.3, 20, True), (1.3, 1, False), (0, 999, False)]
+)
+def test_a_burst_of_quantisation_noise_passes_among_many_samples(burst, calm, ok):
+    figures = Figures("y")
+    for factor in (burst, *[1.01] * calm):
+        figures.add("sample", NOISE, NOISE * factor, Policy(min_snr_db=18))
+    assert figures.ok is ok
+
+
+def test_a_quiet_quantised_sample_is_judged_by_its_range():
+    policy = {"min_snr_db": 20, "usual": 0.25}
+    assert judge([0.001], [0.02], **policy)["ok"]
+    assert not judge(np.eye(1000)[0], np.zeros(1000), **policy)["ok"]

@@ -18,6 +18,7 @@ from tosa_tools.cli.common import (
 )
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, show_comparison
+from tosa_tools.cli.layer_display import show_layers
 from tosa_tools.data.flags import parse_states
 from tosa_tools.files import replacing
 
@@ -29,6 +30,7 @@ app = make_app()
     examples=[
         "tosa-diff model.onnx model.tosa",
         "tosa-diff model.onnx model.tosa --inputs samples.npz --json",
+        "tosa-diff model.onnx model.tosa --layers --save-repro bug",
         "tosa-diff vad.onnx vad.tosa --inputs input=audio.npy --inputs state=zeros.bin",
         "tosa-diff vad.onnx vad.tosa --inputs frames.npz --state state=stateN --html drift.html",
         "tosa-diff float.tosa int8.tosa --inputs samples.npz",
@@ -67,6 +69,13 @@ def main(
         str,
         Option("--executor", metavar="builtin|reference", help="Ours, or Arm's reference model."),
     ] = "builtin",
+    layers: Annotated[
+        bool, Option("--layers", help="Compare inner tensors too, and name the node that diverges.")
+    ] = False,
+    save_repro: Annotated[
+        Path | None,
+        Option("--save-repro", metavar="DIR", help="Write that node as a small ONNX model."),
+    ] = None,
     html: Annotated[
         Path | None, Option("--html", metavar="FILE", help="Write a report as one page.")
     ] = None,
@@ -95,6 +104,8 @@ def main(
             states=parse_states(state or ()),
             steps=steps,
             executor=executor,
+            layers=layers,
+            save_repro=save_repro,
             progress=advance,
         )
     for warning in result.warnings:
@@ -108,6 +119,8 @@ def main(
         print_json(result.to_json())
     else:
         show_comparison(result)
+        if result.by_layer:
+            show_layers(result.by_layer, all(output.ok for output in result.outputs))
         if html:
             say(f"Wrote {html}")
     finish(result.ok)

@@ -54,16 +54,15 @@ def _show_drift(result: "Result") -> None:
 
 
 def _row(output: "Figures") -> tuple[object, ...]:
-    verdict = ("ok, as noise" if output.outside else "ok") if output.ok else "DIFFERS"
     if output.problem:
-        return output.name, list(output.shape), "-", "-", "-", "-", verdict
+        return output.name, list(output.shape), "-", "-", "-", "-", output.verdict
     errors = (
         f"{e.error if e else 0:.3g}" for e in (output.largest_absolute, output.largest_relative)
     )
     snr = "exact" if output.snr_db == math.inf else f"{output.snr_db:.1f} dB"
     snr = "-" if output.nan_mismatches or output.inf_mismatches else snr
     outside = f"{output.outside} of {output.elements}"
-    return output.name, list(output.shape), *errors, snr, outside, verdict
+    return output.name, list(output.shape), *errors, snr, outside, output.verdict
 
 
 def _details(output: "Figures", samples: int) -> Iterator[str]:

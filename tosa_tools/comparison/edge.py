@@ -82,9 +82,15 @@ class Link:
 
 
 class Edge:
-    def __init__(self, source: onnx.GraphProto, graph: Graph, title: str = "ONNX model") -> None:
-        """`title` is what messages call the source."""
-        self._title = title
+    def __init__(
+        self,
+        source: onnx.GraphProto,
+        graph: Graph,
+        title: str = "ONNX model",
+        is_foreign: bool = False,
+    ) -> None:
+        """`title` is what messages call the source. A foreign one may have another layout."""
+        self._title, self._is_foreign = title, is_foreign
         self._guessed: tuple[int, ...] | None = None
         self.record = record = graph.record or Record()
         self.warnings: list[str] = []
@@ -133,13 +139,15 @@ class Edge:
         # The ONNX model that we were given has the last word on its own input types.
         declared = self._dtype(name) if name in self._order or not recorded else None
         dtype = port.onnx_dtype if declared is None else declared.name
-        perm = port.perm or self._evident_layout(name, value, recorded is not None)
+        perm = port.perm or self._evident_layout(
+            name, value, bool(recorded) and not self._is_foreign
+        )
         return Link(name, value, Port(dtype, port.scale, port.zero_point, perm))
 
-    def _evident_layout(self, name: str, value: Value, is_recorded: bool) -> Shape | None:
+    def _evident_layout(self, name: str, value: Value, is_known: bool) -> Shape | None:
         """Another tool's file may have moved the channels. Only its shapes can show that."""
         shape = self._shape(name) if name in self._declared else None
-        if is_recorded or value.rank != 4 or shape is None or len(shape) != 4:
+        if is_known or value.rank != 4 or shape is None or len(shape) != 4:
             return None
         fitting = [p for p in _LAYOUTS if _admits([shape[axis] for axis in p], value.shape)]
         if self._guessed not in fitting and (not fitting or _admits(shape, value.shape)):

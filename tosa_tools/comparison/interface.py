@@ -21,15 +21,15 @@ def edges_of(reference: Graph, candidate: Graph) -> tuple[Edge, Edge]:
         if not np.array_equal(*values, equal_nan=True):
             raise UsageError(f"the files fix input '{name}' to {values[0]} and to {values[1]}")
     constants = other.constants | own.constants
+    is_foreign = reference.record is None
     warnings: list[str] = []
-    if (reference.record is None) != (candidate.record is None):
-        if reference.record is None:
-            reference = _with_borrowed_record(reference, candidate, warnings)
-        else:
-            candidate = _with_borrowed_record(candidate, reference, warnings)
+    if is_foreign and candidate.record:
+        reference = _with_borrowed_record(reference, candidate, warnings)
+    elif reference.record and not candidate.record:
+        candidate = _with_borrowed_record(candidate, reference, warnings)
     interface = _interface(reference, constants)
     first, second = (
-        Edge(interface, _with_constants(graph, constants), "reference file")
+        Edge(interface, _with_constants(graph, constants), "reference file", is_foreign)
         for graph in (reference, candidate)
     )
     second.warnings += warnings

@@ -52,12 +52,24 @@ class Figures:
     largest_relative: Extreme | None = None
     passing_atol: float = 0.0  # The smallest that passes every sample, with the rtol in use.
     passing_rtol: float = 0.0  # And the other way round.
-    failed_samples: int = 0
     worst_sample: str | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)  # That of the worst sample.
     severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
     _signal: float = 0.0
     _noise: float = 0.0
+    _failing_alone: int = 0
+    _tolerated: int = 0  # Of those, the ones that pass if the SNR of all samples does.
+
+    @property
+    def failed_samples(self) -> int:
+        is_noise = (
+            self.tolerance.min_snr_db is not None and self.snr_db >= self.tolerance.min_snr_db
+        )
+        return self._failing_alone - self._tolerated * is_noise
+
+    @property
+    def verdict(self) -> str:
+        return ("ok, as noise" if self.outside else "ok") if self.ok else "DIFFERS"
 
     @property
     def ok(self) -> bool:
@@ -78,7 +90,7 @@ class Figures:
             with np.errstate(all="ignore"):
                 score = self._add_values(sample, reference, candidate, tolerance)
         severity = not score.ok, score.severity
-        self.failed_samples += not score.ok
+        self._failing_alone += not score.ok
         if severity > self.severity:
             self.severity, self.worst_sample, self.tolerance = severity, sample, tolerance
         return score
@@ -107,15 +119,13 @@ class Figures:
         self.passing_atol = max(self.passing_atol, float((error - tolerance.rtol * size).max()))
         self.passing_rtol = max(self.passing_rtol, _largest_ratio(error - tolerance.atol, size))
         allowed = tolerance.atol + tolerance.rtol * size
-        outside = int((error > allowed).sum())
-        self.outside += outside + mismatches
+        self.outside += int((error > allowed).sum()) + mismatches
         snr_db = self._add_power(wanted[finite], error, is_float(reference.dtype))
-        is_noise = tolerance.min_snr_db is not None and snr_db >= tolerance.min_snr_db
-        is_noise |= float(np.sqrt(np.square(error).mean())) < tolerance.rms_error
         if mismatches:
             return Score(False, math.inf)
-        largest = float(error.max())
-        return Score(is_noise or not outside, _largest_ratio(error, allowed), largest, snr_db)
+        ok = _passes(tolerance, error, size, snr_db)
+        self._tolerated += not ok and _passes(tolerance.for_one_of_many(), error, size, snr_db)
+        return Score(ok, _largest_ratio(error, allowed), float(error.max()), snr_db)
 
     def _add_special(self, wanted: Array, got: Array) -> int:
         nans = int((np.isnan(wanted) != np.isnan(got)).sum())
@@ -157,6 +167,12 @@ class Figures:
             "failed_samples": self.failed_samples,
             "worst_sample": self.worst_sample,
         }
+
+
+def _passes(tolerance: Tolerance, error: Array, size: Array, snr_db: float) -> bool:
+    if tolerance.min_snr_db is not None and snr_db >= tolerance.min_snr_db:
+        return True
+    return not (error > tolerance.atol + tolerance.rtol * size).any()
 
 
 def _largest_ratio(amounts: Array, bases: Array) -> float:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tosa_tools.comparison.layers.figures import Layer
+from tosa_tools.comparison.layers.report import Findings
 from tosa_tools.comparison.metrics import Figures, Score
 from tosa_tools.spec.types import Array
 
@@ -30,17 +32,30 @@ class Result:
     # The reference and the candidate, at each output's worst sample.
     output_arrays: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     is_unlike_calibration: bool = False  # Seeded noise went into a calibrated file.
+    by_layer: Findings | None = None
 
     @property
     def ok(self) -> bool:
-        return all(output.ok for output in self.outputs)
+        return all(output.ok for output in self.outputs) and self.first_divergence is None
+
+    @property
+    def layers(self) -> list[Layer]:
+        return self.by_layer.layers if self.by_layer else []
+
+    @property
+    def first_divergence(self) -> Layer | None:
+        return self.by_layer.first_divergence if self.by_layer else None
+
+    @property
+    def layer_arrays(self) -> dict[str, tuple[Array, Array]]:
+        return self.by_layer.arrays if self.by_layer else {}
 
     @property
     def verdict(self) -> str:
         failed, total = sum(not output.ok for output in self.outputs), len(self.outputs)
         if failed:
             return f"Mismatch in {failed} of {total} output{'s' * (total > 1)}"
-        return "Outputs match"
+        return "Outputs match" + (", but a layer diverges" if self.first_divergence else "")
 
     @property
     def data(self) -> str:
@@ -53,13 +68,14 @@ class Result:
 
     @property
     def worst_sample(self) -> str | None:
-        worst = max(self.outputs, key=lambda output: output.severity, default=None)
+        worst = max(self.outputs, key=lambda x: (not x.ok, x.severity), default=None)
         return worst.worst_sample if worst else None
 
     @property
     def first_failing_step(self) -> int | None:
+        failed = [output.name for output in self.outputs if not output.ok]
         steps = enumerate(self.drift)
-        return next((i for i, step in steps if not all(s.ok for s in step.outputs.values())), None)
+        return next((i for i, step in steps if not all(step.outputs[n].ok for n in failed)), None)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -71,5 +87,6 @@ class Result:
             "states": self.states,
             "drift": [step.to_json() for step in self.drift],
             "first_failing_step": self.first_failing_step,
+            **(self.by_layer.to_json() if self.by_layer else {}),
             "warnings": self.warnings,
         }

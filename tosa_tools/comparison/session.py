@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tosa_tools.comparison.grids import input_grid, span
+from tosa_tools.comparison.layers.driver import check_request, compare_layers
 from tosa_tools.comparison.metrics import Figures
 from tosa_tools.comparison.result import Result, Step
 from tosa_tools.comparison.runners import Runner, TosaRunner
 from tosa_tools.comparison.seeding import Range, seeded_samples
 from tosa_tools.comparison.sides import Side, Sides, set_up
-from tosa_tools.comparison.states import Feedback, check_states
+from tosa_tools.comparison.states import Feedback, check_states, with_states
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.series import Samples
 from tosa_tools.errors import UsageError
+from tosa_tools.files import PathLike
 
 __all__ = ["Result", "diff"]
 
@@ -32,6 +34,8 @@ def diff(
     states: Mapping[str, str] | None = None,
     steps: int | None = None,
     executor: str = "builtin",
+    layers: bool = False,
+    save_repro: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Result:
     """Runs both on `inputs`, or else on seeded ones. Keywords are the flags of `tosa-diff`.
@@ -45,15 +49,24 @@ def diff(
         raise UsageError("--steps counts seeded samples: it must be 1 or more, without --inputs")
     sides, states = set_up(reference, candidate, executor), dict(states or {})
     check_states(states, sides.expected, sides.edge.outputs)
-    if inputs is None and sides.saved is None:
+    if layers := layers or save_repro is not None:
+        check_request(sides, save_repro, (reference, candidate, inputs))
+    is_seeded = inputs is None and sides.saved is None
+    is_unlike = is_seeded and _is_calibrated(sides)
+    if is_seeded:
         samples = _seeded(sides, seed, steps or (_SEEDED_STEPS if states else 1), states)
     else:
         samples, states = _given(sides, inputs, states)
-    policies = {name: replace(p, rtol=rtol, atol=atol) for name, p in sides.policies.items()}
+    policies = {
+        name: replace(policy.for_unlike_data() if is_unlike else policy, rtol=rtol, atol=atol)
+        for name, policy in sides.policies.items()
+    }
     sides = replace(sides, policies=policies)
     result = _compare(sides, samples, states, progress)
-    if inputs is None and sides.saved is None:
-        result = replace(result, seed=seed, is_unlike_calibration=_is_calibrated(sides))
+    if layers:
+        alone = with_states(samples, sides.reference, states, sides.expected)
+        result = replace(result, by_layer=compare_layers(sides, alone, save_repro, progress))
+    result = replace(result, seed=seed if is_seeded else None, is_unlike_calibration=is_unlike)
     return replace(result, warnings=_warnings(sides, result))
 
 
@@ -144,6 +157,7 @@ def _warnings(sides: Sides, result: Result) -> list[str]:
         for output in result.outputs
         if output.ok and output.elements and not output.finite
     ]
+    found += result.by_layer.warnings if result.by_layer else []
     if result.is_unlike_calibration:
         found.append(
             "seeded inputs are no real data, and a calibrated file is accurate only on data "

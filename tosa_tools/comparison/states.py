@@ -19,7 +19,7 @@ def check_states(
     ports = {port.name: port for port in expected if port.fixed is None}
     links = {link.name: link for link in outputs}
     for pair in states.items():
-        for name, side, known in zip(pair, ("input", "output"), (ports, links), strict=True):
+        for name, side, known in ((pair[0], "input", [*ports]), (pair[1], "output", [*links])):
             if name not in known:
                 hint = nearest_hint(name, known)
                 raise UsageError(f"--state: no {side} is named '{name}'; {hint}")

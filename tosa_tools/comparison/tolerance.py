@@ -25,9 +25,9 @@ _SIGMOID_ERROR = 3e-7
 _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
 # Steps that round the other way add up through a quantised network. 20% off is 14 dB.
 _QUANTISED_SNR_DB = 18.0
-# Single samples lie well below the mean that calibration measured.
-_CALIBRATION_MARGIN_DB, _LOWEST_SNR_DB, _HIGHEST_SNR_DB = 12.0, 3.0, 30.0
-_USUAL_SHARE = 0.25  # Of its range, that a quantised tensor's values usually reach.
+_HIGHEST_SNR_DB, _USELESS_SNR_DB, _BURST_DB = 30.0, 3.0, 12.0
+# How much of its range a quantised tensor's values usually reach. A 32-bit one has a loose range.
+_USUAL_SHARES = (0.25, 0.02)
 _STEP = 1.001  # One step, and the rounding of its float value.
 _FILLER_FROM, _FILLER_GAP = 1e4, 1e3
 _REPEATED_FILLER_GAP = 4.0
@@ -41,7 +41,13 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
     min_snr_db: float | None = None  # Where set, a tensor this close passes as a whole.
-    rms_error: float = 0.0  # So does one whose root-mean-square error is below this.
+
+    def for_one_of_many(self) -> "Tolerance":
+        """Rounding noise comes in bursts, so one sample may be well below the SNR of them all."""
+        if self.min_snr_db is None:
+            return self
+        lowest = min(self.min_snr_db - _BURST_DB, _USELESS_SNR_DB)
+        return Tolerance(self.rtol, self.atol * 10 ** (_BURST_DB / 20), lowest)
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,14 @@ class Policy:
     min_snr_db: float | None = None
     rtol: float | None = None  # The user's, which replace ours.
     atol: float | None = None
-    rms_error: float = 0.0
+    usual: float = 0.0  # The size of a quantised output's values, to judge by its range.
     is_exact: bool = False
+
+    def for_unlike_data(self) -> "Policy":
+        """What calibration measured does not hold for data unlike its own."""
+        if self.min_snr_db is None:
+            return self
+        return replace(self, min_snr_db=min(self.min_snr_db, _QUANTISED_SNR_DB))
 
     def tolerance_for(self, reference: Array) -> Tolerance:
         default = self._default(reference)
@@ -72,8 +84,10 @@ class Policy:
             return Tolerance()
         if is_float(reference.dtype):
             rtol, share = _FLOAT_TOLERANCES[self.precision]
-            atol = max(share * _peak(reference), self.floor, self.step)
-            return Tolerance(rtol, atol, self.min_snr_db, self.rms_error)
+            # Rounding noise does not shrink with the signal, so a quiet sample needs this.
+            noise = 0.0 if self.min_snr_db is None else self.usual * 10 ** (-self.min_snr_db / 20)
+            atol = max(share * _peak(reference), self.floor, self.step, noise)
+            return Tolerance(rtol, atol, self.min_snr_db)
         if self.is_quantised and reference.dtype.kind in "iu" and reference.itemsize <= 2:
             return Tolerance(0.0, 1.0, self.min_snr_db)
         return Tolerance()
@@ -124,7 +138,7 @@ def policy_between(first: Link, first_graph: Graph, second: Link, second_graph: 
         is_quantised=any(policy.is_quantised for policy in both),
         step=max(policy.step for policy in both),
         min_snr_db=min((p.min_snr_db for p in both if p.min_snr_db is not None), default=None),
-        rms_error=max(policy.rms_error for policy in both),
+        usual=max(policy.usual for policy in both),
     )
 
 
@@ -147,14 +161,12 @@ def _policy(output: Link, graph: Graph, roundings: int) -> Policy:
     grid = output_grid(output) if is_quantised or output.port.scale else None
     min_snr_db = _QUANTISED_SNR_DB if roundings > 2 or record.quantize else None
     if output.value.name in record.snr_db:
-        measured = record.snr_db[output.value.name] - _CALIBRATION_MARGIN_DB
-        min_snr_db = min(max(measured, _LOWEST_SNR_DB), _HIGHEST_SNR_DB)
-    # Rounding noise does not shrink with the signal, so a quiet sample is judged by the range.
-    usual = span(grid).peak * _USUAL_SHARE if grid else 0.0
+        # Other real data, and states that are fed back, lose up to half of the decibels.
+        min_snr_db = min(record.snr_db[output.value.name] / 2, _HIGHEST_SNR_DB)
     return Policy(
         precision=[dtype for dtype in _FLOAT_TOLERANCES if dtype in on_the_way][-1],
         is_quantised=is_quantised,
         step=_STEP * grid.scale if grid else 0.0,
         min_snr_db=min_snr_db,
-        rms_error=0.0 if min_snr_db is None else usual * 10 ** (-min_snr_db / 20),
+        usual=span(grid).peak * _USUAL_SHARES[grid.dtype.bits > 16] if grid else 0.0,
     )

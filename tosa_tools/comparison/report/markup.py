@@ -1,0 +1,38 @@
+"""Builds HTML in which every plain string stays text."""
+
+import math
+from html import escape
+
+
+class Markup(str):
+    """Already HTML."""
+
+
+def text(value: object) -> Markup:
+    if isinstance(value, Markup):
+        return value
+    visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    return Markup(escape(visible))
+
+
+def join(*parts: object) -> Markup:
+    return Markup("".join(text(part) for part in parts if part is not None))
+
+
+def tag(name: str, /, *children: object, **attributes: object) -> Markup:
+    """`class_` is written as class, and `data_key` as data-key. None leaves a part out."""
+    listed = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{text(value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{listed}>{join(*children)}</{name}>")
+
+
+def number(value: float) -> str:
+    return f"{value:.3g}" if math.isfinite(value) else "∞"
+
+
+def shortened(name: str, length: int) -> str:
+    """The end of a name says the most."""
+    return name if len(name) <= length else f"…{name[1 - length :]}"

@@ -1,0 +1,183 @@
+"""Lays a result out as a page."""
+
+import math
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+from tosa_tools import __version__
+from tosa_tools.comparison.metrics import Figures
+from tosa_tools.comparison.report.charts import Series, error_plot, histograms
+from tosa_tools.comparison.report.markup import Markup, join, number, shortened, tag
+from tosa_tools.comparison.result import Result
+
+Row = dict[str, Any]
+_MOST_HISTOGRAMS, _MOST_DRIFTING = 4, 6
+
+
+def render(result: Result, reference: str, candidate: str) -> str:
+    """`reference` and `candidate` are what the page calls the two sides."""
+    folder = files("tosa_tools.comparison.report")
+    style, script = (Markup((folder / name).read_text("utf-8")) for name in ("page.css", "sort.js"))
+    # The browser itself then refuses any other script, and any request.
+    policy = f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'"
+    head = join(
+        Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
+        Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        tag("title", f"tosa-diff: {result.verdict}"),
+        tag("style", style),
+    )
+    layers = [layer.to_json() for layer in result.layers]
+    sections = [
+        _header(result, reference, candidate),
+        _layer_plot(result, layers),
+        _drift_plot(result),
+        _section("Outputs", None, _output_table(result.outputs)),
+        _histograms(result),
+        _section("Layers", "Click a heading to sort.", _layer_table(layers)) if layers else None,
+        tag("footer", f"tosa-diff, onnx-tosa-tools {__version__}"),
+    ]
+    body = tag("body", tag("main", *sections), tag("script", script))
+    return f"<!doctype html>\n{tag('html', tag('head', head), body, lang='en')}\n"
+
+
+def _digest(source: str) -> str:
+    return f"sha256-{b64encode(sha256(source.encode()).digest()).decode()}"
+
+
+def _section(title: str, note: object, *content: Markup) -> Markup:
+    return tag("section", tag("h2", title), tag("p", note) if note else None, *content)
+
+
+def _header(result: Result, reference: str, candidate: str) -> Markup:
+    sides = tag("code", candidate), " against ", tag("code", reference), f", on {result.data}."
+    lines = [tag("p", *sides)]
+    if first := result.first_divergence:
+        node = f"{first.op_type} node ", tag("code", first.node)
+        lines.append(tag("p", "First to diverge: ", *node, ", at ", tag("code", first.tensor), "."))
+    if result.samples > 1:
+        lines.append(tag("p", "Worst sample: ", tag("code", result.worst_sample), "."))
+    lines += [tag("p", f"Warning: {warning}", class_="warning") for warning in result.warnings]
+    return tag("header", tag("h1", result.verdict), *lines, class_="pass" if result.ok else "fail")
+
+
+def _relative(layer: Row, key: str) -> float | None:
+    """The error's root mean square over the tensor's. No SNR is exact, unknown or hopeless."""
+    if key == "snr_db" and (layer["problem"] or layer["non_finite_mismatches"]):
+        return math.inf
+    if layer[key] is not None:
+        return float(10 ** min(-layer[key] / 20, 300))
+    largest: float | None = layer[key.replace("snr_db", "max_abs_error")]
+    return math.inf if largest else largest
+
+
+def _layer_plot(result: Result, layers: list[Row]) -> Markup | None:
+    if not layers:
+        return None
+    series = [
+        Series("error so far", [_relative(layer, "snr_db") for layer in layers]),
+        Series("the layer's own", [_relative(layer, "own_snr_db") for layer in layers], False),
+    ]
+    tensors, first = [layer["tensor"] for layer in layers], result.first_divergence
+    mark = None
+    if first and first.tensor in tensors:
+        mark = tensors.index(first.tensor), f"first to diverge: {shortened(first.node, 50)}"
+    title = "Error along the layers"
+    plot = error_plot(title, [layer["node"] for layer in layers], series, mark)
+    note = "Relative to each tensor's size. A layer's own error is what it makes of exact inputs."
+    return _section(title, note, plot)
+
+
+def _drift_plot(result: Result) -> Markup | None:
+    if not result.drift:
+        return None
+    series = [
+        Series(name, [step.outputs[name].max_abs_error for step in result.drift])
+        for name in [output.name for output in _worst_first(result.outputs)][:_MOST_DRIFTING]
+    ]
+    first = result.first_failing_step
+    mark = None if first is None else (first, f"out of tolerance first at step {first}")
+    plot = error_plot("Drift over time", list(map(str, range(len(result.drift)))), series, mark)
+    fed = ", ".join(f"{output} to {name}" for name, output in result.states.items())
+    note = f"The largest absolute error at each step. Each side feeds back its own {fed}."
+    return _section("Drift over time", note, plot)
+
+
+def _worst_first(outputs: list[Figures]) -> list[Figures]:
+    return sorted(outputs, key=lambda output: output.severity, reverse=True)
+
+
+def _histograms(result: Result) -> Markup | None:
+    outputs = {o.name: result.output_arrays[o.name] for o in _worst_first(result.outputs)}
+    pairs = result.layer_arrays | outputs
+    alike = [(name, *pair) for name, pair in pairs.items() if pair[0].size == pair[1].size]
+    if not (figures := [histograms(*each) for each in alike[:_MOST_HISTOGRAMS]]):
+        return None
+    colours = {"s0": "reference", "s1": "candidate", "s3": "difference"}
+    keys = [tag("span", tag("i", class_=colour), name) for colour, name in colours.items()]
+    legend = tag("span", *keys, "Heights are square roots of counts.", class_="legend")
+    return _section("Worst tensors", legend, tag("div", *figures, class_="histograms"))
+
+
+def _table(name: str, headings: Sequence[str], rows: Sequence[tuple[str, list[Markup]]]) -> Markup:
+    """A heading that starts with '>' is for numbers. Each row has a class and its cells."""
+    head = [
+        tag("th", tag("button", h.lstrip(">")), scope="col", class_="n" if h[0] == ">" else None)
+        for h in headings
+    ]
+    body = tag("tbody", *(tag("tr", *cells, class_=kind) for kind, cells in rows))
+    return tag("div", tag("table", tag("thead", tag("tr", *head)), body, id=name), class_="scroll")
+
+
+def _figure(value: float | None, shown: str | None = None) -> Markup:
+    if value is None:
+        return tag("td", shown or "", class_="n")
+    key = str(value).replace("inf", "Infinity")
+    return tag("td", shown or number(value), class_="n", data_key=key)
+
+
+def _decibels(snr_db: float | None) -> Markup:
+    if snr_db is None or snr_db == -math.inf:
+        return _figure(snr_db, "-")
+    return _figure(snr_db, "exact" if snr_db == math.inf else f"{snr_db:.1f} dB")
+
+
+def _name(name: str) -> Markup:
+    return tag("td", name, class_="name")
+
+
+def _output_table(outputs: list[Figures]) -> Markup:
+    headings = "Output", "Shape", ">Max abs error", ">Max rel error", ">SNR", ">Outside"
+    rows = [("ok" if output.ok else "differs", list(_output_cells(output))) for output in outputs]
+    return _table("outputs", [*headings, ">Passing atol", "Verdict"], rows)
+
+
+def _output_cells(output: Figures) -> Iterator[Markup]:
+    yield _name(output.name)
+    yield tag("td", f"{output.dtype} {list(output.shape)}")
+    for extreme in (output.largest_absolute, output.largest_relative):
+        yield _figure(extreme.error if extreme else None)
+    special = output.nan_mismatches + output.inf_mismatches
+    yield _decibels(None if output.problem or special else output.snr_db)
+    yield _figure(output.outside, f"{output.outside} of {output.elements}")
+    yield _figure(output.passing_atol)
+    reason = output.problem or (special and f"NaN or infinity on one side: {special}")
+    yield tag("td", tag("b", output.verdict), f" {reason}" if reason else None)
+
+
+def _layer_table(layers: list[Row]) -> Markup:
+    rows = []
+    for index, layer in enumerate(layers):
+        fused = tag("small", f"fused with {', '.join(layer['fused'])}") if layer["fused"] else None
+        cells = [_figure(index, str(index)), tag("td", layer["node"], fused, class_="name")]
+        cells += [tag("td", layer["op_type"])]
+        cells += [_name(layer["tensor"]), _figure(layer["max_abs_error"])]
+        cells += [
+            _decibels(math.inf if _relative(layer, key) == 0 else layer[key])
+            for key in ("snr_db", "own_snr_db")
+        ]
+        rows.append((layer["status"], [*cells, tag("td", tag("b", layer["status"]))]))
+    headings = ">#", "Node", "Type", "Tensor", ">Max abs error", ">SNR", ">Own SNR", "Verdict"
+    return _table("layers", headings, rows)
