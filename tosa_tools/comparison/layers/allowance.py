@@ -25,6 +25,8 @@ _EXACT = frozenset(
 )
 _TABLE_SHARE = 1 / 256  # Of the peak: how well a table follows its function.
 _ONE_STEP = 1.001
+_FAINT_NOISE = 0.125  # In steps.
+_MARGIN = 1.6  # Over the largest move in any probe, which is itself well above the usual one.
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,12 @@ class Allowance:
     step: float
     peak_share: float
     is_exact: bool
+    rounds_once: bool
 
     @staticmethod
-    def of(group: Group, policy: Policy, step: float, kinds: Collection[str]) -> "Allowance":
+    def of(
+        group: Group, policy: Policy, step: float, kinds: Collection[str], rounds_once: bool
+    ) -> "Allowance":
         """`kinds` are those of the TOSA operators that compute the layer."""
         types = group.op_types
         rounds = any(word in op_type for op_type in types for word in _ROUNDING)
@@ -45,6 +50,7 @@ class Allowance:
             _ONE_STEP * step,
             _TABLE_SHARE if "TABLE" in kinds else 0.0,
             len(group.steps) == 1 and types <= _EXACT and "RESCALE" not in kinds,
+            rounds_once,
         )
 
     def excess(self, reference: Array, wanted: Array, got: Array) -> Array:
@@ -54,14 +60,20 @@ class Allowance:
             return error
         tolerance = self.policy.tolerance_for(reference)
         sizes = np.nan_to_num(np.abs(wanted.astype(np.float64)), posinf=0)
-        allowed = tolerance.atol + self.step
+        allowed = tolerance.atol + (self.step / 2 if self.rounds_once else self.step)
         if self.peak_share and is_float(reference.dtype):
             allowed += self.peak_share * float(sizes.max())
         return np.asarray(np.maximum(error - allowed - tolerance.rtol * sizes, 0))
 
-
-def weigh(excess: Array, spread: Array) -> tuple[float, float]:
-    """The energy of an excess, and how much is explained by a layer that moves by `spread`."""
-    stable = np.isfinite(spread)  # Elsewhere rounding decides even whether there is a number.
-    margin = 2 + 4 / math.sqrt(excess.size)  # A few elements are a poor sample of the noise.
-    return energy(excess[stable]), margin**2 * energy(spread[stable])
+    def weigh(
+        self, reference: Array, excess: Array | None, spread: Array | None
+    ) -> tuple[float, float]:
+        """The energy of an excess, and how much is explained where shaking moves by `spread`."""
+        excess = np.zeros(reference.size) if excess is None else excess
+        spread = np.zeros(reference.size) if spread is None else spread
+        stable = np.isfinite(spread)  # Elsewhere rounding decides even whether there is a number.
+        moved = energy(np.maximum(spread[stable] - self.step, 0))
+        if self.rounds_once:  # Noise below a step hardly shows in `spread`.
+            moved += np.count_nonzero(reference) * (_FAINT_NOISE * self.step) ** 2
+        margin = _MARGIN + 4 / math.sqrt(reference.size)  # Few elements are a poor sample.
+        return energy(excess[stable]), margin**2 * moved

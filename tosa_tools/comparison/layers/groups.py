@@ -41,7 +41,7 @@ class Group:
 
 def find_groups(steps: Sequence[Step], compared: Collection[str]) -> dict[str, Group]:
     behind: dict[Hashable, frozenset[int]] = {}
-    groups = {}
+    groups: dict[str, Group] = {}
     for index, step in enumerate(steps):
         members = frozenset({index}).union(*(behind.get(key, ()) for key in step.reads))
         for key in step.writes:
@@ -49,7 +49,7 @@ def find_groups(steps: Sequence[Step], compared: Collection[str]) -> dict[str, G
             if isinstance(key, str) and key in compared:
                 found = [steps[member] for member in sorted(members)]
                 groups.setdefault(key, Group(key, _lead(found), found))
-            elif not step.is_constant:
+            elif step.reads and not step.is_constant:
                 behind[key] = members
     return groups
 

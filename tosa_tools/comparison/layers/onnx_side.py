@@ -69,11 +69,11 @@ class _Recorder:
         self._seen: set[str] = set()
 
     def see(self, name: str, result: Any) -> Any:
+        is_numbers = isinstance(result, np.ndarray) and result.dtype.kind not in "OUSc"
         if name in self._seen:  # Two branches use this name, so a label could mean either.
             self.trace.tensors.pop(name, None)
-        elif isinstance(result, np.ndarray) and result.dtype.kind not in "OUSc":
-            if name in (self._varying if self._wanted is None else self._wanted):
-                self.trace.tensors[name] = result
+        elif is_numbers and name in (self._varying if self._wanted is None else self._wanted):
+            self.trace.tensors[name] = result
         self._seen.add(name)
         if name in self._forced:
             return self._forced[name].astype(result.dtype).reshape(result.shape)

@@ -13,8 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from tosa_tools.comparison.layers.allowance import Allowance, weigh
-from tosa_tools.comparison.layers.figures import Layer, Noise, distance, energy
+from tosa_tools.comparison.layers.allowance import Allowance
+from tosa_tools.comparison.layers.figures import Layer, Noise, distance
 from tosa_tools.comparison.layers.groups import Group, find_groups
 from tosa_tools.comparison.layers.matching import match_sites
 from tosa_tools.comparison.layers.onnx_side import OnnxSide, Trace
@@ -66,6 +66,8 @@ class Search:
         self._policy, self._outputs = policy, outputs
         self._sides = [side for side in (candidate, reference) if isinstance(side, TosaSide)]
         self._is_calibrated = any(side.is_calibrated for side in self._sides)
+        # Against a float reference, calibration rounds each tensor once. Else each side may.
+        self._rounds_once = sum(side.is_calibrated for side in self._sides) == 1
         self._sites: dict[str, list[Site]] = {}
         self._layers: dict[str, Layer] = {}
         self._allowances: dict[str, Allowance] = {}
@@ -115,7 +117,9 @@ class Search:
         if sizes := {site.value.size for site in sites} - {tensor.size}:
             layer.problem = f"{min(sizes)} elements, expected {tensor.size}"
         kinds = set().union(*(kinds_behind(site, stops) for site in sites))
-        self._allowances[group.tensor] = Allowance.of(group, self._policy, layer.step or 0, kinds)
+        self._allowances[group.tensor] = Allowance.of(
+            group, self._policy, layer.step or 0, kinds, self._rounds_once
+        )
 
     def _run_own(self, sample: _Sample) -> None:
         tensors = sample.expected = sample.tensors
@@ -132,6 +136,12 @@ class Search:
     def _see_own(self, sample: _Sample, site: Site, got: Array) -> None:
         if (expected := sample.expected.get(site.tensor)) is None:
             return
+        forced = sample.forced[site.tensor]
+        siblings = self._layers[site.tensor].group.steps[-1].writes
+        if forced is not expected and any(name in sample.own for name in siblings):
+            # This may be made from another form or output of the node, which is already forced.
+            is_closer = distance(forced, got) < distance(expected, got)
+            expected = np.where(is_closer, forced.ravel(), expected.ravel())
         wanted = site.saturated(expected)
         excess = self._allowances[site.tensor].excess(expected, wanted, got)
         beyond = int((distance(expected, wanted) > site.step).sum()) if site.step else 0
@@ -152,28 +162,28 @@ class Search:
             and not self._allowances[name].is_exact
         }
         spreads = self._spreads(sample, suspects) if suspects else {}
-        for name, own in sample.own.items():
-            layer = self._layers[name]
-            excess = np.zeros(sample.tensors[name].size) if own.excess is None else own.excess
-            found, explained = (
-                weigh(excess, spreads[name]) if name in spreads else (energy(excess), 0)
-            )
-            if self._is_calibrated or found > explained:
-                layer.excess += found
-                layer.explained += explained
-            layer.own = layer.own or Noise()
-            layer.own.add(own.noise)
-            layer.saturated += own.saturated
-            badness = found > explained, -own.noise.snr_db
-            if name not in self._worst or badness > self._worst[name]:
-                self._worst[name], layer.worst_sample = badness, sample.name
-                self._arrays.pop(name, None)
-                if found > explained:
-                    self.witnesses[name] = sample.inputs
+        for name in sample.own:
+            self._add_own(sample, name, spreads.get(name))
         # A layer's rank only rises with a sample that is its worst, and that brings new arrays.
         ranked = sorted(self._worst, key=self._worst.__getitem__, reverse=True)
         self._shown = [name for name in ranked[:_KEPT_ARRAYS] if self._worst[name][1] > -math.inf]
         self._arrays = {n: pair for n, pair in self._arrays.items() if n in self._shown}
+
+    def _add_own(self, sample: _Sample, name: str, spread: Array | None) -> None:
+        layer, own = self._layers[name], sample.own[name]
+        found, explained = self._allowances[name].weigh(sample.expected[name], own.excess, spread)
+        if self._is_calibrated or found > explained:
+            layer.excess += found
+            layer.explained += explained
+        layer.own = layer.own or Noise()
+        layer.own.add(own.noise)
+        layer.saturated += own.saturated
+        badness = found > explained, -own.noise.snr_db
+        if name not in self._worst or badness > self._worst[name]:
+            self._worst[name], layer.worst_sample = badness, sample.name
+            self._arrays.pop(name, None)
+            if found > explained:
+                self.witnesses[name] = sample.inputs
 
     def _spreads(self, sample: _Sample, suspects: set[str]) -> dict[str, Array]:
         """How far each element moves when the layer rounds in other ways."""

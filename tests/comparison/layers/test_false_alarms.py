@@ -1,0 +1,84 @@
+"""Right conversions in which rounding has large effects."""
+
+import numpy as np
+import pytest
+from onnx import parser
+
+import tosa_tools
+from tests.support.onnx_text import parse
+from tests.support.spoiling import cnn, diverging, hunt, images, noise
+
+# Each column sums to nothing, so equal inputs leave only the rounding of the sum.
+CANCELLING = noise(512, 64) - noise(512, 64).mean(0)
+LEVEL = {"x": np.full((4, 512), 100, np.float32)}
+DISCRETE = ["ArgMax <axis = 1> (a)", "Greater (a, zero)", "Floor (a)", "Sign (a)", "Sqrt (a)"]
+
+
+def graph(body, **weights):
+    return parse(f"g (float[4, 512] x) => (y) {{ {body} }}", **weights)
+
+
+@pytest.mark.parametrize("last", DISCRETE)
+def test_a_flip_after_cancellation_is_inherited(last):
+    model = graph(f"a = MatMul (x, w)  y = {last}", w=CANCELLING, zero=np.float32(0))
+    result = hunt(model, inputs=LEVEL)
+    assert result.layers[0].own_snr_db < 40
+    assert diverging(result) == []
+
+
+@pytest.mark.parametrize("last", ["Floor", "Sign", "Sqrt"])
+def test_a_flip_inside_a_function(last):
+    model = graph("y = local.f (x, w)", w=CANCELLING)
+    header = '<domain: "local", opset_import: ["" : 19]>'
+    text = f"{header} f (x, w) => (y) {{ a = MatMul (x, w)  y = {last} (a) }}"
+    model.functions.append(parser.parse_function(text))
+    result = hunt(model, inputs=LEVEL)
+    assert result.layers[0].own_snr_db < 40
+    assert diverging(result) == []
+
+
+def test_a_tie_is_no_excuse_for_the_wrong_comparison():
+    right, wrong = (graph(f"y = {op} (x, t)", t=np.float32(100)) for op in ("Less", "LessOrEqual"))
+    result = tosa_tools.diff(right, tosa_tools.convert(wrong), inputs=LEVEL, layers=True)
+    assert diverging(result) == ["y"]
+
+
+def test_nan_on_one_side_diverges():
+    right, wrong = (graph(f"a = {op} (x)  y = Sqrt (a)") for op in ("Abs", "Neg"))
+    result = tosa_tools.diff(right, tosa_tools.convert(wrong), layers=True)
+    assert diverging(result) == ["a"]
+    assert result.layers[1].to_json()["non_finite_mismatches"] > 0
+
+
+def test_saturation_is_noise_and_no_fault():
+    loud = {"x": images(1, seed=1)["x"] * 5}
+    result = hunt(cnn(), inputs=loud, quantize="int8", calibration=images(8))
+    assert diverging(result) == []
+    noisiest = result.by_layer.ranking[0]
+    assert (noisiest.op_type, noisiest.saturated > 0) == ("Input", True)
+
+
+@pytest.mark.parametrize("quantize", ["int8", "int16"])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "Softmax (a)",
+        "LogSoftmax (a)",
+        "LayerNormalization (a, gain)",
+        "Sigmoid (a)",
+        "Exp (a)",
+        "HardSwish (a)",
+        "Softplus (a)",
+        "Mul (a, a)",
+        "ReduceMean (a)",
+        "ReduceL2 (a)",
+        "ArgMax <axis = 1> (a)",
+        "Greater (a, gain)",
+        "Floor (a)",
+    ],
+)
+def test_calibrated_operators(quantize, last):
+    model = graph(f"a = MatMul (x, w)  y = {last}", w=noise(512, 64, spread=0.05), gain=noise(64))
+    data = {"x": noise(4, 4, 512)}
+    for inputs in (data, None):
+        assert diverging(hunt(model, None, inputs, quantize=quantize, calibration=data)) == []
