@@ -2,6 +2,9 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+# The tests run in parallel, so BLAS gains nothing from threads of its own.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # Seeded, so that a failure repeats. EXAMPLES=2000 searches harder.
 settings.register_profile(
     "seeded",

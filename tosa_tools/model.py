@@ -88,18 +88,19 @@ class Model:
         if not self._known_valid and not (report := self.validate(level=LEVEL_NONE.name)).ok:
             raise InvalidModelError("the model is not valid TOSA 1.0:", report.errors)
 
-    def _serialized(self) -> memoryview:
+    def serialized(self) -> memoryview:
+        """The file's content, not yet copied."""
         from tosa_tools.serial.writer import write_graph  # Validating needs no flatbuffers.
 
         self.require_valid()
         return write_graph(self.graph)
 
     def to_bytes(self) -> bytes:
-        return bytes(self._serialized())
+        return bytes(self.serialized())
 
     def save(self, path: PathLike) -> None:
         """On any failure, a file that is already there stays as it was."""
-        data = self._serialized()
+        data = self.serialized()
         with replacing(path) as file:
             file.write(data)
 

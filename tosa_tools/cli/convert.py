@@ -130,6 +130,8 @@ def main(
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
         model.save(destination)
+    elif ok:
+        model.serialized()  # It may yet be too large for a file.
     summary = _summary(model, destination, ok and not dry_run, comparison)
     if as_json:
         print_json(summary)

@@ -31,6 +31,13 @@ class Node:
     def output_count(self) -> int:
         return len(self.readers)
 
+    @property
+    def feeds_a_step(self) -> bool:
+        """Whether a reader would turn a last-place error in a whole number into another number."""
+        return bool(
+            self.readers[0] & {"Floor", "Ceil", "Round", "Cast", "CastLike", "Equal", "Mod"}
+        )
+
     def wants(self, output: int) -> bool:
         """Whether anything reads this output. A lowering may return None for one that is not."""
         return output < len(self.readers) and bool(self.readers[output])

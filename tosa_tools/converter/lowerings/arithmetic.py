@@ -11,9 +11,6 @@ from tosa_tools.converter.refusal import require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
-# Operators that turn a last-place error in a whole number into another number altogether.
-_STEPPED = {"Floor", "Ceil", "Round", "Cast", "CastLike", "Equal", "Mod"}
-
 
 @lowering("Add", since=7)
 def add(a: Tensor, b: Tensor) -> Tensor:
@@ -33,7 +30,7 @@ def mul(a: Tensor, b: Tensor) -> Tensor:
 @lowering("Div", since=7, note="Floats multiply by the reciprocal: up to 1.5 ulp of error.")
 def div(node: Node, a: Tensor, b: Tensor) -> Tensor:
     quotient = a / b
-    if not a.is_float or quotient.data is not None or not node.readers[0] & _STEPPED:
+    if not a.is_float or quotient.data is not None or not node.feeds_a_step:
         return quotient
     # 41 * (1 / 41) falls short of 1. Whole and half quotients must be exact here.
     nearest = t.apply("FLOOR", quotient * 2 + 0.5) * 0.5

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tosa_tools.converter import tensors as t
+from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import Unsupported
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
@@ -13,8 +14,12 @@ _LARGEST_MULTIPLIED = 32
 
 
 @lowering("Sqrt")
-def sqrt(x: Tensor) -> Tensor:
-    return t.sqrt(x)
+def sqrt(node: Node, x: Tensor) -> Tensor:
+    root = t.sqrt(x)
+    if root.data is not None or not node.feeds_a_step:
+        return root
+    nearest = t.apply("FLOOR", root + 0.5)  # The root of a square must be exact here.
+    return t.where(t.equal(nearest * nearest, x), nearest, root)
 
 
 @lowering(
