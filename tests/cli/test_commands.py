@@ -129,6 +129,11 @@ def test_a_mismatch_is_shown_with_a_tolerance_that_passes():
     assert "ONNX model first" in call("diff", "m.tosa", "m.onnx", status=2).stderr
 
 
+def test_a_dry_run_knows_the_size_limit(monkeypatch):
+    monkeypatch.setattr("tosa_tools.serial.writer.MAX_FILE_BYTES", 100)
+    assert "2 GiB" in call("convert", "m.onnx", *PINS, "--dry-run", status=1).stderr
+
+
 def test_nothing_is_written_without_success(monkeypatch):
     Path("m.tosa").write_text("old")
     before = sorted(os.listdir())
