@@ -97,3 +97,11 @@ def test_a_quiet_quantised_sample_is_judged_by_its_range():
     policy = {"min_snr_db": 20, "usual": 0.25}
     assert judge([0.001], [0.02], **policy)["ok"]
     assert not judge(np.eye(1000)[0], np.zeros(1000), **policy)["ok"]
+
+
+def test_a_few_indices_may_flip_only_in_a_quantised_network():
+    right = np.arange(20)
+    few, many = (np.where(right < count, 99, right) for count in (2, 3))
+    assert [judge(right, x, min_snr_db=18)["ok"] for x in (few, many)] == [True, False]
+    assert not judge(right, few)["ok"]
+    assert not judge(right, few, min_snr_db=18, atol=0)["ok"]

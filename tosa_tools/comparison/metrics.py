@@ -62,6 +62,11 @@ class Figures:
 
     @property
     def failed_samples(self) -> int:
+        if (
+            0 < self.outside <= self.tolerance.max_outside_share * self.elements
+            and not self.problem
+        ):
+            return 0
         is_noise = (
             self.tolerance.min_snr_db is not None and self.snr_db >= self.tolerance.min_snr_db
         )

@@ -63,6 +63,8 @@ def diff(
     }
     sides = replace(sides, policies=policies)
     result = _compare(sides, samples, states, progress)
+    if layers and executor == "reference":
+        sides.edge.warnings.append("Arm's model gave the outputs only; the layers ran on ours")
     if layers:
         alone = with_states(samples, sides.reference, states, sides.expected)
         result = replace(result, by_layer=compare_layers(sides, alone, save_repro, progress))

@@ -28,6 +28,7 @@ _QUANTISED_SNR_DB = 18.0
 _HIGHEST_SNR_DB, _USELESS_SNR_DB, _BURST_DB = 30.0, 3.0, 12.0
 # How much of its range a quantised tensor's values usually reach. A 32-bit one has a loose range.
 _USUAL_SHARES = (0.25, 0.02)
+_FLIPPED_SHARE = 0.1  # Noise flips an index or a comparison at a near tie, by any distance.
 _STEP = 1.001  # One step, and the rounding of its float value.
 _FILLER_FROM, _FILLER_GAP = 1e4, 1e3
 _REPEATED_FILLER_GAP = 4.0
@@ -41,6 +42,7 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
     min_snr_db: float | None = None  # Where set, a tensor this close passes as a whole.
+    max_outside_share: float = 0.0  # Of the elements of all samples.
 
     def for_one_of_many(self) -> "Tolerance":
         """Rounding noise comes in bursts, so one sample may be well below the SNR of them all."""
@@ -90,7 +92,7 @@ class Policy:
             return Tolerance(rtol, atol, self.min_snr_db)
         if self.is_quantised and reference.dtype.kind in "iu" and reference.itemsize <= 2:
             return Tolerance(0.0, 1.0, self.min_snr_db)
-        return Tolerance()
+        return Tolerance(max_outside_share=0.0 if self.min_snr_db is None else _FLIPPED_SHARE)
 
 
 def _peak(reference: Array) -> float:
