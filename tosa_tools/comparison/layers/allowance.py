@@ -26,6 +26,8 @@ _EXACT = frozenset(
 _TABLE_SHARE = 1 / 256  # Of the peak: how well a table follows its function.
 _ONE_STEP = 1.001
 _FAINT_NOISE = 0.125  # In steps.
+# Of the signal. Weights are rounded to suit the calibration data, and do worse on any other.
+_CALIBRATED_SHARE = 0.02
 _MARGIN = 1.6  # Over the largest move in any probe, which is itself well above the usual one.
 
 
@@ -62,7 +64,7 @@ class Allowance:
         sizes = np.nan_to_num(np.abs(wanted.astype(np.float64)), posinf=0)
         allowed = tolerance.atol + (self.step / 2 if self.rounds_once else self.step)
         if self.peak_share and is_float(reference.dtype):
-            allowed += self.peak_share * float(sizes.max())
+            allowed += max(self.peak_share * float(sizes.max()), self.step)
         return np.asarray(np.maximum(error - allowed - tolerance.rtol * sizes, 0))
 
     def weigh(
@@ -76,4 +78,8 @@ class Allowance:
         if self.rounds_once:  # Noise below a step hardly shows in `spread`.
             moved += np.count_nonzero(reference) * (_FAINT_NOISE * self.step) ** 2
         margin = _MARGIN + 4 / math.sqrt(reference.size)  # Few elements are a poor sample.
-        return energy(excess[stable]), margin**2 * moved
+        explained = margin**2 * moved
+        if self.rounds_once and is_float(reference.dtype):
+            signal = reference.astype(np.float64).ravel()
+            explained += _CALIBRATED_SHARE**2 * energy(signal[np.isfinite(signal)])
+        return energy(excess[stable]), explained

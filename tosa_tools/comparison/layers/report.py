@@ -1,6 +1,5 @@
 """The result of a comparison by layers."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 from tosa_tools.comparison.layers.figures import Layer
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.types import Array
+
+_NEGLIGIBLE_DB = 120.0  # The rounding of fp32, in a layer that only moves data.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Findings:
     @property
     def ranking(self) -> list[Layer]:
         """The layers of a quantised model that add noise, the noisiest first."""
-        noisy = {x: x.own.snr_db for x in self.layers if x.own and x.own.snr_db < math.inf}
+        noisy = {x: x.own.snr_db for x in self.layers if x.own and x.own.snr_db < _NEGLIGIBLE_DB}
         return sorted(noisy, key=noisy.__getitem__) if self.is_quantised else []
 
     def to_json(self) -> dict[str, Any]:

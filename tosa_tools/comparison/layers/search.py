@@ -71,7 +71,7 @@ class Search:
         self._sites: dict[str, list[Site]] = {}
         self._layers: dict[str, Layer] = {}
         self._allowances: dict[str, Allowance] = {}
-        self._nodes: dict[Origin, bool] = {}  # Whether each is constant.
+        self._nodes: dict[Origin, None] = {}  # Of the reference, in the order that they ran.
         self._worst: dict[str, Badness] = {}
         self._arrays: dict[str, tuple[Array, Array]] = {}
         self._shown: list[str] = []
@@ -100,8 +100,7 @@ class Search:
 
     def _admit(self, trace: Trace) -> dict[str, Array]:
         """The tensors that can be compared. Another sample may take another branch."""
-        for step in trace.steps:
-            self._nodes[step.origin] = self._nodes.get(step.origin, True) and step.is_constant
+        self._nodes.update((step.origin, None) for step in trace.steps)
         if not trace.tensors.keys() <= self._layers.keys():
             stops = {site.value for site in self._candidate.sites if site.tensor in trace.tensors}
             for name, group in find_groups(trace.steps, trace.tensors).items():
@@ -219,8 +218,8 @@ class Search:
         leads = {layer.group.lead for layer in layers}
         hosts = {step.origin: layer.node for layer in layers[::-1] for step in layer.group.steps}
         skipped = [
-            Skipped(origin, "folded" if is_constant else "fused", hosts.get(origin))
-            for origin, is_constant in self._nodes.items()
+            Skipped(origin, "fused" if origin in hosts else "folded", hosts.get(origin))
+            for origin in self._nodes
             if origin not in leads and origin.op_type not in ("Constant", "Input")
         ]
         is_quantised = any(
