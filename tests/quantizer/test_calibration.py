@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 import tosa_tools
 from tests.converter.lowerings.test_recurrent import layers
 from tests.support.models import count_operators, make_model, node, random, run_onnxruntime
-from tests.support.quantised import assert_integer_only, run_real, snr_db, stored
+from tests.support.quantised import FEW_EXAMPLES, assert_integer_only, run_real, snr_db, stored
 from tests.support.vela import compile_for_npu
 
 SHAPE = (1, 4, 6, 6)
@@ -86,7 +86,7 @@ def test_each_kind_of_operator(name, bits, least):
     assert_integer_only(converted, stored(converted, {"x": random(SHAPE)}), *extremes)
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@FEW_EXAMPLES
 @given(layers(activations=False))
 def test_recurrent_layers(layer):
     layer.fed, layer.outputs = ("x",), ("y",)

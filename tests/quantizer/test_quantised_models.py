@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tosa_tools
 from tests.support.models import check, count_operators, make_model, node, random, refusal
-from tests.support.quantised import assert_integer_only
+from tests.support.quantised import FEW_EXAMPLES, assert_integer_only
 
 ACTIVATIONS = st.sampled_from(["int8", "uint8", "int16", "uint16"])
 
@@ -53,6 +53,7 @@ class Qdq:
         return model
 
 
+@FEW_EXAMPLES
 @given(ACTIVATIONS, st.data(), st.sampled_from([1, 2, 4]), st.booleans())
 def test_conv(dtype, data, group, relu):
     case = Qdq(dtype, data.draw)
@@ -64,6 +65,7 @@ def test_conv(dtype, data, group, relu):
     )
 
 
+@FEW_EXAMPLES
 @given(ACTIVATIONS, st.data())
 def test_dense_layer(dtype, data):
     case = Qdq(dtype, data.draw)
@@ -72,6 +74,7 @@ def test_dense_layer(dtype, data):
     case.check(node("Gemm", ["x", "w", "b"], ["real"], alpha=0.7), span=30, b=random((5,)))
 
 
+@FEW_EXAMPLES
 @given(ACTIVATIONS, st.data(), st.sampled_from(["Add", "Sub", "Mul", "Max", "Min", "Concat"]))
 def test_two_tensors(dtype, data, op_type):
     case = Qdq(dtype, data.draw)
@@ -80,6 +83,7 @@ def test_two_tensors(dtype, data, op_type):
     case.check(node(op_type, ["a", "b"], ["real"], **{"axis": 1} if op_type == "Concat" else {}))
 
 
+@FEW_EXAMPLES
 @given(ACTIVATIONS, st.data(), st.sampled_from([0.01, 0.5, 6]), st.integers(0, 5))
 def test_pools_with_unequal_scales(dtype, data, span, which):
     case = Qdq(dtype, data.draw)
@@ -96,6 +100,7 @@ def test_pools_with_unequal_scales(dtype, data, span, which):
     case.check(node(op_type, ["x"], ["real"], **about), span=span)
 
 
+@FEW_EXAMPLES
 @given(
     ACTIVATIONS, st.data(), st.sampled_from([0, 0.7, -100]), st.sampled_from(["constant", "edge"])
 )
@@ -119,6 +124,7 @@ FUNCTIONS = [
 ]
 
 
+@FEW_EXAMPLES
 @given(ACTIVATIONS, st.data(), st.sampled_from(FUNCTIONS))
 def test_functions_of_one_tensor(dtype, data, op_type):
     case = Qdq(dtype, data.draw)
@@ -126,6 +132,7 @@ def test_functions_of_one_tensor(dtype, data, op_type):
     case.check(node(op_type, ["x"], ["real"]), span=8)
 
 
+@FEW_EXAMPLES
 @given(st.sampled_from(["int8", "uint8"]), st.data(), st.integers(0, 3))
 def test_softmax_products_and_resize(dtype, data, which):
     case = Qdq(dtype, data.draw)

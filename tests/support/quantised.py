@@ -4,8 +4,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from hypothesis import settings
 
 from tests.support.arm import assert_strictly_1_0, run_reference
+
+# Each example of these tests starts Arm's programs several times.
+FEW_EXAMPLES = settings(max_examples=max(1, settings.default.max_examples // 4))
 
 
 def snr_db(got, expected):

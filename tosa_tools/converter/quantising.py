@@ -18,10 +18,11 @@ from tosa_tools.ir.sealing import seal
 from tosa_tools.passes.devices import adapt_to_target
 from tosa_tools.passes.order import optimise, tidy_integers
 from tosa_tools.quantizer.accuracy import signal_to_noise
-from tosa_tools.quantizer.calibration import Progress, calibrate
+from tosa_tools.quantizer.calibration import Progress, Statistics, calibrate
 from tosa_tools.quantizer.expansion import expand_drafts
+from tosa_tools.quantizer.masks import moderate_masks
 from tosa_tools.quantizer.preparation import prepare
-from tosa_tools.quantizer.stage import Failure, Stage
+from tosa_tools.quantizer.stage import Failure, quantise
 from tosa_tools.spec.targets import Target
 from tosa_tools.spec.types import DType, is_float
 
@@ -91,30 +92,42 @@ def finish(draft: Draft, target: Target, calibration: Calibration | None) -> Gra
     prepare(graph.main, everything)
     adapt_to_target(graph, target)
     optimise(graph)
-    stage = Stage(graph.main, names, draft.record, target)
+    if calibration is None:
+        return _in_integers(draft, target, None)
+    return _calibrated(draft, target, calibration)
+
+
+def _calibrated(draft: Draft, target: Target, calibration: Calibration) -> Graph:
+    """Each sample runs twice: to measure the ranges, and then the accuracy."""
+    graph, names, record = draft.graph, draft.output_names, draft.record
+    samples, total = calibration.samples, 2 * len(calibration.samples)
+
+    def progress_after(earlier: int) -> Progress:
+        return lambda done, _: calibration.progress(earlier + done, total)
+
     reference = seal(graph, names)
-    if calibration:
-        total = 2 * len(calibration.samples)
-        stage.activations = calibration.activations
-        stage.statistics = calibrate(
-            graph, names, calibration.samples, draft.record.states,
-            lambda done, _: calibration.progress(done, total),
-        )  # fmt: skip
-    stage.run()
-    if target.is_integer and stage.failures:
-        raise refusal_error([_refusal(failure, target) for failure in stage.failures])
+    moderate_masks(graph.main)
+    statistics = calibrate(
+        graph, names, samples, record.states, calibration.activations, progress_after(0)
+    )
+    sealed = _in_integers(draft, target, statistics)
+    record.snr_db = signal_to_noise(
+        reference, sealed, record, samples, progress_after(len(samples))
+    )
+    _judge(draft)
+    return sealed
+
+
+def _in_integers(draft: Draft, target: Target, statistics: Statistics | None) -> Graph:
+    graph = draft.graph
+    failures = quantise(graph.main, draft.output_names, draft.record, target, statistics)
+    if target.is_integer and failures:
+        raise refusal_error([_refusal(failure, target) for failure in failures])
     tidy_integers(graph)
     adapt_to_target(graph, target)  # Some rewrites need to know the integer types.
-    _list_floats(draft, list(stage.failures))
+    _list_floats(draft, failures)
     expand_drafts(graph)
-    sealed = seal(graph, names)
-    if calibration:
-        draft.record.snr_db = signal_to_noise(
-            reference, sealed, draft.record, calibration.samples,
-            lambda done, count: calibration.progress(count + done, total),
-        )  # fmt: skip
-        _judge(draft)
-    return sealed
+    return seal(graph, draft.output_names)
 
 
 def _is_dynamic(graph: Graph) -> bool:
@@ -123,9 +136,8 @@ def _is_dynamic(graph: Graph) -> bool:
 
 def _refusal(failure: Failure, target: Target) -> Refusal:
     message = f"target '{target.name}' has no floats, but {failure.reason}"
-    node, op_type = (
-        (failure.origin.node, failure.origin.op_type) if failure.origin else (None, None)
-    )
+    origin = failure.origin
+    node, op_type = (origin.node, origin.op_type) if origin else (None, None)
     return Refusal("not-integer", message, node, op_type, hint=failure.hint)
 
 
@@ -146,13 +158,13 @@ def _list_floats(draft: Draft, failures: Sequence[Failure]) -> None:
 
 
 def _judge(draft: Draft) -> None:
-    hint = "try --quantize int16" if draft.record.quantize == "int8" else "see tosa-diff --layers"
+    hint = "try --quantize int16" if draft.record.quantize == "int8" else None
     useless = []
     for name, snr in draft.record.snr_db.items():
         message = f"output '{name}' is only {snr:.1f} dB above its quantisation noise"
         if snr < _USELESS_DB:
-            useless.append(Refusal("inaccurate", message, hint=hint if "int16" in hint else None))
+            useless.append(Refusal("inaccurate", message, hint=hint))
         elif snr < _POOR_DB:
-            draft.warnings.append(f"{message}; {hint}")
+            draft.warnings.append(f"{message}; {hint or 'see tosa-diff --layers'}")
     if useless:
         raise refusal_error(useless)

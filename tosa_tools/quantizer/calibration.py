@@ -15,7 +15,7 @@ from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.quantizer.filters import FilterKey
 from tosa_tools.quantizer.grids import INFINITE, Range
-from tosa_tools.spec.types import Array, Shape
+from tosa_tools.spec.types import Array, DType, Shape
 
 _MOST_MOMENTS = 1200**2  # For one filter. A larger one has its weights simply rounded.
 _PATCHES = 512  # For each convolution and sample.
@@ -31,8 +31,10 @@ Progress = Callable[[int, int], None]
 
 @dataclass
 class Statistics:
+    activations: DType  # What the user asked for.
     ranges: dict[Value, Range] = field(default_factory=dict)
     moments: dict[FilterKey, Array] = field(default_factory=dict)  # Sums of x xT.
+    whole: set[Value] = field(default_factory=set)  # The inputs that held only whole numbers.
 
 
 def with_states(
@@ -80,8 +82,9 @@ def _has_moments(operator: Operator) -> bool:
 
 
 class _Observer:
-    def __init__(self, graph: Graph) -> None:
-        self.found, self._rng = Statistics(), np.random.default_rng(0)
+    def __init__(self, graph: Graph, activations: DType) -> None:
+        self.found = Statistics(activations, whole=set(graph.main.inputs))
+        self._rng = np.random.default_rng(0)
         self._filters: dict[Value, list[Operator]] = {}
         self._waiting: dict[FilterKey, list[Array]] = {}
         for operator in filter(_has_moments, graph.main.operators):
@@ -90,6 +93,8 @@ class _Observer:
     def __call__(self, value: Value, array: Array) -> None:
         if not value.dtype.is_float:
             return
+        if value in self.found.whole and (array != np.rint(array)).any():
+            self.found.whole.remove(value)
         if not (seen := Range.of(array)).peak < INFINITE:  # Fillers saturate; they need no range.
             seen = Range.of_finite(array)
             array = np.nan_to_num(array).clip(*seen)
@@ -110,6 +115,10 @@ class _Observer:
         return self.found
 
 
+def not_finite(output: str, sample: int) -> UsageError:
+    return UsageError(f"on calibration sample {sample}, output '{output}' is not finite")
+
+
 def zero_states(graph: Graph, states: Mapping[str, str]) -> dict[str, Array]:
     return {v.name: np.zeros(v.shape, v.dtype.numpy) for v in graph.main.inputs if v.name in states}
 
@@ -119,9 +128,10 @@ def calibrate(
     output_names: list[str],
     samples: Series,
     states: Mapping[str, str],
+    activations: DType,
     progress: Progress,
 ) -> Statistics:
-    program, observer = Program(graph), _Observer(graph)
+    program, observer = Program(graph), _Observer(graph, activations)
 
     def run(inputs: dict[str, Array]) -> dict[str, Array]:
         arrays = [coerce(value, inputs[value.name]) for value in graph.main.inputs]
@@ -129,11 +139,10 @@ def calibrate(
             observer(value, array)
         return dict(zip(output_names, program.execute(arrays, watch=observer), strict=True))
 
-    for done, outputs in enumerate(
-        with_states(samples, zero_states(graph, states), run, states), 1
-    ):
+    results = with_states(samples, zero_states(graph, states), run, states)
+    for done, outputs in enumerate(results, 1):
         for name, array in outputs.items():
             if not np.isfinite(array).all():
-                raise UsageError(f"on calibration sample {done - 1}, output '{name}' is not finite")
+                raise not_finite(name, done - 1)
         progress(done, len(samples))
     return observer.finish()

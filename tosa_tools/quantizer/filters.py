@@ -26,6 +26,13 @@ def as_rows(operator: Operator, weights: Array) -> Array:
     return weights.reshape(weights.shape[0], -1)
 
 
+def terms_of(operator: Operator) -> int:
+    """How many products one result of a convolution or a MATMUL adds up."""
+    if operator.kind == "MATMUL":
+        return operator.inputs[0].shape[2]
+    return operator.inputs[1].size // operator.output.shape[-1]
+
+
 def _from_rows(operator: Operator, rows: Array) -> Value:
     rows = rows.T if operator.kind == "DEPTHWISE_CONV2D" else rows
     return constant(rows.reshape(operator.inputs[1].shape), DType.INT8)
@@ -105,14 +112,12 @@ def multiply_tensors(arithmetic: Arithmetic, operator: Operator, a: Fixed, b: Fi
     """A MATMUL, or a convolution without its bias, of two plain operands that TOSA takes."""
     summed_as = _SUMMED_AS[a.dtype]
     if operator.kind == "MATMUL":
-        terms = a.value.shape[2]
         value = arithmetic.emit("MATMUL", a.value, b.value, _point(a), _point(b))
     else:
-        terms = b.value.size // operator.output.shape[-1]
         operands = a.value, b.value, constant([0], summed_as), _point(a), _point(b)
         value = arithmetic.emit(
             operator.kind, *operands, **operator.attributes | {"acc_type": summed_as}
         )
-    if (reach := a.reach * b.reach * terms) > summed_as.limits[1]:
+    if (reach := a.reach * b.reach * terms_of(operator)) > summed_as.limits[1]:
         raise NotInteger(f"its sums could overflow {summed_as}")
     return Fixed(value, a.scale * b.scale, reach)

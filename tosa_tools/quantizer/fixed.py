@@ -12,7 +12,7 @@ import numpy as np
 
 from tosa_tools.ir.builder import Builder, constant, filled
 from tosa_tools.ir.graph import Value
-from tosa_tools.quantizer.grids import WIDE_REACH, Grid, NotInteger, Range, power_of_two_above
+from tosa_tools.quantizer.grids import WIDE_REACH, Grid, Range, power_of_two_above
 from tosa_tools.spec.types import Array, DType
 
 _RESCALE_REACH = (1 << 29) - 2  # RESCALE requires about this of its result before saturation.
@@ -67,8 +67,6 @@ class Fixed:
 
 def _multipliers(ratios: Array, bits: int) -> tuple[Array, Array]:
     shifts = np.minimum(bits - np.frexp(ratios)[1], 62)
-    if shifts.min() < 2:
-        raise NotInteger("two of its scales are too far apart for RESCALE")
     multipliers = np.minimum(np.rint(np.ldexp(ratios, shifts)), (1 << bits) - 1)
     if (multipliers == multipliers[0]).all() and (shifts == shifts[0]).all():
         return multipliers[:1], shifts[:1]
@@ -83,13 +81,22 @@ class Arithmetic(Builder):
     def scalar(self, kind: str, value: Value, number: float) -> Value:
         return self.emit(kind, value, filled(int(number), DType.INT32, value.rank))
 
+    def is_narrow(self, x: Fixed) -> bool:
+        """Of 8 or 16 bits, on a grid that also has the ends to which it is yet to be clipped."""
+        if x.dtype.bits > 16:
+            return False
+        ends = () if x.is_plain else x.grid.range.within(x.clip)
+        return all(x.grid.holds(Range(end, end), exactly=self.exact) for end in ends)
+
     def to_grid(self, x: Fixed, grid: Grid) -> Fixed:
         """Rounds to the nearest step, and saturates."""
         if x.value.data is not None:
             return Fixed.of_constant(np.clip(x.grid.read(x.value.data), *x.clip), grid)
         if grid.zero_point and grid.dtype is not DType.INT8:  # RESCALE has no such zero point.
-            steps = self.to_grid(x, Grid(DType.INT32, grid.scale)).value
-            moved = Fixed(self.scalar("ADD", steps, grid.zero_point), 1, _RESCALE_REACH)
+            steps = self.to_grid(x, Grid(DType.INT32, grid.scale))
+            if (reach := steps.reach + abs(grid.zero_point)) > _SUM_REACH:
+                steps, reach = self._bounded(steps, WIDE_REACH / 2), WIDE_REACH
+            moved = Fixed(self.scalar("ADD", steps.value, grid.zero_point), 1, reach)
             return Fixed.on(self.to_grid(moved, Grid(grid.dtype, 1)).value, grid)
         unclipped = replace(x, clip=Range())
         result = unclipped if unclipped.is_plain and x.grid == grid else self._rescaled(x, grid)
@@ -106,8 +113,9 @@ class Arithmetic(Builder):
         if too_far:
             x = self._bounded(x, _RESCALE_REACH * grid.scale / x.scale)
         ratios = np.atleast_1d(x.scale / grid.scale * (1 if x.channels is None else x.channels))
-        factors32 = _multipliers(ratios, 15 if x.dtype is DType.INT48 else 31)
-        value = self.rescale(x.value, grid.dtype, *factors32, (x.zero_point, grid.zero_point))
+        # A larger ratio has no shift, and saturates from the first step on, as this one does.
+        factors = _multipliers(ratios.clip(max=WIDE_REACH), 15 if x.dtype is DType.INT48 else 31)
+        value = self.rescale(x.value, grid.dtype, *factors, (x.zero_point, grid.zero_point))
         full = Fixed.on(value, grid)
         return replace(full, reach=min(full.reach, x.reach * x.scale / grid.scale * 1.0001 + 1))
 
@@ -123,11 +131,11 @@ class Arithmetic(Builder):
         """Saturated at `reach`, in INT32 without a zero point."""
         value = self.cast(x.value, DType.INT32)
         value = self.scalar("SUB", value, x.zero_point) if x.zero_point else value
-        most = np.minimum(reach / (1 if x.channels is None else x.channels), 2**31 - 1)
+        most = np.clip(reach / (1 if x.channels is None else x.channels), 1, 2**31 - 1)
         most = np.reshape(most, (1,) * (value.rank - 1) + (-1,) * bool(value.rank))
         value = self.emit("MAXIMUM", value, constant(-np.floor(most), DType.INT32))
         value = self.emit("MINIMUM", value, constant(np.floor(most), DType.INT32))
-        return replace(x, value=value, reach=reach, zero_point=0)
+        return replace(x, value=value, reach=max(reach, 1), zero_point=0)
 
     def _clamped(self, x: Fixed, low: int, high: int) -> Fixed:
         lowest, highest = x.dtype.limits
@@ -149,7 +157,7 @@ class Arithmetic(Builder):
         """As plain INT32 without a zero point, with no loss that matters."""
         if x.is_wide:
             return x
-        if x.dtype.bits > 16 and (x.reach > WIDE_REACH or not x.is_plain):
+        if not self.is_narrow(x) and (x.reach > WIDE_REACH or not x.is_plain):
             return self.to_grid(x, Grid.covering(Range(0, x.bound), DType.INT32))
         return self.to_grid(x, Grid(DType.INT32, x.scale))
 

@@ -19,12 +19,15 @@ INFINITE = 1e30
 class NotInteger(TosaToolsError):
     """Something has no integer form. `value` is the float value that it concerns."""
 
-    CALIBRATE = "measure it with --quantize int8 or int16, and --calibration DATA"
-
     def __init__(self, reason: str, hint: str | None = None) -> None:
         super().__init__(reason)
         self.hint = hint
         self.value: Value | None = None
+
+    @staticmethod
+    def of_unknown_range(what: str = "its float data") -> "NotInteger":
+        hint = "measure it with --quantize int8 or int16, and --calibration DATA"
+        return NotInteger(f"the range of {what} is not known", hint)
 
     def at(self, value: Value) -> "NotInteger":
         self.value = self.value or value
@@ -63,7 +66,7 @@ class Range(NamedTuple):
 
     def known(self) -> "Range":
         if not self.is_known:
-            raise NotInteger("the range of its float data is not known", NotInteger.CALIBRATE)
+            raise NotInteger.of_unknown_range()
         return self
 
 

@@ -52,32 +52,54 @@ def _passes_width_on(operator: Operator) -> bool:
     return operator.has(Trait.MOVEMENT) or operator.kind in _SUMS_AND_PRODUCTS
 
 
-def plan_precision(
-    block: Block, chains: Mapping[Value, Chain], states: Mapping[Value, Value], activations: DType
-) -> Precision:
-    operators = block.operators
-    recurrent = _downstream(operators, states) & _upstream(operators, states.values())
+def _recurrent(operators: Sequence[Operator], states: Mapping[Value, Value]) -> set[Value]:
+    found = _downstream(operators, states) & _upstream(operators, states.values())
     for operator in filter(is_recurrent, operators):
-        recurrent.update(operator.outputs)
+        found.update(operator.outputs)
     # What is added to a recurrence, such as the projected input, is as sensitive as it is.
     for operator in reversed(operators):
-        if _passes_width_on(operator) and operator.output in recurrent:
-            recurrent.update(value for value in operator.inputs if value.data is None)
-    steep = {c.root for c in chains.values() if c.operators[-1].kind in _STEEP}
+        if _passes_width_on(operator) and operator.output in found:
+            found.update(value for value in operator.inputs if value.data is None)
+    return found
+
+
+def _shifts_masked_scores(operator: Operator) -> bool:
+    """`x - max(x)`, where a mask may have put some of `x` far below the rest."""
+    if operator.kind != "SUB":
+        return False
+    scores, peak = operator.inputs
+    return bool(scores.made_by("ADD", "SELECT") and peak.made_by("REDUCE_MAX"))
+
+
+def _before_steep_functions(
+    operators: Sequence[Operator], chains: Mapping[Value, Chain]
+) -> set[Value]:
+    found = {chain.root for chain in chains.values() if chain.operators[-1].kind in _STEEP}
     for operator in reversed(operators):
-        if (
-            operator.outputs
-            and operator.output in steep
-            and operator.kind in ("ADD", "REDUCE_SUM", "RESHAPE", "TRANSPOSE")
-        ):
-            steep.update(operator.inputs)
-        elif operator.outputs and operator.output in steep and operator.output in chains:
-            steep.update(each.output for each in chains[operator.output].operators)
-    passing = {
+        if operator.output not in found:
+            continue
+        if operator.kind in ("ADD", "REDUCE_SUM", "RESHAPE", "TRANSPOSE"):
+            found.update(operator.inputs)
+        elif operator.output in chains:
+            found.update(each.output for each in chains[operator.output].operators)
+        elif _shifts_masked_scores(operator):
+            found.update(operator.inputs)
+    return found
+
+
+def _passing(block: Block) -> set[Value]:
+    return {
         value
         for value, readers in block.users().items()
         if not value.made_by("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "CLAMP")
         and len(readers) == 1
         and readers[0].kind in _SUMS_AND_PRODUCTS
     }
-    return Precision(recurrent, recurrent | steep | passing, activations)
+
+
+def plan_precision(
+    block: Block, chains: Mapping[Value, Chain], states: Mapping[Value, Value], activations: DType
+) -> Precision:
+    recurrent = _recurrent(block.operators, states)
+    wide = recurrent | _before_steep_functions(block.operators, chains) | _passing(block)
+    return Precision(recurrent, wide, activations)

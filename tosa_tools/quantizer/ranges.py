@@ -1,13 +1,14 @@
 """The range of each float value: what arithmetic proves, narrowed by what calibration saw."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.quantizer.chains import Chain
-from tosa_tools.quantizer.filters import as_rows
+from tosa_tools.quantizer.filters import as_rows, terms_of
 from tosa_tools.quantizer.grids import Grid, NotInteger, Range, power_of_two_above
 from tosa_tools.quantizer.precision import Precision
 from tosa_tools.quantizer.tables import probes
@@ -57,7 +58,32 @@ def _times(a: Range, b: Range) -> Range:
     return Range(min(corners), max(corners))
 
 
-def _less_its_maximum(value: Value) -> Operator | None:
+_COMBINED: dict[str, Callable[[Range, Range], Range]] = {
+    "ADD": lambda a, b: Range(a.low + b.low, a.high + b.high),
+    "SUB": lambda a, b: Range(a.low - b.high, a.high - b.low),
+    "MUL": _times,
+    "MAXIMUM": lambda a, b: Range(max(a.low, b.low), max(a.high, b.high)),
+    "MINIMUM": lambda a, b: Range(min(a.low, b.low), min(a.high, b.high)),
+}
+
+
+def _limits(dtype: DType) -> Range:
+    return Range(0, 1) if dtype is DType.BOOL else Range(*dtype.limits)
+
+
+def _is_shifted(operator: Operator) -> bool:
+    shift = operator.inputs[2].data if operator.kind == "MUL" else 0
+    return shift is None or bool(np.any(shift))
+
+
+def _is_share_of_its_sum(operator: Operator) -> bool:
+    """`x * (1 / sum(x))`, with which a softmax ends."""
+    inverse = operator.inputs[1].made_by("RECIPROCAL") if operator.kind == "MUL" else None
+    total = inverse and inverse.inputs[0].made_by("REDUCE_SUM")
+    return total is not None and total.inputs[0] is operator.inputs[0]
+
+
+def less_its_maximum(value: Value) -> Operator | None:
     """The REDUCE_MAX in `x - max(x)`, with which a softmax begins."""
     difference = value.made_by("SUB")
     peak = difference and difference.inputs[1].made_by("REDUCE_MAX")
@@ -77,25 +103,38 @@ class Ranges:
         for operator in operators:
             for value in operator.outputs:
                 if value.dtype.is_float:
-                    with np.errstate(all="ignore"):
-                        proven = (
-                            self._of_chain(chains[value])
-                            if value in chains
-                            else self._proven(operator)
-                        )
-                    proven = Range() if any(map(math.isnan, proven)) else proven
-                    self._proofs[value] = proven
-                    self._known[value] = self._known.get(value, Range()).within(proven)
+                    self._prove_float(value, operator, chains.get(value))
+                elif value.dtype is DType.INT32:
+                    self._prove_integer(value, operator)
+
+    def _prove_float(self, value: Value, operator: Operator, chain: Chain | None) -> None:
+        with np.errstate(all="ignore"):
+            proven = self._of_chain(chain) if chain else self._proven(operator)
+        self._proofs[value] = proven = Range() if any(map(math.isnan, proven)) else proven
+        self._known[value] = self._known.get(value, Range()).within(proven)
+
+    def _prove_integer(self, value: Value, operator: Operator) -> None:
+        """The model's own integer sums, as ConvInteger makes them, may be cast to float."""
+        proven, sources = Range(), operator.data_inputs
+        if operator.kind in ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "MATMUL"):
+            bias = 0 if operator.kind == "MATMUL" else self[operator.inputs[2]].peak
+            most = 255 * 255 * terms_of(operator) + bias
+            proven = Range(-most, most)
+        elif operator.kind in ("RESHAPE", "TRANSPOSE", "SLICE", "CONCAT", "CAST"):
+            if not sources[0].dtype.is_float:
+                proven = reduce(Range.joined, (self[source] for source in sources))
+        elif operator.kind in ("ADD", "SUB", "MUL") and not _is_shifted(operator):
+            proven = _COMBINED[operator.kind](self[sources[0]], self[sources[1]])
+        self._known[value] = proven.within(Range(*value.dtype.limits))
 
     def candidates(self, value: Value) -> list[Range]:
         """Ranges for a table to cover, from the most generous to the least."""
         if (seen := self._seen.get(value)) is None:
             return [self[value]]
         radius = power_of_two_above(_generous(seen).peak)
-        low, high = (
-            end * (1.25 if end * side > 0 else 0.25)
-            for end, side in zip(seen, (-1, 1), strict=True)
-        )
+        # Each end moves outwards a little, but not across zero, where a root or logarithm ends.
+        low = seen.low * (1.25 if seen.low < 0 else 0.25)
+        high = seen.high * (1.25 if seen.high > 0 else 0.25)
         proven = self._proofs.get(value, Range())
         return [
             each.within(proven)
@@ -105,9 +144,7 @@ class Ranges:
     def __getitem__(self, value: Value) -> Range:
         if value.data is not None:
             return Range.of_finite(value.data)
-        return (
-            self._known.get(value, Range()) if value.dtype.is_float else Range(*value.dtype.limits)
-        )
+        return self._known.get(value, Range() if value.dtype.is_float else _limits(value.dtype))
 
     def _of_chain(self, chain: Chain) -> Range:
         if not (domain := self[chain.root]).is_known:
@@ -125,43 +162,31 @@ class Ranges:
             return self._of_product(operator)
         operands = [self[v] for v in operator.inputs if v.dtype.is_float or kind == "CAST"]
         if operator.has(Trait.MOVEMENT) or kind == "SELECT":
-            return Range(min(x.low for x in operands), max(x.high for x in operands))
+            return reduce(Range.joined, operands)
         if kind in _SAME_RANGE:
             return operands[0]
         if kind == "REDUCE_SUM":
             return self._of_sum(operator)
-        if kind not in ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM"):
+        if kind not in _COMBINED:
             return Range()
-        a, b = operands
-        if kind == "MUL":
-            inverse = operator.inputs[1].made_by("RECIPROCAL")
-            total = inverse and inverse.inputs[0].made_by("REDUCE_SUM")
-            is_share = total and total.inputs[0] is operator.inputs[0] and a.low >= 0
-            return Range(0, 1) if is_share else _times(a, b)
-        if kind == "SUB":
-            return Range(
-                a.low - b.high, 0 if _less_its_maximum(operator.output) else a.high - b.low
-            )
-        combine = {"ADD": sum, "MAXIMUM": max, "MINIMUM": min}[kind]
-        return Range(*map(combine, zip(a, b, strict=True)))  # type: ignore[call-overload]
+        if _is_share_of_its_sum(operator) and operands[0].low >= 0:
+            return Range(0, 1)
+        result = _COMBINED[kind](*operands)
+        return Range(result.low, 0) if less_its_maximum(operator.output) else result
 
     def _of_sum(self, operator: Operator) -> Range:
         terms, axis = operator.inputs[0], operator.attributes["axis"]
         total = _times(self[terms], Range(terms.shape[axis], terms.shape[axis]))
         power = terms.made_by("EXP")
-        peak = power and _less_its_maximum(power.inputs[0])
+        peak = power and less_its_maximum(power.inputs[0])
         # One term of a softmax's sum is exp(0).
         return total.within(Range(1)) if peak and peak.attributes["axis"] == axis else total
 
     def _of_product(self, operator: Operator) -> Range:
         source, weights = operator.inputs[:2]
-        if operator.kind == "MATMUL":
-            most = _times(self[source], self[weights]).peak * source.shape[2]
-            return Range(-most, most)
-        bias = self[operator.inputs[2]]
-        if weights.data is None:
-            terms = weights.size // operator.output.shape[-1]
-            most = _times(self[source], self[weights]).peak * terms
+        bias = Range(0, 0) if operator.kind == "MATMUL" else self[operator.inputs[2]]
+        if weights.data is None or operator.kind == "MATMUL":
+            most = _times(self[source], self[weights]).peak * terms_of(operator)
         else:
             most = self[source].peak * float(np.abs(as_rows(operator, weights.data)).sum(1).max())
         return Range(bias.low - most, bias.high + most)

@@ -9,7 +9,7 @@ from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.quantizer.filters import multiply_tensors
 from tosa_tools.quantizer.fixed import Fixed
-from tosa_tools.quantizer.grids import Grid, NotInteger, Range
+from tosa_tools.quantizer.grids import WIDE_REACH, Grid, NotInteger, Range
 from tosa_tools.quantizer.ranges import grid_of
 from tosa_tools.quantizer.values import Rule, Values
 from tosa_tools.spec.types import DType
@@ -51,33 +51,24 @@ def _scalar_operand(operator: Operator) -> tuple[Value, float] | None:
 
 @_rule("QUANTIZE")
 def _quantize(values: Values, operator: Operator) -> Value:
-    return values.on_grid(operator.inputs[0], grid_of(operator)).value
+    return values.rounded(operator.inputs[0], grid_of(operator)).value
 
 
 @_rule("CAST")
 def _cast(values: Values, operator: Operator) -> Fixed | Value:
     source, result = operator.inputs[0], operator.output
     if not source.dtype.is_float:
-        return Fixed.on(values.integer(source), Grid(source.dtype, 1.0))
+        x = Fixed(values.integer(source), 1.0, values.plan.ranges[source].peak)
+        values.is_approximate |= x.reach > WIDE_REACH  # Arithmetic on it will drop its last bits.
+        return values.saturated(x, max(values.plan.ranges[result].peak, 1))
     if result.dtype.is_float:
         return values.raw(source)
     values.is_approximate = True
     return values.on_grid(source, Grid(result.dtype, 1.0)).value
 
 
-@_rule(
-    "RESHAPE",
-    "TRANSPOSE",
-    "SLICE",
-    "TILE",
-    "REVERSE",
-    "IDENTITY",
-    "GATHER",
-    "PAD",
-    "CONCAT",
-    "SCATTER",
-    "SELECT",
-)
+@_rule("RESHAPE", "TRANSPOSE", "SLICE", "TILE", "REVERSE", "IDENTITY")
+@_rule("GATHER", "PAD", "CONCAT", "SCATTER", "SELECT")
 def _move(values: Values, operator: Operator) -> Fixed:
     sources = [value for value in operator.inputs if value.dtype.is_float]
     forms = dict(zip(sources, values.alike(sources, operator.output), strict=True))

@@ -1,27 +1,18 @@
 """The one road from a float graph to an integer one, whether its scales are given or measured."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.provenance import Origin, Record
-from tosa_tools.quantizer import fences, islands
+from tosa_tools.quantizer import edge, fences, islands
 from tosa_tools.quantizer.calibration import Statistics
-from tosa_tools.quantizer.chains import find_chains
-from tosa_tools.quantizer.filters import Filters
-from tosa_tools.quantizer.grids import Grid, NotInteger, Range
-from tosa_tools.quantizer.precision import is_recurrent, plan_precision
-from tosa_tools.quantizer.ranges import Ranges, find_destinations, grid_of
+from tosa_tools.quantizer.grids import Grid, NotInteger
+from tosa_tools.quantizer.plan import Plan, Planner
+from tosa_tools.quantizer.precision import is_recurrent
 from tosa_tools.quantizer.rules import RULES
-from tosa_tools.quantizer.tables import Fitter
-from tosa_tools.quantizer.values import Plan
-from tosa_tools.spec.declaration import Trait
+from tosa_tools.quantizer.trials import try_out
 from tosa_tools.spec.targets import Target
 from tosa_tools.spec.types import DType
-
-# A state that stays below this fits 16 bits finely enough for gates. A larger one, such as an
-# LSTM's cell, may also share its tensor with a small one.
-_LARGEST_INT16_STATE = 4.0
 
 
 @dataclass(frozen=True)
@@ -33,172 +24,151 @@ class Failure:
     hint: str | None = None
 
 
-@dataclass
-class Stage:
-    block: Block
-    output_names: list[str]
-    record: Record
-    target: Target
-    activations: DType = DType.INT16
-    statistics: Statistics | None = None
-    failures: dict[Failure, None] = field(default_factory=dict)
+def quantise(
+    block: Block,
+    output_names: list[str],
+    record: Record,
+    target: Target,
+    statistics: Statistics | None,
+) -> list[Failure]:
+    """Edits the block, and the record's ports. The nodes that it returns are still float."""
+    stage = _Stage(block, output_names, record, target, statistics)
+    if target.is_integer or statistics:
+        stage.fence_edge()
+    islands.splice(block, stage.lower())
+    return list(stage.failures)
 
-    def run(self) -> None:
-        """Whatever is in `failures` afterwards is still float."""
-        block = self.block
-        self._filters = Filters(self.statistics.moments if self.statistics else {})
-        self._fitter = Fitter()
-        outputs = dict(zip(self.output_names, block.outputs, strict=True))
-        inputs = {value.name: value for value in block.inputs}
+
+class _Stage:
+    def __init__(
+        self,
+        block: Block,
+        output_names: list[str],
+        record: Record,
+        target: Target,
+        statistics: Statistics | None,
+    ) -> None:
+        self._block, self._record = block, record
+        self._target, self._statistics = target, statistics
+        self._outputs = dict(zip(output_names, block.outputs, strict=True))
         self._states = {
-            inputs[name]: outputs[output] for name, output in self.record.states.items()
+            value: self._outputs[record.states[value.name]]
+            for value in block.inputs
+            if value.name in record.states and value.dtype.is_float
         }
-        self._lax: set[Value] = set()
-        self._kept: set[Operator] = set()
-        if self.target.is_integer or self.statistics:
-            self._fence_edge(self._plan(), outputs)
-        while (lowered := self._lower_all(self._plan())) is None:
-            pass
-        islands.splice(block, lowered)
+        self._planner = Planner(target, statistics, self._states)
+        self._ours: set[Value] = set()  # Outputs on a grid that we chose, and not the model.
+        self._floats: set[Operator] = set()
+        self.failures: dict[Failure, None] = {}
 
-    def _plan(self) -> Plan:
-        block, precision = self.block, None
-        chains = find_chains(block.operators)
-        if self.statistics:
-            precision = plan_precision(block, chains, self._states, self.activations)
-        seen = self.statistics.ranges if self.statistics else {}
-        ranges = Ranges(block.operators, chains, seen, precision)
-        return Plan(
-            self.target, block.users(), chains, ranges, find_destinations(block), precision,
-            self._filters, self._fitter,
-        )  # fmt: skip
-
-    def _fence_edge(self, plan: Plan, outputs: Mapping[str, Value]) -> None:
-        def usual(value: Value) -> Grid | None:
-            dtype = plan.precision.type_of(value) if plan.precision else DType.INT16
-            wanted = (
-                plan.ranges[value]
-                if value in plan.users or value.producer or value.data is not None
-                else Range(0, 0)
-            )
-            return Grid.covering(wanted, dtype) if wanted.is_known else None
-
-        entering = {
-            value: grid
-            for value in self.block.inputs
-            if value.dtype.is_float and (grid := plan.destinations.get(value) or usual(value))
-        }
-        own = {name: grid for name, value in outputs.items() if (grid := _own_grid(value))}
-        for state, result in self._states.items():
-            wanted = plan.ranges[state].joined(plan.ranges[result])
-            if plan.precision and wanted.peak > _LARGEST_INT16_STATE:
-                entering[state] = Grid(DType.INT32, wanted.peak / 2**26)
-            elif plan.precision and state.dtype.is_float:
-                entering[state] = Grid.covering(wanted, DType.INT16)
-            if state in entering:
-                own[self.record.states[state.name]] = entering[state]
-        own |= {value.name: grid for value, grid in entering.items() if value.name in outputs}
-        fences.fence_inputs(self.block, entering, self.record.inputs, self.target.is_integer)
-        plan = self._plan() if not self.statistics else plan  # The inputs' grids bound the rest.
-        leaving = {
+    def fence_edge(self) -> None:
+        block, record, is_integer = self._block, self._record, self._target.is_integer
+        plan = self._planner.plan(block)
+        whole = self._statistics.whole if self._statistics else ()
+        entering = edge.input_grids(block, plan, self._states, whole)
+        bound = self._bound_outputs(entering)
+        fences.fence_inputs(block, entering, record.inputs, is_integer)
+        if not self._statistics:  # Only now do the inputs have a range, which bounds the rest.
+            plan = self._planner.plan(block)
+        chosen = {
             name: grid
-            for name, value in outputs.items()
-            if value.dtype.is_float and (grid := own.get(name) or usual(value))
+            for name, value in self._outputs.items()
+            if value.dtype.is_float and name not in bound
+            if (grid := edge.output_grid(value, plan))
         }
-        ports = self.record.outputs
-        fences.fence_outputs(self.block, self.output_names, leaving, ports, self.target.is_integer)
-        named = zip(self.output_names, self.block.outputs, strict=True)
-        self._lax = {value for name, value in named if name in leaving and name not in own}
+        names = list(self._outputs)
+        fences.fence_outputs(block, names, bound | chosen, record.outputs, is_integer)
+        self._ours = {v for name, v in zip(names, block.outputs, strict=True) if name in chosen}
 
-    def _lower_all(self, plan: Plan) -> list[islands.Lowered] | None:
-        """None asks for another try, after some operators were fenced in to stay float."""
-        lowered, outputs = [], set(self.block.outputs)
-        can_fence = bool(self.statistics) and not self.target.is_integer
-        hopeless = [
-            op for op in self.block.operators
-            if op not in self._kept and _has_no_form(op, plan)
-        ]  # fmt: skip
-        for operator in hopeless:
-            dynamic = operator.origin and operator.origin.op_type.startswith("DynamicQuantize")
-            reason = (
-                "it computes its scale at run time"
-                if dynamic
-                else f"{operator.kind} has no integer form"
-            )
-            self.failures[Failure(operator.origin, reason)] = None
-        if hopeless and can_fence:
-            self._keep_float(hopeless, plan)
-            return None
-        self._kept.update(hopeless)
-        for island in islands.find_islands(self.block, plan):
-            if not self._kept.isdisjoint(island) or not self._is_wanted(island, outputs):
+    def _bound_outputs(self, entering: dict[Value, Grid]) -> dict[str, Grid]:
+        """The grids that are settled: by the model, or by the input that an output is or feeds."""
+        grids = {
+            name: grid
+            for name, value in self._outputs.items()
+            if value.dtype.is_float and (grid := entering.get(value) or edge.given_grid(value))
+        }
+        fed = self._record.states
+        return grids | {fed[v.name]: entering[v] for v in self._states if v in entering}
+
+    def lower(self) -> list[islands.Lowered]:
+        """One operator without an integer form keeps its whole island float.
+
+        Where ranges are measured and floats allowed, it is fenced in instead. That cuts the island
+        into new ones, which are tried in turn.
+        """
+        can_fence = self._statistics is not None and not self._target.is_integer
+        while True:
+            plan = self._planner.plan(self._block)
+            lowered, culprits = self._lower_islands(plan)
+            if not (culprits and can_fence):
+                return lowered
+            self._fence_in(culprits, plan)
+
+    def _fence_in(self, operators: set[Operator], plan: Plan) -> None:
+        self._floats |= operators
+        fences.fence_in(
+            self._block, operators, lambda v: Grid.covering(plan.ranges[v], DType.INT16)
+        )
+
+    def _lower_islands(self, plan: Plan) -> tuple[list[islands.Lowered], set[Operator]]:
+        """Those that can be lowered, and the operators that newly stand in the way of others."""
+        lowered, culprits = [], set[Operator]()
+        for island in islands.find_islands(self._block, plan):
+            if not self._floats.isdisjoint(island):
+                continue
+            if hopeless := {op: why for op in island if (why := _lack_of_form(op, plan))}:
+                self.failures |= {Failure(op.origin, why): None for op, why in hopeless.items()}
+                culprits.update(hopeless)
                 continue
             try:
-                lowered.append(islands.lower_island(island, plan, outputs, self._lax))
+                if self._is_wanted(island):
+                    lowered.append(self._lower_island(island, plan))
             except NotInteger as error:
-                value = error.value or island[0].output
-                culprit = value.producer if value.producer in island else _reader(island, value)
-                assert culprit is not None
+                culprit = _culprit(island, error.value or island[0].output)
                 self.failures[Failure(culprit.origin, str(error), error.hint)] = None
-                if can_fence and culprit.kind != "QUANTIZE":
+                if culprit.kind != "QUANTIZE":
                     chain = plan.chains.get(culprit.output)
-                    self._keep_float([*chain.operators] if chain else [culprit], plan)
-                    return None
+                    culprits.update(chain.operators if chain else [culprit])
+        return lowered, culprits
+
+    def _lower_island(self, island: list[Operator], plan: Plan) -> islands.Lowered:
+        lowered = islands.lower_island(island, plan, self._block.outputs)
+        if plan.precision is None and lowered.is_approximate:
+            try_out(island, lowered, self._ours)
         return lowered
 
-    def _keep_float(self, operators: list[Operator], plan: Plan) -> None:
-        self._kept.update(operators)
-        fences.fence_in(
-            self.block, set(operators), lambda v: Grid.covering(plan.ranges[v], DType.INT16)
-        )
-
-    def _is_wanted(self, island: list[Operator], outputs: set[Value]) -> bool:
+    def _is_wanted(self, island: list[Operator]) -> bool:
         """Where floats are allowed, only what lies wholly between scales becomes integer."""
         given = [value for value in islands.reads(island) if value.dtype.is_float]
-        leaks = [v for op in island for v in op.outputs if v.dtype.is_float and v in outputs]
-        if self.target.is_integer and leaks:
-            given = [value for value in given if not value.made_by("DEQUANTIZE")]
-            culprit = _reader(island, given[0]) if given else leaks[0].producer
-            reason = (
-                f"the range of '{given[0].name}' is not known"
-                if given
-                else "its result has no known range"
-            )
-            self.failures[
-                Failure(culprit.origin if culprit else None, reason, NotInteger.CALIBRATE)
-            ] = None
-            return False
-        if not (self.target.is_integer or self.statistics) and any(map(is_recurrent, island)):
+        unscaled = [value for value in given if not value.made_by("DEQUANTIZE")]
+        results = {value for operator in island for value in operator.outputs}
+        leaks = [v for v in self._block.outputs if v.dtype.is_float and v in results]
+        if self._target.is_integer:
+            if leaks:
+                value = (unscaled or leaks)[0]
+                what = f"'{value.name}'" if unscaled else "its result"
+                raise NotInteger.of_unknown_range(what).at(value)
+            return True
+        if not self._statistics and any(map(is_recurrent, island)):
             return False  # ONNX has no quantised recurrence, so the model means it to be float.
-        scaled = [value for value in given if value.made_by("DEQUANTIZE")]
         rounds = any(operator.kind == "QUANTIZE" for operator in island)
-        return self.target.is_integer or (
-            len(scaled) == len(given) and not leaks and bool(scaled or rounds)
-        )
+        return not unscaled and not leaks and bool(given or rounds)
 
 
-def _reader(island: list[Operator], value: Value) -> Operator:
+def _culprit(island: list[Operator], value: Value) -> Operator:
+    """The operator that makes the value, or else one that reads it and has a node to its name."""
+    if value.producer and value.producer in island:
+        return value.producer
     readers = [operator for operator in island if value in operator.inputs] or island
     return next((op for op in (*readers, *island) if op.origin), readers[0])
 
 
-def _has_no_form(operator: Operator, plan: Plan) -> bool:
+def _lack_of_form(operator: Operator, plan: Plan) -> str | None:
+    """Why no scales at all would give this operator an integer form."""
     if not any(value.dtype.is_float for value in (*operator.inputs, *operator.outputs)):
-        return False
+        return None
     if operator.origin and operator.origin.op_type.startswith("DynamicQuantize"):
-        return True
-    known = operator.kind in RULES or operator.kind == "DEQUANTIZE"
-    return not known and operator.output not in plan.chains
-
-
-def _own_grid(value: Value) -> Grid | None:
-    """The grid that a quantised model's output lies on already."""
-    while (producer := value.producer) and len(producer.data_inputs) == 1:
-        if producer.kind == "DEQUANTIZE":
-            return grid_of(producer)
-        if producer.kind == "PAD" or not (
-            producer.has(Trait.MOVEMENT) or producer.kind in ("CAST", "MAX_POOL2D")
-        ):
-            break
-        value = producer.inputs[0]
-    return None
+        return "it computes its scale at run time"
+    if operator.kind in RULES or operator.output in plan.chains:
+        return None
+    return f"{operator.kind} has no integer form"

@@ -4,38 +4,22 @@ A result stays as its operator left it, often a 32-bit or 48-bit sum, until a re
 form. So each value is rounded once, to the grid that its reader needs.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.quantizer import tables
 from tosa_tools.quantizer.chains import Chain
-from tosa_tools.quantizer.filters import Filters
 from tosa_tools.quantizer.fixed import Arithmetic, Fixed
 from tosa_tools.quantizer.grids import Grid, NotInteger, Range, power_of_two_above
-from tosa_tools.quantizer.precision import Precision
-from tosa_tools.quantizer.ranges import Ranges, grid_of
-from tosa_tools.spec.targets import Target
+from tosa_tools.quantizer.plan import Plan
+from tosa_tools.quantizer.ranges import grid_of
 from tosa_tools.spec.types import DType
 
 # A wide value whose proven bound is further than this above its range is saturated.
 _SLACK = 4096
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What is known of the whole graph. Without `precision`, the model brought its own scales."""
-
-    target: Target
-    users: Mapping[Value, Sequence[Operator]]
-    chains: Mapping[Value, Chain]
-    ranges: Ranges
-    destinations: Mapping[Value, Grid]  # The grid that a value is bound for anyway.
-    precision: Precision | None
-    filters: Filters
-    fitter: tables.Fitter
 
 
 # Gives the integer form of a float result, or what replaces a result that is no float.
@@ -111,8 +95,7 @@ class Values(Arithmetic):
             return Fixed.of_constant(value.data, Grid.covering(whole, DType.INT32))
         if self._ready(value) is None:
             if value.producer is None or value not in self.plan.chains:
-                Range().known()
-            assert value.producer is not None
+                raise NotInteger.of_unknown_range()
             self.compute(value.producer)
         return self._results[value]
 
@@ -127,23 +110,24 @@ class Values(Arithmetic):
                 self._label(value, x)
         return self._forms[value, grid]
 
-    def usual_type(self, value: Value) -> DType:
-        return self.plan.precision.type_of(value) if self.plan.precision else DType.INT16
-
-    def stays_wide(self, value: Value) -> bool:
-        return self.plan.precision is None or value in self.plan.precision.wide
+    def rounded(self, value: Value, grid: Grid) -> Fixed:
+        """For the model's own rounding, which is exact only from finer steps."""
+        result, x = self.on_grid(value, grid), self._results.get(value)
+        self.is_approximate |= x is not None and x.dtype.bits > 16 and x.scale > grid.scale
+        return result
 
     def narrow(self, value: Value, dtype: DType | None = None) -> Fixed:
         """Plain, and of 8 or 16 bits."""
         x = self._ready(value)
-        if x and x.dtype.bits <= 16 and dtype in (None, x.dtype):
-            return self.on_grid(value, x.grid)
-        if x and x.dtype is DType.INT8:
-            return self.on_grid(value, Grid(DType.INT16, x.scale / 128))
+        if x and self.is_narrow(x):
+            if dtype in (None, x.dtype):
+                return self.on_grid(value, x.grid)
+            if x.dtype is DType.INT8:
+                return self.on_grid(value, Grid(DType.INT16, x.scale / 128))
         grid = self.plan.destinations.get(value)
         if grid is None or grid.dtype.bits > 16 or dtype not in (None, grid.dtype):
             self.is_approximate = True
-            grid = Grid.covering(self.plan.ranges[value], dtype or self.usual_type(value))
+            grid = Grid.covering(self.plan.ranges[value], dtype or self.plan.usual_type(value))
         return self.on_grid(value, grid)
 
     def symmetric(self, value: Value, dtype: DType | None = None) -> Fixed:
@@ -158,16 +142,20 @@ class Values(Arithmetic):
         """For a sum or a product, which could take any width."""
         if value.data is not None:
             return self.raw(value)
-        if not self.stays_wide(value):
+        if not self.plan.stays_wide(value):
             return self.narrow(value)
-        x, expected = self.raw(value), self.plan.ranges[value].peak
-        if expected and x.bound > _SLACK * expected:
-            with self._as_part_of(value):
-                x = self.widened(
-                    replace(x, clip=x.clip.within(Range(-16 * expected, 16 * expected)))
-                )
-            self._define(value, x)
-        return x
+        x = self.raw(value)
+        with self._as_part_of(value):
+            bounded = self.saturated(x, self.plan.ranges[value].peak)
+        if bounded is not x:
+            self._define(value, bounded)
+        return bounded
+
+    def saturated(self, x: Fixed, expected: float) -> Fixed:
+        """A bound far above the expected peak would leave too few bits for the real data."""
+        if not expected or x.bound <= _SLACK * expected:
+            return x
+        return self.widened(replace(x, clip=x.clip.within(Range(-16 * expected, 16 * expected))))
 
     def plain(self, value: Value) -> Fixed:
         """For an operator that only moves or picks elements."""
@@ -176,7 +164,7 @@ class Values(Arithmetic):
         x = self.operand(value)
         if not x.is_plain:
             with self._as_part_of(value):
-                x = self.to_grid(x, x.grid) if x.dtype.bits <= 16 else self.widened(x)
+                x = self.to_grid(x, x.grid) if self.is_narrow(x) else self.widened(x)
         self._define(value, x)
         return x
 
@@ -197,8 +185,8 @@ class Values(Arithmetic):
             grid = grids.pop() if len(grids) == 1 else None
             if grid and all(grid.holds(ranges[c], exactly=self.exact) for c in constants):
                 return grid
-        if not self.stays_wide(result):
-            return Grid.covering(ranges[result], self.usual_type(result))
+        if not self.plan.stays_wide(result):
+            return Grid.covering(ranges[result], self.plan.usual_type(result))
         bounds = [*(self.operand(v).bound for v in varying), *(ranges[c].peak for c in constants)]
         return Grid.covering(Range(0, max(bounds)), DType.INT32)
 
@@ -209,8 +197,13 @@ class Values(Arithmetic):
         if chain.is_arithmetic and len(chain.operators) < 3:  # RESCALE and CLAMP do that well.
             return None
         if (root := self._ready(chain.root)) and root.dtype is DType.INT8:
-            return tables.look_up_int8(self, self.narrow(chain.root), chain, grid)
-        if self.stays_wide(chain.root) or self.usual_type(chain.root) is not DType.INT8:
+            is_index = self.is_narrow(root)
+            return (
+                tables.look_up_int8(self, self.narrow(chain.root), chain, grid)
+                if is_index
+                else None
+            )
+        if self.plan.stays_wide(chain.root) or self.plan.usual_type(chain.root) is not DType.INT8:
             return None
         domain = tables.active_domain(chain, self.plan.ranges[chain.root])
         index = self.on_grid(chain.root, Grid.covering(domain, DType.INT8))

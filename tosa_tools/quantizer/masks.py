@@ -1,0 +1,56 @@
+"""Makes attention masks moderate.
+
+Before a softmax, a score is masked by adding or choosing a number such as -3.4e38 or -10000. No
+grid spans that and the scores too, and a far smaller number gives the same zero.
+"""
+
+import numpy as np
+
+from tosa_tools.ir.builder import constant
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.quantizer.ranges import less_its_maximum
+from tosa_tools.spec.declaration import Trait
+
+_MASKS = -9984.0  # -10000 as the 16-bit float types hold it, and all below.
+_MODERATE = -1024.0
+
+
+def _passes_scores_on(operator: Operator) -> bool:
+    return operator.has(Trait.MOVEMENT) or operator.kind in ("ADD", "SELECT", "CAST")
+
+
+def _scores(block: Block) -> set[Value]:
+    """The values that nothing but a softmax reads, moved or added to on the way."""
+    users, scores = block.users(), set[Value]()
+
+    def is_softmax(reader: Operator) -> bool:
+        after = users.get(reader.output, [])
+        if reader.output in block.outputs:
+            return False
+        if reader.kind == "REDUCE_MAX":
+            return all(less_its_maximum(each.output) is reader for each in after)
+        return bool(less_its_maximum(reader.output)) and all(each.kind == "EXP" for each in after)
+
+    for value in (operator.output for operator in reversed(block.operators)):
+        if value not in block.outputs and all(
+            is_softmax(reader) or (_passes_scores_on(reader) and reader.output in scores)
+            for reader in users.get(value, ())
+        ):
+            scores.add(value)
+    return scores
+
+
+def _moderated(value: Value) -> Value:
+    if value.data is None or not value.dtype.is_float:
+        return value
+    masked = value.data <= _MASKS
+    if len(np.unique(value.data[masked])) != 1:  # Numbers that differ are meant as numbers.
+        return value
+    return constant(np.where(masked, _MODERATE, value.data), value.dtype)
+
+
+def moderate_masks(block: Block) -> None:
+    scores = _scores(block)
+    for operator in block.operators:
+        if operator.output in scores and (_passes_scores_on(operator) or operator.kind == "MUL"):
+            operator.inputs = [_moderated(value) for value in operator.inputs]
