@@ -16,8 +16,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
 # CI installs the project and runs the tests itself, and benchmarks are no tests.
 NOT_RUN = re.compile(r"pip install [^&\n]*(&&)?|pytest .*|python -m benchmarks.*")
-# A page may say what status a command ends with.
-STATUS = re.compile(r"^(.*\S)\s+# exits? (?:with )?(\d).*$", re.M)
 
 
 def write_speech(path):
@@ -42,7 +40,7 @@ def test_the_examples_run(page, tmp_path):
     write_speech(tmp_path / "speech.wav")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for language, code in BLOCK.findall(page.read_text()):
-        script = STATUS.sub(r"status=0; \1 || status=$?; test $status = \2", NOT_RUN.sub("", code))
+        script = NOT_RUN.sub("", code)
         command = ["bash", "-ec", script] if language == "sh" else [sys.executable, "-c", code]
         done = subprocess.run(
             command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True

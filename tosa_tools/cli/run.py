@@ -45,7 +45,7 @@ def main(
     ] = None,
     loop_limit: Annotated[
         int | None,
-        Option("--loop-limit", metavar="N", min=0, help="Stop after this many loop iterations."),
+        Option("--loop-limit", metavar="N", min=0, help="Most calls of regions; a turn makes two."),
     ] = None,
     memory_limit: Annotated[
         str | None,
