@@ -151,6 +151,21 @@ def test_an_input_that_is_only_an_output_keeps_its_range():
     assert accuracy(model, calibrated(model, {"x": random((9, 8)) * 50}), inputs) > 60
 
 
+def test_a_clip_far_tighter_than_the_step_of_its_input():
+    inputs = {"x": np.sign(random((8,))) * f32(1e6)}
+    nodes = [node("Clip", ["x", "low", "high"], ["a"]), node("Abs", ["a"], ["y"])]
+    model = build(nodes, inputs, low=f32(-1), high=f32(2))
+    assert accuracy(model, calibrated(model, {"x": inputs["x"][None]}), inputs) > 60
+
+
+def test_a_function_of_an_fp16_state_is_fitted_to_the_range_that_was_seen():
+    data = {"x": (random((9, 64)) * 10).astype(np.float16)}
+    inputs = {"x": data["x"][0]}
+    nodes = [node("Neg", ["x"], ["next"]), node("Elu", ["x"], ["y"])]
+    model = build(nodes, inputs, ["y", "next"])
+    assert accuracy(model, calibrated(model, data, "int8", states={"x": "next"}), inputs) > 35
+
+
 def test_an_integer_state_stays_as_it_is():
     inputs = {"x": random((2,)), "count": np.zeros(1, np.int32)}
     nodes = [node("Relu", ["x"], ["y"]), node("Add", ["count", "one"], ["next"])]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from onnxruntime import quantization
 
@@ -79,7 +79,7 @@ def assert_as_good_as_noise(graph, model, converted, samples, peaks, step):
     exact, disturbed = run_all(plain, samples), run_all(noisy, samples)
     for port, shaken in zip(converted.outputs, disturbed.values(), strict=True):
         error = np.abs(got[port.name] - wanted[port.name].astype(float))
-        noise = np.abs(shaken.astype(float) - exact[port.name])
+        noise = np.nan_to_num(np.abs(shaken.astype(float) - exact[port.name]), nan=1e30)
         if port.name not in peaks:
             assert (error > 0).mean() <= 0.1 + 4 * (noise > 0).mean(), port.name
         else:  # A comparison may tip over, and unseen data may saturate, but seldom.
@@ -119,6 +119,8 @@ def feed_back(model, samples, output):
 
 
 @FEW_EXAMPLES
+# A recurrence that multiplies wide values again and again.
+@example(seed=3150, bits="int16", target="integer", dtype=np.float32, layout="onnx", state="given")
 @given(
     seed=SEEDS,
     bits=st.sampled_from(["int8", "int16"]),

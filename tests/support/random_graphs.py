@@ -143,12 +143,35 @@ def integers(g):
 
 
 def normalisation(g):
-    return g.emit("LayerNormalization", g.tensor(), g.constant([1, -2, 0.5, 1]), epsilon=1e-3)
+    gains = g.constant([1, -2, 0.5, 1])
+    op_type = g.choose("LayerNormalization", "InstanceNormalization")
+    return g.emit(op_type, g.tensor(), gains, gains, epsilon=1e-3)
+
+
+def steep_function(g):
+    positive = g.emit("Add", g.emit("Abs", g.tensor()), g.constant(g.choose(0.05, 1)))
+    if g.choose(0, 1):
+        return g.emit("Div", g.tensor(), positive)
+    return g.emit(g.choose("Sqrt", "Log", "Reciprocal"), positive)
+
+
+def rare_operator(g):
+    if op_type := g.choose("LogSoftmax", "Softplus", "Erf", "Softsign", None, None):
+        return g.emit(op_type, g.tensor())
+    if g.choose(0, 1):
+        return g.emit("CumSum", g.tensor(), g.constant(2, np.int64))
+    return g.emit("PRelu", g.tensor(), g.per_channel())
+
+
+def resize(g):
+    sizes = g.ints(1, 4, 8, 8)
+    larger = g.emit("Resize", g.tensor(), "", "", sizes, mode=g.choose("nearest", "linear"))
+    return g.emit("AveragePool", larger, kernel_shape=[2, 2], strides=[2, 2])
 
 
 COMMON = (convolution, function, two_tensors, with_constant, movement)
 STEPS = (*COMMON, *COMMON, matrix_product, clip, dead_relu, pool, reduction)
-UNUSUAL_STEPS = (where, embedding, integers, normalisation)
+UNUSUAL_STEPS = (where, embedding, integers, normalisation, steep_function, rare_operator, resize)
 
 
 def random_graph(seed, dtype=np.float32, steps=STEPS + UNUSUAL_STEPS, entry=None):

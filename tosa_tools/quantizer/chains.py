@@ -60,12 +60,19 @@ def _is_uniform(value: Value) -> bool:
     )
 
 
+def _is_part_of_a_fence(operator: Operator) -> bool:
+    """DEQUANTIZE gives fp32. It is the CAST after it that gives an fp16 value, with its range."""
+    if operator.kind == "CAST" and operator.output.dtype.is_float:
+        return bool(operator.inputs[0].made_by("DEQUANTIZE"))
+    return operator.kind in ("QUANTIZE", "DEQUANTIZE")
+
+
 def find_chains(operators: Sequence[Operator]) -> dict[Value, Chain]:
     """For each value that is a function of one float tensor, the longest chain that gives it."""
     chains: dict[Value, Chain] = {}
     position = {operator: index for index, operator in enumerate(operators)}
     for op in operators:
-        if not op.has(Trait.ELEMENTWISE) or op.kind in ("QUANTIZE", "DEQUANTIZE"):
+        if not op.has(Trait.ELEMENTWISE) or _is_part_of_a_fence(op):
             continue
         varying = [value for value in op.inputs if not _is_uniform(value)]
         roots = {chains[value].root if value in chains else value for value in varying}

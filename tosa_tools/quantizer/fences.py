@@ -37,9 +37,8 @@ def fence_inputs(
     head = Builder()
     for index, value in enumerate(block.inputs):
         if grid := grids.get(value):
-            outside = block.inputs[index] = Value(
-                grid.dtype if integer else value.dtype, value.shape, value.name
-            )
+            dtype = grid.dtype if integer else value.dtype
+            outside = block.inputs[index] = Value(dtype, value.shape, value.name)
             perm = ports[value.name].perm  # The label shows a comparison how the input is rounded.
             order = Shuffle.of(value.shape, invert(perm)) if perm else Shuffle()
             value.labels += (Label(value.name, order),)
@@ -57,17 +56,13 @@ def fence_outputs(
         if grid := grids.get(name):
             tail.origin = value.producer.origin if value.producer else None
             source = value.made_by("DEQUANTIZE")
-            stored = (
-                source.inputs[0]
-                if source and grid_of(source) == grid
-                else _quantize(tail, value, grid)
-            )
-            real = (
-                stored
-                if integer
-                else _dequantize(tail, stored, grid, Value(value.dtype, value.shape))
-            )
-            block.outputs[index] = given.get(name, real)
+            if source and grid_of(source) == grid:
+                result = source.inputs[0]
+            else:
+                result = _quantize(tail, value, grid)
+            if not integer:
+                result = _dequantize(tail, result, grid, Value(value.dtype, value.shape))
+            block.outputs[index] = given.get(name, result)
             if integer:
                 ports[name] = _with_grid(ports[name], grid)
     block.operators += tail.operators
@@ -92,7 +87,6 @@ def fence_in(block: Block, kept: Collection[Operator], grid_for: Callable[[Value
         for value, copy in zip(results, operator.outputs, strict=True):
             inside[value] = copy
             if copy is not value and any(user not in kept for user in users.get(value, ())):
-                _dequantize(
-                    builder, _quantize(builder, copy, grid_for(value)), grid_for(value), value
-                )
+                grid = grid_for(value)
+                _dequantize(builder, _quantize(builder, copy, grid), grid, value)
     block.operators = builder.operators

@@ -85,8 +85,11 @@ class Arithmetic(Builder):
         """Of 8 or 16 bits, on a grid that also has the ends to which it is yet to be clipped."""
         if x.dtype.bits > 16:
             return False
-        ends = () if x.is_plain else x.grid.range.within(x.clip)
-        return all(x.grid.holds(Range(end, end), exactly=self.exact) for end in ends)
+        if x.is_plain:
+            return True
+        ends = np.array(x.grid.range.within(x.clip))
+        error = np.abs(x.grid.read(x.grid.store(ends)) - ends).max()
+        return bool(error <= (min(x.scale, x.bound) / 1000 if self.exact else x.bound / 256))
 
     def to_grid(self, x: Fixed, grid: Grid) -> Fixed:
         """Rounds to the nearest step, and saturates."""
@@ -139,10 +142,8 @@ class Arithmetic(Builder):
 
     def _clamped(self, x: Fixed, low: int, high: int) -> Fixed:
         lowest, highest = x.dtype.limits
-        raises, lowers = (
-            low > max(lowest, x.zero_point - x.reach),
-            high < min(highest, x.zero_point + x.reach),
-        )
+        raises = low > max(lowest, x.zero_point - x.reach)
+        lowers = high < min(highest, x.zero_point + x.reach)
         if not (raises or lowers):
             return x
         if x.dtype is DType.INT32:

@@ -130,13 +130,7 @@ def _multiply(values: Values, operator: Operator) -> Fixed:
         x = values.raw(pair[0]) if factor > 0 else values.negated(values.raw(pair[0]))
         clip = Range(*(end * abs(factor) for end in x.clip))
         return replace(x, scale=x.scale * abs(factor), clip=clip)
-    a, b = (
-        values.operand(value)
-        if value.data is None or values.exact
-        else values.narrow(value, DType.INT16)
-        for value in operator.inputs[:2]
-    )
-    return values.product(a, b)
+    return values.product(*values.factors(operator))
 
 
 @_rule("REDUCE_SUM")

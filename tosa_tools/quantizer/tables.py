@@ -106,9 +106,8 @@ def fit_tables(
         return np.asarray(rest)
 
     while len(tables) < _MOST_TABLES:
-        excess = np.abs(exact - sum(table(points) for table in tables)) / np.maximum(
-            allowed, 1e-300
-        )
+        errors = np.abs(exact - sum(table(points) for table in tables))
+        excess = errors / np.maximum(allowed, 1e-300)
         if excess.max() <= 1 or (window := _window(tables, points, excess)) is None:
             break
         outer, centre, radius = window
@@ -161,11 +160,9 @@ def _window(tables: list[Table], points: Array, excess: Array) -> tuple[Table, f
     else:
         centre, radius = at, outer.radius / 4
     radius = outer.radius * power_of_two_above(radius / outer.radius)
-    return (
-        None
-        if radius < tables[0].radius * _FINEST_WINDOW
-        else (outer, round(centre / piece) * piece, radius)
-    )
+    if radius < tables[0].radius * _FINEST_WINDOW:
+        return None
+    return outer, round(centre / piece) * piece, radius
 
 
 def look_up(arithmetic: Arithmetic, x: Fixed, tables: list[Table]) -> Fixed:

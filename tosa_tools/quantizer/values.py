@@ -20,6 +20,7 @@ from tosa_tools.spec.types import DType
 
 # A wide value whose proven bound is further than this above its range is saturated.
 _SLACK = 4096
+_FACTOR_SLACK = 4
 
 
 # Gives the integer form of a float result, or what replaces a result that is no float.
@@ -53,10 +54,11 @@ class Values(Arithmetic):
         value = operator.outputs[0]
         with self._as_part_of(value):
             chain = self.plan.chains.get(value)
-            tabled = chain and value.dtype.is_float and not chain.is_arithmetic
-            result = (
-                self._tabulate(value, chain) if chain and tabled else self._rule(self, operator)
-            )
+            result: Fixed | Value
+            if chain and value.dtype.is_float and not chain.is_arithmetic:
+                result = self._tabulate(value, chain)
+            else:
+                result = self._rule(self, operator)
             if isinstance(result, Value):
                 self.replaced[value] = result
                 return
@@ -151,11 +153,26 @@ class Values(Arithmetic):
             self._define(value, bounded)
         return bounded
 
-    def saturated(self, x: Fixed, expected: float) -> Fixed:
+    def saturated(self, x: Fixed, expected: float, slack: float = _SLACK) -> Fixed:
         """A bound far above the expected peak would leave too few bits for the real data."""
-        if not expected or x.bound <= _SLACK * expected:
+        if not expected or x.bound <= slack * expected:
             return x
-        return self.widened(replace(x, clip=x.clip.within(Range(-16 * expected, 16 * expected))))
+        most = min(slack, 16) * expected
+        return self.widened(replace(x, clip=x.clip.within(Range(-most, most))))
+
+    def factors(self, product: Operator) -> list[Fixed]:
+        """For a MUL. Their slack multiplies too, so wide ones may have to give up more of it."""
+        ranges, sources = self.plan.ranges, product.inputs[:2]
+        a, b = (
+            self.operand(v) if v.data is None or self.exact else self.narrow(v, DType.INT16)
+            for v in sources
+        )
+        if self.exact or a.bound * b.bound <= _SLACK * ranges[product.output].peak:
+            return [a, b]
+        return [
+            x if x.dtype.bits <= 16 else self.saturated(x, ranges[value].peak, _FACTOR_SLACK)
+            for x, value in zip((a, b), sources, strict=True)
+        ]
 
     def plain(self, value: Value) -> Fixed:
         """For an operator that only moves or picks elements."""
@@ -196,13 +213,8 @@ class Values(Arithmetic):
             return None
         if chain.is_arithmetic and len(chain.operators) < 3:  # RESCALE and CLAMP do that well.
             return None
-        if (root := self._ready(chain.root)) and root.dtype is DType.INT8:
-            is_index = self.is_narrow(root)
-            return (
-                tables.look_up_int8(self, self.narrow(chain.root), chain, grid)
-                if is_index
-                else None
-            )
+        if (root := self._ready(chain.root)) and root.dtype is DType.INT8 and self.is_narrow(root):
+            return tables.look_up_int8(self, self.narrow(chain.root), chain, grid)
         if self.plan.stays_wide(chain.root) or self.plan.usual_type(chain.root) is not DType.INT8:
             return None
         domain = tables.active_domain(chain, self.plan.ranges[chain.root])
@@ -215,10 +227,8 @@ class Values(Arithmetic):
         if x.dtype is DType.INT16 and x.zero_point:  # The stored value itself is the best index.
             offset = -x.zero_point * x.scale
             clip, *candidates = (Range(a - offset, b - offset) for a, b in (x.clip, *candidates))
-            x, chain = (
-                replace(x, zero_point=0, reach=32768, clip=clip),
-                replace(chain, offset=offset),
-            )
+            x = replace(x, zero_point=0, reach=32768, clip=clip)
+            chain = replace(chain, offset=offset)
         domain = self.plan.fitter.domain(chain, candidates)
         # A power of two of a narrow input's own step loses nothing on the way in.
         unit = x.scale if x.dtype.bits <= 16 else 1.0
