@@ -26,3 +26,8 @@ def only_tensors(items: Sequence[Item], what: str) -> list[Tensor]:
             f"{what} cannot be a sequence or an empty optional: TOSA has only tensors"
         )
     return tensors
+
+
+def plain_inputs(items: Sequence[Item | None]) -> list[Tensor | None]:
+    """Those of a node that takes only tensors. None is an input that was left out."""
+    return [None if item is None else only_tensors([item], "its input")[0] for item in items]

@@ -8,11 +8,18 @@ import onnx
 from tosa_tools.converter.containers import Item
 from tosa_tools.spec.targets import Target
 
+LONGEST_UNROLLED = 1024
+
 
 @dataclass(frozen=True)
 class Options:
     target: Target
     rnn: str  # 'auto', 'unroll' or 'loop'.
+
+    def prefers_loop(self, steps: int) -> bool:
+        if self.rnn == "auto":
+            return steps > LONGEST_UNROLLED and self.target.has_control_flow
+        return self.rnn == "loop"
 
 
 @dataclass(frozen=True)

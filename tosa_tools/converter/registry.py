@@ -1,4 +1,4 @@
-"""Which function lowers which ONNX operator.
+"""Which function lowers which ONNX operator, and how it is called.
 
 A lowering takes the node's inputs by position (None for one left out) and its attributes as
 keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused, so
@@ -6,17 +6,23 @@ none can be ignored. If its first parameter is `node`, it also gets the node's c
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tosa_tools.converter.containers import Item
+import numpy as np
+
+from tosa_tools.converter import tensors as t
+from tosa_tools.converter.containers import Item, plain_inputs
+from tosa_tools.converter.node import Node
+from tosa_tools.converter.tensors import Tensor
 
 Result = Item | Sequence[Item | None]
 Function = TypeVar("Function", bound=Callable[..., Result])
 
 # The newest opset whose changes the lowerings were checked against.
 NEWEST_OPSET = 29
+MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,33 @@ class Lowering:
     @property
     def attributes(self) -> list[str]:
         return [p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+    def apply(
+        self, items: Sequence[Item | None], attributes: Mapping[str, Any], node: Callable[[], Node]
+    ) -> list[Item | None]:
+        """`node` makes the context, which few lowerings take."""
+        inputs = items if self.containers else plain_inputs(items)
+        half = _half_type(inputs) if self.precise else None
+        if half is not None:
+            inputs = _recast(inputs, half, np.dtype(np.float32))
+        context = [node()] if self.takes_node else []
+        result = self.function(*context, *inputs, **attributes)
+        results: list[Item | None] = list(result) if isinstance(result, Sequence) else [result]
+        return results if half is None else _recast(results, np.dtype(np.float32), half)
+
+
+def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:
+    """The first input's type, if that is a 16-bit float."""
+    first = inputs[0] if inputs else None
+    if isinstance(first, Tensor) and first.is_float and first.dtype.itemsize == 2:
+        return first.dtype
+    return None
+
+
+def _recast(
+    items: Sequence[Item | None], source: np.dtype[np.generic], target: np.dtype[np.generic]
+) -> list[Item | None]:
+    return [t.cast(x, target) if isinstance(x, Tensor) and x.dtype == source else x for x in items]
 
 
 LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}

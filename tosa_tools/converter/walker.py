@@ -12,7 +12,7 @@ from onnx import FunctionProto, GraphProto, NodeProto
 
 from tosa_tools.converter import functions, lowerings, outside, protos
 from tosa_tools.converter import tensors as t
-from tosa_tools.converter.containers import Item, only_tensors
+from tosa_tools.converter.containers import Item, only_tensors, plain_inputs
 from tosa_tools.converter.hints import cut_hint, hint_for
 from tosa_tools.converter.loading import read_sparse_tensor, read_tensor
 from tosa_tools.converter.node import Node, Options
@@ -170,7 +170,8 @@ class Walker:
         if found := find_lowering(domain, node.op_type, opset):
             return self._apply(found, node, readers, scope)
         if functions.is_standard_function(node, opset):
-            function = functions.standard_function(node, opset, _plain(self._inputs(node, scope)))
+            inputs = plain_inputs(self._inputs(node, scope))
+            function = functions.standard_function(node, opset, inputs)
             if function.node:
                 return self._expand(function, node, readers, scope)
         if not domain and node.op_type in _SHAPED_BY_VALUES:
@@ -190,20 +191,12 @@ class Walker:
         if node.attribute and (unknown := {a.name for a in node.attribute} - {*found.attributes}):
             raise Unsupported(f"attribute {', '.join(sorted(unknown))} is not supported")
         attributes = {a.name: protos.attribute_value(a, self._folder) for a in node.attribute}
-        items = self._inputs(node, scope)
-        inputs = items if found.containers else _plain(items)
-        first = inputs[0] if inputs and isinstance(inputs[0], Tensor) else None
-        half = None
-        if found.precise and first is not None and first.is_float and first.dtype.itemsize == 2:
-            half = first.dtype
-            inputs = _recast(inputs, half, np.dtype(np.float32))
-        context = [self._context(node, readers, scope)] if found.takes_node else []
-        result = found.function(*context, *inputs, **attributes)
-        results = list(result) if isinstance(result, Sequence) else [result]
+        inputs = self._inputs(node, scope)
+        results = found.apply(inputs, attributes, lambda: self._context(node, readers, scope))
         for index, name in enumerate(node.output):
             if readers[index] and (index >= len(results) or results[index] is None):
                 raise Unsupported(f"its output '{name}' is not supported")
-        return results if half is None else _recast(results, np.dtype(np.float32), half)
+        return results
 
     def _context(self, node: NodeProto, readers: list[set[str]], scope: Scope) -> Node:
         top = builder()
@@ -259,20 +252,10 @@ class Walker:
         return [inner.tensors.get(name) for name in function.output]
 
 
-def _plain(items: Sequence[Item | None]) -> list[Tensor | None]:
-    return [None if item is None else only_tensors([item], "its input")[0] for item in items]
-
-
 def _literals(graph: GraphProto) -> set[str]:
     """The names of the tensors that a body spells out."""
     names = {name for node in graph.node if node.op_type == "Constant" for name in node.output}
     return names | {tensor.name for tensor in graph.initializer}
-
-
-def _recast(
-    items: Sequence[Item | None], source: np.dtype[np.generic], target: np.dtype[np.generic]
-) -> list[Item | None]:
-    return [t.cast(x, target) if isinstance(x, Tensor) and x.dtype == source else x for x in items]
 
 
 def _attach_label(x: Tensor, name: str) -> None:

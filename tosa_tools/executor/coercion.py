@@ -26,7 +26,7 @@ def coerce_inputs(graph: Graph, inputs: Mapping[str, ArrayLike]) -> list[Array]:
             raise UsageError(f"there is no input {name!r}; {nearest_hint(str(name), wanted)}")
         _check_fixed(name, inputs[name], fixed[name])
     if missing := [value for name, value in wanted.items() if name not in inputs]:
-        listed = ", ".join(f"{v.name!r} ({v.dtype}{list(v.shape)})" for v in missing)
+        listed = ", ".join(f"{v.name!r} ({v.type_text})" for v in missing)
         raise UsageError(f"no data is given for input {listed}")
     return [coerce(value, inputs[value.name]) for value in graph.main.inputs]
 

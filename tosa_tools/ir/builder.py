@@ -16,7 +16,7 @@ from tosa_tools.spec.operators import spec_of
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import DType
 
-_DEFAULT_ATTRIBUTES = {"nan_mode": "PROPAGATE", "local_bound": False}
+DEFAULT_ATTRIBUTES = {"nan_mode": "PROPAGATE", "local_bound": False}
 
 
 class BuildError(TosaToolsError):
@@ -59,8 +59,8 @@ class Builder:
         """A checked operator that is in no block yet."""
         spec = spec_of(kind)
         for name in spec.attributes:
-            if name not in attributes and name in _DEFAULT_ATTRIBUTES:
-                attributes[name] = _DEFAULT_ATTRIBUTES[name]
+            if name not in attributes and name in DEFAULT_ATTRIBUTES:
+                attributes[name] = DEFAULT_ATTRIBUTES[name]
         call, shape = Call(inputs, attributes), None
         if checking.check_count(spec, call):
             dtype = dtype or checking.result_type(spec, call)

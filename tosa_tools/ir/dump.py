@@ -60,7 +60,7 @@ class _BlockText:
         return f"%{self._numbers.setdefault(value, len(self._numbers))}"
 
     def _typed(self, value: Value) -> str:
-        return f"{self._name(value)}: {value.dtype}{list(value.shape)}"
+        return f"{self._name(value)}: {value.type_text}"
 
     def _variable(self, value: Value) -> str:
         assert value.variable

@@ -13,6 +13,7 @@ from typing import Any
 
 from tosa_tools.ir.finding import Finding
 from tosa_tools.ir.provenance import Label, Origin, Record
+from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.declaration import OperatorSpec, Trait
 from tosa_tools.spec.operators import spec_of
 from tosa_tools.spec.types import Array, DType, Shape
@@ -40,12 +41,17 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def type_text(self) -> str:
+        """Such as FP32[1, 8]."""
+        return f"{self.dtype}{list(self.shape)}"
+
     def made_by(self, *kinds: str) -> "Operator | None":
         """The producer, if it is of one of these kinds."""
         return self.producer if self.producer and self.producer.kind in kinds else None
 
     def __repr__(self) -> str:
-        return f"{self.name or 'value'}: {self.dtype}{list(self.shape)}"
+        return f"{self.name or 'value'}: {self.type_text}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +98,22 @@ class Operator:
         if spec.variadic or spec.free_form:
             return self.inputs
         return [v for v, about in zip(self.inputs, spec.inputs, strict=True) if not about.constant]
+
+    def setting(self, index: int) -> Array:
+        """The data of an operand that the specification calls constant.
+
+        A draft always has it. In a file, EXT-DYNAMIC lets it arrive at run time instead.
+        """
+        data = self.inputs[index].data
+        assert data is not None
+        return data
+
+    @property
+    def shuffle(self) -> Shuffle | None:
+        """What a RESHAPE or a TRANSPOSE does to the order of elements; None for other kinds."""
+        if self.kind == "TRANSPOSE":
+            return Shuffle.of(self.inputs[0].shape, self.attributes["perms"])
+        return Shuffle() if self.kind == "RESHAPE" else None
 
     def __repr__(self) -> str:
         return f"{self.outputs} = {self.kind}({self.inputs}, {self.attributes})"

@@ -6,23 +6,16 @@ from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.passes.rewriting import Rewriter, rewrite
 from tosa_tools.spec.profiles import LEVEL_8K
-from tosa_tools.spec.types import Array
-
-
-def _setting(operator: Operator, index: int) -> Array:
-    data = operator.inputs[index].data
-    assert data is not None  # The converter emits no run-time settings.
-    return data
 
 
 def _merge_slice(rewriter: Rewriter, operator: Operator) -> Value | None:
-    start, size = _setting(operator, 1), _setting(operator, 2)
+    start, size = operator.setting(1), operator.setting(2)
     if earlier := rewriter.sole_use(operator.inputs[0], "SLICE"):
-        both = shape_constant((start + _setting(earlier, 1)).tolist())
+        both = shape_constant((start + earlier.setting(1)).tolist())
         return rewriter.again(operator, earlier.inputs[0], both)
     if (pad := rewriter.sole_use(operator.inputs[0], "PAD")) is None:
         return None
-    source, start = pad.inputs[0], start - _setting(pad, 1)[::2]
+    source, start = pad.inputs[0], start - pad.setting(1)[::2]
     first, last = np.maximum(start, 0), np.minimum(start + size, source.shape)
     if (last <= first).any():
         return None
@@ -39,9 +32,9 @@ def _absorb_pad(rewriter: Rewriter, operator: Operator) -> Value | None:
     padded = operator.inputs[0]
     reshape = padded.made_by("RESHAPE")  # A 1-D convolution has one, to add an axis.
     pad = (reshape.inputs[0] if reshape else padded).made_by("PAD")
-    if pad is None or _setting(pad, 2)[0] != _setting(operator, 3)[0]:
+    if pad is None or pad.setting(2)[0] != operator.setting(3)[0]:
         return None
-    pairs = zip(pad.output.shape, _setting(pad, 1).reshape(-1, 2), strict=True)
+    pairs = zip(pad.output.shape, pad.setting(1).reshape(-1, 2), strict=True)
     real = [(size, pair) for size, pair in pairs if size > 1]
     if [size for size, _ in real] != [size for size in padded.shape if size > 1]:
         return None

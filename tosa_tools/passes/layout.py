@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.shuffle import Shuffle, invert
-from tosa_tools.passes.dead_code import shuffle_of
 from tosa_tools.passes.groups import connected_groups
 from tosa_tools.passes.rewriting import Rewriter, rewrite
 from tosa_tools.passes.shuffles import last_shuffle
 from tosa_tools.spec.declaration import Trait
+from tosa_tools.spec.types import DType
 
 Perm = tuple[int, ...]
 Users = Mapping[Value, Sequence[Operator | None]]  # None stands for the block's outputs.
@@ -35,7 +35,7 @@ def _wanted_orders(
         if reader and reader.kind == "RESHAPE":
             yield from _wanted_orders(reader.output, users.get(reader.output, ()), users)
         else:
-            yield (reader and shuffle_of(reader)) or Shuffle()
+            yield (reader and reader.shuffle) or Shuffle()
 
 
 class _Border:
@@ -83,7 +83,7 @@ def _reordered(rewriter: Rewriter, operator: Operator, inputs: list[Value], perm
         return rewriter.again(operator, *inputs, axis=perm.index(operator.attributes["axis"]))
     if operator.has(Trait.PER_AXIS):
         for setting in operator.inputs[1:]:
-            if setting.dtype == "SHAPE" and setting.data is not None:
+            if setting.dtype is DType.SHAPE and setting.data is not None:
                 entries = setting.data.reshape(len(perm), -1)[list(perm)]
                 inputs.append(shape_constant(entries.ravel().tolist()))
     return rewriter.again(operator, *inputs)

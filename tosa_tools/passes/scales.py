@@ -6,14 +6,15 @@ from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.passes.rewriting import Rewriter, rewrite
 from tosa_tools.spec.declaration import Trait
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.npus import FILTERS
+from tosa_tools.spec.types import Array, DType
 
-_WEIGHTED = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "MATMUL")
+_WEIGHTED = (*FILTERS, "MATMUL")
 _SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}  # Of the weights; else all but 0.
 _MODERATE = 2.0**20  # Larger factors may be apart on purpose, to stay within range.
 
 
-def along_outputs(operator: Operator, per_channel: Array) -> Array:
+def _along_outputs(operator: Operator, per_channel: Array) -> Array:
     """One number for each output channel, or one for all, to broadcast against the weights."""
     weights = operator.inputs[1]
     if per_channel.size == 1 or operator.kind == "MATMUL":
@@ -56,7 +57,7 @@ def _scaled(rewriter: Rewriter, operator: Operator, factor: Array) -> Value | No
     if weights.data is None or rewriter.uses[weights] > 1:  # Shared weights stay shared.
         return None
     summed_over = _SUMMED_AXES.get(operator.kind, tuple(range(1, weights.rank)))
-    return _rounded(weights.data * along_outputs(operator, factor), weights, summed_over)
+    return _rounded(weights.data * _along_outputs(operator, factor), weights, summed_over)
 
 
 def _fold_after(rewriter: Rewriter, operator: Operator) -> Value | None:
@@ -89,7 +90,7 @@ def _fold_before(rewriter: Rewriter, operator: Operator) -> Value | None:
 
 def _merge_factors(rewriter: Rewriter, operator: Operator) -> Value | None:
     earlier = rewriter.sole_use(_operands(operator)[0], "MUL")
-    if earlier is None or operator.kind != "MUL" or operator.output.dtype != "FP32":
+    if earlier is None or operator.kind != "MUL" or operator.output.dtype is not DType.FP32:
         return None
     first, second = _channel_constant(earlier), _channel_constant(operator)
     if first is None or second is None:

@@ -3,7 +3,6 @@
 from tosa_tools.ir.builder import Builder, constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.shuffle import Shuffle, invert
-from tosa_tools.passes.dead_code import shuffle_of
 from tosa_tools.passes.rewriting import Rewriter, rewrite
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import Shape
@@ -56,7 +55,7 @@ def _emit(builder: Builder, source: Value, shuffle: Shuffle, target: Shape) -> V
 
 
 def _collapse(rewriter: Rewriter, operator: Operator) -> Value | None:
-    if (own := shuffle_of(operator)) is None:
+    if (own := operator.shuffle) is None:
         return None
     given, target = operator.inputs[0], operator.output.shape
     source, earlier = last_shuffle(given)

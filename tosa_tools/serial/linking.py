@@ -36,11 +36,16 @@ def link(root: Table, schema: Schema, data: Buffer) -> Graph:
             if index == 0 and region["name"] != block.name:
                 block.region = region["name"]
             graph.blocks.append(block)
+    ensure_entry_point(graph)
+    graph.record, *_ = [record.restore(block) for block in graph.blocks]
+    return graph
+
+
+def ensure_entry_point(graph: Graph) -> None:
+    """A file without blocks gets an empty one, so that `graph.main` is always there."""
     if not graph.blocks:
         graph.flaws.append(Finding(Code.ENTRY_POINT, f"has no blocks, but needs '{MAIN}'"))
         graph.blocks.append(Block(MAIN))
-    graph.record, *_ = [record.restore(block) for block in graph.blocks]
-    return graph
 
 
 def version_text(stamp: Table) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
+from tosa_tools.spec.shapes import sizes_around
 from tosa_tools.spec.types import DType, Shape
 
 MAX_AXIS = 1 << 16  # Of one hardware operation. Vela splits most operators that have a longer one.
@@ -63,7 +64,7 @@ class Npu:
         """REDUCE_SUM. Vela transposes any other axis to the end."""
         if self.any_axis or axis == len(shape) - 1:
             return True
-        return max(prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])) <= MAX_AXIS
+        return max(sizes_around(shape, axis)) <= MAX_AXIS
 
     def transposes(self, shape: Shape, perm: Sequence[int], dtype: DType) -> bool:
         moved = [axis for axis in perm if shape[axis] > 1]

@@ -60,10 +60,6 @@ def _check_call(
     return callees
 
 
-def _type_of(value: Value) -> str:
-    return f"{value.dtype}{list(value.shape)}"
-
-
 def _match(
     place: Place,
     survey: Survey,
@@ -79,7 +75,7 @@ def _match(
     for index, (one, other) in enumerate(zip(found, wanted, strict=True)):
         differs = one.dtype is not other.dtype or one.shape != other.shape
         if differs and is_usable(one) and is_usable(other):
-            message = f"{side} {index} of {who} is {_type_of(one)}, but must be {_type_of(other)}"
+            message = f"{side} {index} of {who} is {one.type_text}, but must be {other.type_text}"
             survey.fail(place, Code.REGION_SIGNATURE, message, other.name)
 
 
@@ -87,7 +83,7 @@ def _check_condition(place: Place, survey: Survey, who: str, outputs: list[Value
     if len(outputs) != 1:
         survey.fail(place, Code.REGION_SIGNATURE, f"{who} has {len(outputs)} outputs, but needs 1")
     elif is_usable(result := outputs[0]) and (result.dtype is not DType.BOOL or result.size != 1):
-        message = f"{who} gives {_type_of(result)}, but must give one BOOL element"
+        message = f"{who} gives {result.type_text}, but must give one BOOL element"
         survey.fail(place, Code.REGION_SIGNATURE, message, result.name)
 
 

@@ -41,10 +41,7 @@ def _check_declaration(place: Place, value: Value, first: Value, survey: Survey)
 
 def _check_alike(place: Place, value: Value, variable: Value, survey: Survey) -> None:
     if (value.dtype, value.shape) != (variable.dtype, variable.shape):
-        message = (
-            f"is {value.dtype}{list(value.shape)}, "
-            f"but the variable is {variable.dtype}{list(variable.shape)}"
-        )
+        message = f"is {value.type_text}, but the variable is {variable.type_text}"
         survey.fail(place, Code.VARIABLE, message, value.name)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.windows import (
+    Ints,
     Window,
     channels_first,
     channels_last,
@@ -15,8 +16,6 @@ from tosa_tools.converter.lowerings.windows import (
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
-
-Ints = Sequence[int] | None
 
 
 @lowering("Conv", note="1-D to 3-D.")

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from tosa_tools.converter import tensors as t
-from tosa_tools.converter.lowerings.conv import Ints, by_group, check_filter, conv, emit_filter
-from tosa_tools.converter.lowerings.windows import Window, channels_first, channels_last
+from tosa_tools.converter.lowerings.conv import by_group, check_filter, conv, emit_filter
+from tosa_tools.converter.lowerings.windows import Ints, Window, channels_first, channels_last
 from tosa_tools.converter.refusal import require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor

@@ -7,15 +7,16 @@ import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings import activation as functions
-from tosa_tools.converter.lowerings.conv import Ints, conv
+from tosa_tools.converter.lowerings.conv import conv
 from tosa_tools.converter.lowerings.matrix import gemm
 from tosa_tools.converter.lowerings.normalization import layer_normalization, rms_normalization
+from tosa_tools.converter.lowerings.windows import Ints
 from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import Unsupported, require
-from tosa_tools.converter.registry import lowering
+from tosa_tools.converter.registry import MICROSOFT, lowering
 from tosa_tools.converter.tensors import Tensor
 
-_fused = partial(lowering, domain="com.microsoft")
+_fused = partial(lowering, domain=MICROSOFT)
 
 # Each with the names of its parameters, in onnxruntime's order.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {

@@ -8,15 +8,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tosa_tools.converter import tensors as t
-from tosa_tools.converter.lowerings.conv import Ints, conv_windows, convolve
-from tosa_tools.converter.lowerings.quantization import MICROSOFT, dynamic_quantize
+from tosa_tools.converter.lowerings.conv import conv_windows, convolve
+from tosa_tools.converter.lowerings.quantization import dynamic_quantize
 from tosa_tools.converter.lowerings.recurrent import lstm
-from tosa_tools.converter.lowerings.windows import write_out_padding
+from tosa_tools.converter.lowerings.windows import Ints, write_out_padding
 from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import require
-from tosa_tools.converter.registry import lowering
+from tosa_tools.converter.registry import MICROSOFT, lowering
 from tosa_tools.converter.tensors import Tensor
-from tosa_tools.converter.tensors.products import integer_matmul
 
 
 def _signed(x: Tensor) -> Tensor:
@@ -45,7 +44,7 @@ def matmul_integer(
         return t.squeeze(matmul_integer(t.unsqueeze(a, 0), b, a_zero, b_zero), -2)
     (a_point, a_rest), (b_point, b_rest) = _zero_point(a, a_zero), _zero_point(b, b_zero)
     a, b, depth = _signed(a), _signed(b), a.shape[-1]
-    product = integer_matmul(a, b, a_point, b_point)
+    product = t.integer_matmul(a, b, a_point, b_point)
     if a_rest is not None:
         a_rest = t.unsqueeze(a_rest, 1) if a_rest.rank == 1 else a_rest  # One for each row.
         product -= a_rest * (t.reduce("SUM", t.widen(b), [-2]) - depth * b_point)

@@ -12,8 +12,7 @@ from tosa_tools.converter import tensors as t
 from tosa_tools.converter.containers import Item, only_tensors
 from tosa_tools.converter.lowerings.branching import one_truth, select_all
 from tosa_tools.converter.lowerings.repetition import MOST_TURNS, Repetition, passed_through
-from tosa_tools.converter.lowerings.sequence import LONGEST_UNROLLED
-from tosa_tools.converter.node import Node
+from tosa_tools.converter.node import LONGEST_UNROLLED, Node
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor

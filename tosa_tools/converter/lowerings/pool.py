@@ -10,8 +10,10 @@ import ml_dtypes
 import numpy as np
 
 from tosa_tools.converter import tensors as t
+from tosa_tools.converter.lowerings.pool_indices import positions_of_maxima
 from tosa_tools.converter.lowerings.powers import power
 from tosa_tools.converter.lowerings.windows import (
+    Ints,
     Window,
     channels_first,
     channels_last,
@@ -26,8 +28,6 @@ from tosa_tools.converter.tensors import Tensor
 from tosa_tools.ir.builder import zero
 from tosa_tools.spec.profiles import LEVEL_8K
 
-Ints = Sequence[int] | None
-_NO_INDEX = 2**31 - 1
 _MOST_SEPARATE_WINDOWS = 2048  # Each costs a few operators.
 _LOWEST_FP32 = float(np.finfo(np.float32).min)
 
@@ -67,7 +67,7 @@ def max_pool(
     windows = place_windows(
         x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    indices = _positions_of_maxima(x, windows, storage_order) if node.wants(1) else None
+    indices = positions_of_maxima(x, windows, storage_order) if node.wants(1) else None
     return _maximum(x, windows), indices
 
 
@@ -192,28 +192,3 @@ def _pool_2d(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
         return t.emit(kind, x, **attributes)
     no_point = zero(t.storage_type(x.dtype))
     return t.emit(kind, x, no_point, no_point, acc_type="FP32", **attributes)
-
-
-def _positions_of_maxima(x: Tensor, windows: Sequence[Window], storage_order: int) -> Tensor:
-    """Of equal maxima the first in row-major order wins, which is the one of lowest index."""
-    sizes, planes = x.shape[2:], x.shape[0] * x.shape[1]
-    best = t.widen(x).reshape(planes, *sizes)
-    index = t.constant(np.arange(prod(sizes)).reshape(1, *sizes), np.int32)
-    occupied = np.array(True)
-    for axis, window in enumerate(windows, 1):
-        taps = window.taps()
-        inside = (taps >= 0) & (taps < window.size)
-        # A tap in the padding reads one of its window's real elements again.
-        substitute = np.take_along_axis(taps, inside.argmax(1)[:, None], 1)
-        taps = np.where(inside, taps, substitute).clip(0, window.size - 1)
-        values = t.take(best, taps, axis)
-        best = t.reduce("MAX", values, [axis + 1])
-        wins = t.equal(values, best) | t.is_nan(values) if x.is_float else t.equal(values, best)
-        index = t.reduce("MIN", t.where(wins, t.take(index, taps, axis), _NO_INDEX), [axis + 1])
-        best, index = t.squeeze(best, axis + 1), t.squeeze(index, axis + 1)
-        occupied = np.logical_and.outer(occupied, inside.any(1))
-    if storage_order:
-        column_major = np.arange(prod(sizes)).reshape(sizes[::-1]).T.ravel()
-        index = t.take(t.constant(column_major, np.int32), index, 0)
-    index += (np.arange(planes) * prod(sizes)).reshape(-1, *(1,) * len(sizes))
-    return t.cast(t.where(occupied, index, -1), np.int64).reshape(*x.shape[:2], *index.shape[1:])

@@ -9,15 +9,16 @@ import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.activation import leaky_relu
-from tosa_tools.converter.lowerings.conv import Ints, conv
+from tosa_tools.converter.lowerings.conv import conv
 from tosa_tools.converter.lowerings.matrix import gemm
 from tosa_tools.converter.lowerings.pool import average_pool, global_average_pool
-from tosa_tools.converter.lowerings.quantization import MICROSOFT, dequantize, quantize
-from tosa_tools.converter.lowerings.windows import channels_first
+from tosa_tools.converter.lowerings.quantization import dequantize, quantize
+from tosa_tools.converter.lowerings.softmax import softmax
+from tosa_tools.converter.lowerings.windows import Ints, channels_first
 from tosa_tools.converter.lowerings.windows import channels_last as to_channels_last
 from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import require
-from tosa_tools.converter.registry import lowering
+from tosa_tools.converter.registry import MICROSOFT, lowering
 from tosa_tools.converter.tensors import Tensor
 
 Point = Tensor | None
@@ -150,10 +151,8 @@ def qlinear_softmax(
     opset: int,
     axis: int = -1,
 ) -> Tensor:
-    real = _real(x, x_scale, x_zero)
     axes = range(x.axis(axis), x.rank) if opset < 13 else [axis]
-    powers = t.apply("EXP", real - t.reduce("MAX", real, axes))
-    return _like(powers / t.reduce("SUM", powers, axes), y_scale, y_zero, x)
+    return _like(softmax(_real(x, x_scale, x_zero), *axes), y_scale, y_zero, x)
 
 
 @lowering("QLinearReduceMean", domain=MICROSOFT)

@@ -14,11 +14,9 @@ from tosa_tools.converter import tensors as t
 from tosa_tools.converter.loading import numpy_dtype
 from tosa_tools.converter.lowerings.casting import cast_like
 from tosa_tools.converter.refusal import Unsupported, require
-from tosa_tools.converter.registry import lowering
+from tosa_tools.converter.registry import MICROSOFT, lowering
 from tosa_tools.converter.tensors import Tensor
 from tosa_tools.spec.types import is_float
-
-MICROSOFT = "com.microsoft"
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.gates import gate_functions
-from tosa_tools.converter.lowerings.sequence import Cell, Sweep, prefers_loop
+from tosa_tools.converter.lowerings.sweep import Cell, Sweep
 from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import require
 from tosa_tools.converter.registry import lowering
@@ -105,7 +105,7 @@ def _run(
     for side, backwards in enumerate(layer.backwards):
         inputs, cell = make(side)
         sweep = Sweep(cell, inputs, layer.lengths, backwards)
-        go = sweep.looped if prefers_loop(node.options, sweep.steps) else sweep.unrolled
+        go = sweep.looped if node.options.prefers_loop(sweep.steps) else sweep.unrolled
         output, last = go([t.slice_axis(x, 0, side, side + 1) for x in states], node.wants(0))
         outputs += [] if output is None else [output]
         finals.append(last)

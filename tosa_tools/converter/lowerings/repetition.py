@@ -8,7 +8,6 @@ from onnx import GraphProto
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.containers import Item, only_tensors
-from tosa_tools.converter.lowerings.sequence import prefers_loop
 from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.tensors import Tensor
@@ -41,7 +40,7 @@ class Repetition:
         if not count:
             empty = (t.full((0, *x.shape), 0, x.dtype) for x in self._elements())
             return [*self.start, *empty]
-        if count > 1 and prefers_loop(self.node.options, count):
+        if count > 1 and self.node.options.prefers_loop(count):
             if count > MOST_TURNS:
                 return self._counted(count)
             # What a WHILE_LOOP cannot hold, such as a growing tensor, may still unroll.

@@ -8,8 +8,13 @@ import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.arithmetic import round_
-from tosa_tools.converter.lowerings.conv import Ints, check_filter
-from tosa_tools.converter.lowerings.windows import channels_first, channels_last, place_windows
+from tosa_tools.converter.lowerings.conv import check_filter
+from tosa_tools.converter.lowerings.windows import (
+    Ints,
+    channels_first,
+    channels_last,
+    place_windows,
+)
 from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering

@@ -8,20 +8,20 @@ from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
 
-def softmax(x: Tensor, axis: int) -> Tensor:
+def softmax(x: Tensor, *axes: int) -> Tensor:
     """In the form that the quantiser recognises."""
-    powers = t.apply("EXP", x - t.reduce("MAX", x, [axis]))
-    return powers * t.apply("RECIPROCAL", t.reduce("SUM", powers, [axis]))
+    powers = t.apply("EXP", x - t.reduce("MAX", x, axes))
+    return powers * t.apply("RECIPROCAL", t.reduce("SUM", powers, axes))
 
 
-def log_softmax(x: Tensor, axis: int) -> Tensor:
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = x - t.reduce("MAX", x, [axis])
     return shifted - t.apply("LOG", t.reduce("SUM", t.apply("EXP", shifted), [axis]))
 
 
 @lowering("Softmax", "LogSoftmax", since=13, precise=True)
 def along_one_axis(node: Node, x: Tensor, *, axis: int = -1) -> Tensor:
-    return (softmax if node.op_type == "Softmax" else log_softmax)(x, axis)
+    return softmax(x, axis) if node.op_type == "Softmax" else _log_softmax(x, axis)
 
 
 @lowering("Softmax", "LogSoftmax", precise=True)

@@ -10,6 +10,9 @@ from tosa_tools.converter.refusal import require
 from tosa_tools.converter.tensors import Tensor
 from tosa_tools.spec.types import Array
 
+Ints = Sequence[int] | None  # A list attribute that may be left out.
+_AUTOMATIC = ("VALID", "SAME_UPPER", "SAME_LOWER")
+
 
 @dataclass(frozen=True)
 class Window:
@@ -50,9 +53,9 @@ class Window:
 def place_windows(
     sizes: Sequence[int],
     kernel: Sequence[int],
-    strides: Sequence[int] | None = None,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Window]:
@@ -76,9 +79,6 @@ def place_windows(
         require(not any(pads) or padded == windows, "pads and auto_pad contradict each other")
         windows = padded
     return [_counted(window, bool(ceil_mode) and not automatic) for window in windows]
-
-
-_AUTOMATIC = ("VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def _auto_padded(window: Window, auto_pad: str) -> Window:

@@ -23,27 +23,19 @@ from tosa_tools.converter.tensors.arithmetic import (
     add,
     apply,
     clamp,
-    divide,
     maximum,
     minimum,
     multiply,
-    negate,
     sqrt,
-    subtract,
 )
-from tosa_tools.converter.tensors.broadcasting import alike, broadcast_shape, elementwise, saturated
+from tosa_tools.converter.tensors.broadcasting import alike, broadcast_shape, elementwise
 from tosa_tools.converter.tensors.casts import cast, widen
 from tosa_tools.converter.tensors.logic import (
-    bitwise,
     equal,
-    greater,
-    greater_equal,
-    invert,
     is_nan,
     where,
 )
 from tosa_tools.converter.tensors.movement import (
-    along,
     around,
     broadcast_to,
     concat,
@@ -64,10 +56,9 @@ from tosa_tools.converter.tensors.movement import (
     tile_at_run_time,
     transpose,
     unsqueeze,
-    with_size,
 )
 from tosa_tools.converter.tensors.ordering import argmax, largest_first, positions
-from tosa_tools.converter.tensors.products import matmul
+from tosa_tools.converter.tensors.products import integer_matmul, matmul
 from tosa_tools.converter.tensors.reductions import extreme, mean, reduce
 from tosa_tools.converter.tensors.regions import branch, while_loop
 from tosa_tools.converter.tensors.speculation import rehearse, speculate
@@ -79,6 +70,7 @@ from tosa_tools.converter.tensors.updates import (
     update_rows,
     write_block,
 )
+from tosa_tools.spec.shapes import with_size
 
 __all__ = [
     "COMBINE",
@@ -88,12 +80,10 @@ __all__ = [
     "absolute",
     "add",
     "alike",
-    "along",
     "apply",
     "argmax",
     "around",
     "as_block",
-    "bitwise",
     "branch",
     "broadcast_shape",
     "broadcast_to",
@@ -103,16 +93,13 @@ __all__ = [
     "concat",
     "constant",
     "crop",
-    "divide",
     "elementwise",
     "emit",
     "equal",
     "extreme",
     "full",
     "gather_rows",
-    "greater",
-    "greater_equal",
-    "invert",
+    "integer_matmul",
     "is_nan",
     "largest_first",
     "matmul",
@@ -121,7 +108,6 @@ __all__ = [
     "minimum",
     "move_axis",
     "multiply",
-    "negate",
     "pad",
     "pad_axis",
     "pick",
@@ -130,7 +116,6 @@ __all__ = [
     "reduce",
     "rehearse",
     "reverse",
-    "saturated",
     "scatter_rows",
     "shift",
     "slice_axis",
@@ -141,7 +126,6 @@ __all__ = [
     "stack",
     "storage_offset",
     "storage_type",
-    "subtract",
     "take",
     "tile",
     "tile_at_run_time",

@@ -22,20 +22,16 @@ from tosa_tools.converter.tensors.core import (
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.profiles import LEVEL_8K
-from tosa_tools.spec.types import Array, Shape
+from tosa_tools.spec.shapes import sizes_around, with_size
+from tosa_tools.spec.types import Array
 
 # Constant indices in no more runs than this become slices, which every device takes.
 _MAX_RUNS = 4
 
 
-def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
-    """The shape with one dimension replaced by none, one or several."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
 def around(x: Tensor, axis: int) -> Tensor:
     """As [everything before, the axis, everything after]."""
-    return x.reshape(prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :]))
+    return x.reshape(*sizes_around(x.shape, axis))
 
 
 def along(x: Tensor, axis: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:

@@ -15,9 +15,9 @@ from tosa_tools.converter.tensors.movement import (
     slice_axis,
     split,
     tile_at_run_time,
-    with_size,
 )
 from tosa_tools.converter.tensors.reductions import extreme, reduce
+from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import DType
 
 # Comparing all pairs takes few operators, but memory that grows with the square.

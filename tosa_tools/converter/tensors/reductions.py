@@ -42,14 +42,19 @@ def reduce(name: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     kind, result = f"REDUCE_{name}", x
     if x.dtype.kind == "b":
         kind = "REDUCE_ANY" if name in ("MAX", "SUM") else "REDUCE_ALL"
-    elif name in ("SUM", "PRODUCT"):  # TOSA adds fp16 in fp16, which soon loses all precision.
-        result = cast(x, np.float32) if x.is_float and x.dtype.itemsize < 4 else widen(x)
+    elif name in ("SUM", "PRODUCT"):
+        result = _for_summing(x)
     for axis in axes:
         if kind == "REDUCE_PRODUCT" and not x.is_float:
             result = _integer_product(result, axis)
         elif result.shape[axis] > 1:
             result = along(result, axis, lambda part, at: emit(kind, part, axis=at))
     return cast(result, x.dtype)
+
+
+def _for_summing(x: Tensor) -> Tensor:
+    """In 32 bits. TOSA adds fp16 in fp16, which soon loses all precision."""
+    return cast(x, np.float32) if x.is_float and x.dtype.itemsize < 4 else widen(x)
 
 
 def _integer_product(x: Tensor, axis: int) -> Tensor:
@@ -62,5 +67,5 @@ def _integer_product(x: Tensor, axis: int) -> Tensor:
 
 def mean(x: Tensor, axes: Iterable[int]) -> Tensor:
     axes = {x.axis(axis) for axis in axes}
-    wide = cast(x, np.float32) if x.is_float and x.dtype.itemsize < 4 else widen(x)
-    return cast(reduce("SUM", wide, axes) / prod(x.shape[axis] for axis in axes), x.dtype)
+    total = reduce("SUM", _for_summing(x), axes)
+    return cast(total / prod(x.shape[axis] for axis in axes), x.dtype)

@@ -16,7 +16,6 @@ from tosa_tools.converter.tensors.movement import (
     slice_axis,
     take,
     unsqueeze,
-    with_size,
 )
 from tosa_tools.converter.tensors.ordering import (
     MOST_PAIRS,
@@ -25,6 +24,7 @@ from tosa_tools.converter.tensors.ordering import (
     positions,
 )
 from tosa_tools.converter.tensors.reductions import extreme, reduce
+from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array, Shape
 
 # By the names that `reduce` takes.

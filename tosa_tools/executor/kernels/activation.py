@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import in_fp32, in_pieces, require_fit, setting
+from tosa_tools.executor.kernels.common import in_fp32, in_pieces, require_fit
 from tosa_tools.executor.kernels.registry import Kernel, kernel
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
@@ -70,7 +70,7 @@ def _clamp(operator: Operator) -> Kernel:
 
 @kernel("TABLE")
 def _table(operator: Operator) -> Kernel:
-    table = setting(operator, 1)
+    table = operator.setting(1)
     if operator.inputs[0].dtype is DType.INT8:
         by_bits = np.concatenate([table[128:], table[:128]])
         return in_pieces(lambda x: by_bits.take(x.view(np.uint8)), table.dtype)

@@ -7,6 +7,7 @@ from tosa_tools.executor.kernels.common import (
     extremum,
     in_fp32,
     integer,
+    magnitude,
     require_fit,
     require_within,
 )
@@ -45,17 +46,13 @@ def _add_or_subtract(operator: Operator) -> Kernel:
 
     def checked(a: Array, b: Array) -> Array:
         result: Array = combine(a, b)
-        if result.size < _SMALL or _magnitude(a) + _magnitude(b) >= 1 << 31:
+        if result.size < _SMALL or magnitude(a) + magnitude(b) >= 1 << 31:
             exact = combine(a, b, dtype=np.int64)
             if np.count_nonzero(exact != result):
                 require_fit(exact, DType.INT32, "a result")
         return result
 
     return checked
-
-
-def _magnitude(x: Array) -> int:
-    return max(-int(x.min()), int(x.max()))
 
 
 @kernel("MUL")

@@ -14,20 +14,13 @@ NARROW_FLOATS = frozenset({DType.FP16, DType.BF16, DType.FP8E4M3, DType.FP8E5M2}
 PIECE = 1 << 15
 
 
-def setting(operator: Operator, index: int) -> Array:
-    """The data of an operand that the specification calls constant."""
-    data = operator.inputs[index].data
-    assert data is not None
-    return data
-
-
 def integer(operator: Operator, index: int) -> int:
     """A zero point or a shift."""
-    return int(setting(operator, index)[0])
+    return int(operator.setting(index)[0])
 
 
 def integers(operator: Operator, index: int) -> list[int]:
-    return list(setting(operator, index).tolist())
+    return list(operator.setting(index).tolist())
 
 
 def in_fp32(operator: Operator, compute: Kernel) -> Kernel:
@@ -43,6 +36,11 @@ def extremum(operator: Operator, largest: bool = True) -> np.ufunc:
     if operator.attributes["nan_mode"] == "IGNORE" and operator.inputs[0].dtype.is_float:
         return np.fmax if largest else np.fmin
     return np.maximum if largest else np.minimum
+
+
+def magnitude(x: Array) -> int:
+    """The largest absolute value of some integers. `np.abs` would wrap at the lowest one."""
+    return max(-int(x.min()), int(x.max()))
 
 
 def require_within(values: Array, lowest: int, highest: int, what: str) -> None:

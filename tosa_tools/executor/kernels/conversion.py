@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import PIECE, clip, in_pieces, require_fit, setting
+from tosa_tools.executor.kernels.common import PIECE, clip, in_pieces, integer, require_fit
 from tosa_tools.executor.kernels.registry import Kernel, kernel, unpredictable
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
@@ -64,7 +64,7 @@ def _dequantize(operator: Operator) -> Kernel:
 
 def _side(operator: Operator, index: int, unsigned: bool) -> tuple[int, int, int]:
     """The zero point of a RESCALE's input or output, and its lowest and highest value."""
-    dtype, zero_point = operator.inputs[index].dtype, int(setting(operator, index)[0])
+    dtype, zero_point = operator.inputs[index].dtype, integer(operator, index)
     if unsigned:
         return zero_point % (1 << dtype.bits), 0, (1 << dtype.bits) - 1
     return zero_point, *dtype.limits
@@ -78,7 +78,7 @@ class _Rescale:
         self.unsigned = attributes["input_unsigned"]
         self.input_zp, lowest, highest = _side(operator, 3, self.unsigned)
         self.output_zp, *self.limits = _side(operator, 4, attributes["output_unsigned"])
-        multiplier, shift = (setting(operator, index).astype(np.int64) for index in (1, 2))
+        multiplier, shift = (operator.setting(index).astype(np.int64) for index in (1, 2))
         if len(shift) > 1 and (shift == shift[0]).all():
             shift = shift[:1]
         self.multiplier, self.shift = multiplier.squeeze(), shift.squeeze()

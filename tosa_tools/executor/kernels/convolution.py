@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import integer, overlap, require_fit
+from tosa_tools.executor.kernels.common import integer, magnitude, overlap, require_fit
 from tosa_tools.executor.kernels.packing import Packed, packer
 from tosa_tools.executor.kernels.products import (
     EXACT_IN_FP32,
@@ -91,7 +91,7 @@ def _add_bias(sums: Array, bias: Array, dtype: DType, bound: float) -> Array:
     """The result, from sums that are the caller's to overwrite and are at most `bound` in size."""
     if dtype.is_float:
         sums += bias.astype(np.float32, copy=False)
-    elif bound + max(-int(bias.min()), int(bias.max())) <= dtype.limits[1]:
+    elif bound + magnitude(bias) <= dtype.limits[1]:
         sums = sums.astype(dtype.numpy, copy=False)
         sums += bias
     else:

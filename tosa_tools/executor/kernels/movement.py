@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import integers, require_within, setting
+from tosa_tools.executor.kernels.common import integers, require_within
 from tosa_tools.executor.kernels.registry import Kernel, kernel, no_scratch, unpredictable
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array
@@ -45,7 +45,7 @@ def _slice(operator: Operator) -> Kernel:
 @kernel("PAD", scratch=no_scratch)
 def _pad(operator: Operator) -> Kernel:
     box = _box(integers(operator, 1)[::2], operator.inputs[0].shape)
-    shape, filler = operator.output.shape, setting(operator, 2).reshape(())
+    shape, filler = operator.output.shape, operator.setting(2).reshape(())
 
     def run(x: Array) -> Array:
         out = np.full(shape, filler)

@@ -24,7 +24,7 @@ def _geometry(operator: Operator, axis: int) -> tuple[int, int, int]:
     return about["kernel"][axis - 1], about["stride"][axis - 1], about["pad"][2 * axis - 2]
 
 
-def _extents(operator: Operator, axis: int) -> tuple[Array, Array]:
+def window_extents(operator: Operator, axis: int) -> tuple[Array, Array]:
     """Where each window starts and ends in the input."""
     taps, stride, pad = _geometry(operator, axis)
     starts = np.arange(operator.output.shape[axis], dtype=np.int64) * stride - pad
@@ -36,7 +36,7 @@ def _pool_axis(operator: Operator, x: Array, axis: int, combine: np.ufunc, neutr
     count, lead = operator.output.shape[axis], (slice(None),) * axis
     out = np.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), neutral, x.dtype)
     if count < taps:
-        for index, (start, end) in enumerate(zip(*_extents(operator, axis), strict=True)):
+        for index, (start, end) in enumerate(zip(*window_extents(operator, axis), strict=True)):
             combine.reduce(x[*lead, start:end], axis, x.dtype, out[*lead, index])
         return out
     for tap in range(taps):
@@ -61,14 +61,14 @@ def _max_pool(operator: Operator) -> Kernel:
 
 def _counts(operator: Operator) -> Array:
     """How many inputs each window holds, as [height, width, 1]."""
-    (top, bottom), (left, right) = _extents(operator, 1), _extents(operator, 2)
+    (top, bottom), (left, right) = window_extents(operator, 1), window_extents(operator, 2)
     return np.outer(bottom - top, right - left)[..., None]
 
 
 def _require_partial_sums(operator: Operator, x: Array) -> None:
     """Follow, in the specification's order, each window that is large enough to overflow."""
     suspect = _pool(operator, np.abs(x), np.add, 0) > DType.INT32.limits[1]
-    (top, bottom), (left, right) = _extents(operator, 1), _extents(operator, 2)
+    (top, bottom), (left, right) = window_extents(operator, 1), window_extents(operator, 2)
     for row, column in np.argwhere(suspect.any((0, 3))):
         window = x[:, top[row] : bottom[row], left[column] : right[column]]
         require_fit(window.reshape(len(x), -1, x.shape[3]).cumsum(1), DType.INT32, "a partial sum")

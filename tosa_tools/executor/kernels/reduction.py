@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tosa_tools.executor.kernels.common import extremum, in_fp32, require_fit
+from tosa_tools.executor.kernels.common import extremum, in_fp32, magnitude, require_fit
 from tosa_tools.executor.kernels.registry import Kernel, kernel
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
@@ -37,7 +37,7 @@ def _sum(operator: Operator) -> Kernel:
     axis = operator.attributes["axis"]
 
     def run(x: Array) -> Array:
-        if max(-int(x.min()), int(x.max())) * x.shape[axis] >= 1 << 31:
+        if magnitude(x) * x.shape[axis] >= 1 << 31:
             require_fit(x.cumsum(axis, np.int64), DType.INT32, "a partial sum")
         total: Array = x.sum(axis, np.int32, keepdims=True)
         return total

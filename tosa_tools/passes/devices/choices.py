@@ -4,9 +4,10 @@ import numpy as np
 
 from tosa_tools.ir.builder import Builder, constant, filled
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.passes.devices.movement import known, with_size
+from tosa_tools.passes.devices.movement import known
 from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.npus import Npu
+from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array, DType
 
 

@@ -15,8 +15,7 @@ from tosa_tools.spec.types import Array, DType
 
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
     """An array of the weight that stands for zero."""
-    point = operator.inputs[4].data
-    assert point is not None  # The converter emits no run-time settings.
+    point = operator.setting(4)
     return np.full(shape, point[0], point.dtype)
 
 

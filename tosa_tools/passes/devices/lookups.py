@@ -3,9 +3,10 @@
 import numpy as np
 
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.passes.devices.movement import around, cut, join, known, slices_needed, take
+from tosa_tools.passes.devices.movement import cut, join, known, slices_needed, take
 from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.npus import Npu
+from tosa_tools.spec.shapes import sizes_around
 from tosa_tools.spec.types import Array, DType
 
 _MOST_SLICES = 2048  # Each is an operator of its own, in the file and on the NPU.
@@ -45,7 +46,7 @@ def move_axis_into_reach(npu: Npu, rewriter: Rewriter, operator: Operator) -> Va
     if operator.kind not in ("REVERSE", "ARGMAX"):
         return None
     x, axis = operator.inputs[0], operator.attributes["axis"]
-    outer, size, inner = shape = around(x.shape, axis)
+    outer, size, inner = shape = sizes_around(x.shape, axis)
     if operator.kind == "REVERSE" and not npu.reverses(x.shape, axis):
         result = rewriter.again(operator, rewriter.reshape(x, shape), axis=1)
     elif operator.kind == "ARGMAX" and not npu.searches(x.shape, axis):

@@ -1,14 +1,18 @@
-"""Picks elements at known positions, with only the operators that every NPU has."""
+"""Picks elements at known positions, with only the operators that every NPU has.
+
+These work on a draft's values. `converter/tensors/movement.py` has the like for ONNX's tensors,
+which may be empty, unsigned or of any rank.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby
-from math import prod
 
 import numpy as np
 
 from tosa_tools.ir.builder import Builder, constant, shape_constant, zero
 from tosa_tools.ir.graph import Value
 from tosa_tools.spec.profiles import LEVEL_8K
+from tosa_tools.spec.shapes import sizes_around, with_size
 from tosa_tools.spec.types import Array, Shape
 
 
@@ -21,15 +25,6 @@ def known(value: Value) -> Array | None:
         return np.tile(data, [a // b for a, b in zip(value.shape, data.shape, strict=True)])
     is_reshape = moved.kind == "RESHAPE"
     return data.reshape(value.shape) if is_reshape else data.transpose(moved.attributes["perms"])
-
-
-def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def around(shape: Shape, axis: int) -> Shape:
-    """[everything before, the axis, everything after]"""
-    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
 
 
 def cut(builder: Builder, x: Value, axis: int, start: int, size: int) -> Value:
@@ -67,7 +62,7 @@ def every_nth(builder: Builder, x: Value, axis: int, picked: range) -> Value:
     first = max(0, min(picked.start, x.shape[axis] - span))
     rows = cut(builder, x, axis, first, min(span, x.shape[axis]))
     rows = pad(builder, rows, (*(0, 0) * axis, 0, span - rows.shape[axis]), zero(x.dtype))
-    outer, _, inner = around(x.shape, axis)
+    outer, _, inner = sizes_around(x.shape, axis)
     rows = builder.reshape(rows, (outer * len(picked), picked.step, inner))
     column = cut(builder, rows, 1, picked.start - first, 1)
     return builder.reshape(column, with_size(x.shape, axis, len(picked)))
@@ -76,7 +71,7 @@ def every_nth(builder: Builder, x: Value, axis: int, picked: range) -> Value:
 def _repeat(builder: Builder, x: Value, axis: int, times: int) -> Value:
     if times == 1:
         return x
-    outer, size, inner = around(x.shape, axis)
+    outer, size, inner = sizes_around(x.shape, axis)
     rows = builder.reshape(x, (outer * size, 1, inner))
     tiled = builder.emit("TILE", rows, shape_constant((1, times, 1)))
     return builder.reshape(tiled, with_size(x.shape, axis, size * times))

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from tosa_tools.executor.kernels.pooling import window_extents
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.devices.movement import swap_middle
@@ -16,12 +17,8 @@ from tosa_tools.spec.types import Array
 
 def _share_inside(operator: Operator, axis: int) -> Array:
     """How much of each window along the axis is not padding."""
-    kernel, step = (operator.attributes[name][axis - 1] for name in ("kernel", "stride"))
-    starts = (
-        np.arange(operator.output.shape[axis]) * step - operator.attributes["pad"][2 * axis - 2]
-    )
-    ends = np.minimum(starts + kernel, operator.inputs[0].shape[axis])
-    return np.asarray((ends - np.maximum(starts, 0)) / kernel)
+    starts, ends = window_extents(operator, axis)
+    return np.asarray((ends - starts) / operator.attributes["kernel"][axis - 1])
 
 
 def average_by_convolution(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:

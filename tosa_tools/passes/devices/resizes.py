@@ -4,17 +4,17 @@ import numpy as np
 
 from tosa_tools.ir.builder import constant, shape_constant
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.passes.devices.movement import take, with_size
+from tosa_tools.passes.devices.movement import take
 from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.npus import Npu
 from tosa_tools.spec.operators.tensor import RESIZE_MAX_SIZE
+from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array
 
 
 def _places(operator: Operator, axis: int) -> Array:
     """Where each output lies in the input."""
-    scale, offset = (value.data for value in operator.inputs[1:3])
-    assert scale is not None and offset is not None  # The converter emits no run-time settings.
+    scale, offset = operator.setting(1), operator.setting(2)
     unit, step = scale[2 * axis - 2 : 2 * axis]
     places = (np.arange(operator.output.shape[axis]) * step + offset[axis - 1]) / unit
     return np.asarray(places.clip(0, operator.inputs[0].shape[axis] - 1))

@@ -7,9 +7,10 @@ import numpy as np
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.devices.convolutions import as_conv2d, zero_weights
-from tosa_tools.passes.devices.movement import cut, every_nth, pad, swap_middle, with_size
+from tosa_tools.passes.devices.movement import cut, every_nth, pad, swap_middle
 from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.npus import MAX_STRIDE, Npu, steps_taken
+from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array
 
 _WINDOWED = ("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D")

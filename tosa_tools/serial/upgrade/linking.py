@@ -7,10 +7,16 @@ import numpy as np
 
 from tosa_tools.files import Buffer
 from tosa_tools.ir.finding import Finding
-from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
+from tosa_tools.ir.graph import MAIN, Graph, Operator, Value
 from tosa_tools.serial import elements
 from tosa_tools.serial.decoding import DamageError, decode
-from tosa_tools.serial.linking import BlockLinker, DataStore, check_names, version_text
+from tosa_tools.serial.linking import (
+    BlockLinker,
+    DataStore,
+    check_names,
+    ensure_entry_point,
+    version_text,
+)
 from tosa_tools.serial.schema import Schema, Table, load_schema
 from tosa_tools.serial.upgrade.blocks import upgrade_block
 from tosa_tools.serial.upgrade.rewrite import Source
@@ -34,9 +40,7 @@ def read_upgraded(data: Buffer, stamped: bool) -> Graph:
         if region != table["name"]:
             linker.block.region = region
         graph.blocks.append(linker.block)
-    if not graph.blocks:
-        graph.flaws.append(Finding(Code.ENTRY_POINT, f"has no blocks, but needs '{MAIN}'"))
-        graph.blocks.append(Block(MAIN))
+    ensure_entry_point(graph)
     return graph
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.ir.builder import constant, shape_constant
+from tosa_tools.ir.builder import DEFAULT_ATTRIBUTES, constant, shape_constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.serial import elements
 from tosa_tools.serial.schema import Table
@@ -65,7 +65,7 @@ class Rewrite:
 
     def emit(self, kind: str, inputs: Sequence[Value], *outputs: Value, **given: Any) -> None:
         """Attributes that are not given are those of the same name in the 0.80 table."""
-        known = {"nan_mode": "PROPAGATE", "local_bound": False} | self.table | given
+        known = DEFAULT_ATTRIBUTES | self.table | given
         attributes = {name: known[name] for name in spec_of(kind).attributes}
         self.emitted.append(Operator(kind, list(inputs), list(outputs), attributes))
 

@@ -9,17 +9,18 @@ from tosa_tools.spec.operators.common import (
     INTEGERS,
     checked_axis,
 )
+from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import DType, Shape
 
 
 def _keep_axis(call: Call) -> Shape | None:
     axis, shape = checked_axis(call), call.inputs[0].shape
-    return None if axis is None else (*shape[:axis], 1, *shape[axis + 1 :])
+    return None if axis is None else with_size(shape, axis, 1)
 
 
 def _drop_axis(call: Call) -> Shape | None:
     axis, shape = checked_axis(call), call.inputs[0].shape
-    return None if axis is None else shape[:axis] + shape[axis + 1 :]
+    return None if axis is None else with_size(shape, axis)
 
 
 def _reduction(name: str, rows: tuple[str, ...], *attributes: str) -> OperatorSpec:

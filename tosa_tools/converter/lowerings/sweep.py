@@ -6,20 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tosa_tools.converter import tensors as t
-from tosa_tools.converter.node import Options
 from tosa_tools.converter.tensors import Tensor
 
 # From one step's projected inputs and the states, to the next states. The first is the output.
 # All are [1, batch, width], which is the form that MATMUL takes.
 Cell = Callable[..., Sequence[Tensor]]
-
-LONGEST_UNROLLED = 1024
-
-
-def prefers_loop(options: Options, steps: int) -> bool:
-    if options.rnn == "auto":
-        return steps > LONGEST_UNROLLED and options.target.has_control_flow
-    return options.rnn == "loop"
 
 
 @dataclass(frozen=True)
