@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -92,3 +93,9 @@ def test_a_model_can_be_cut_at_a_tensor():
 def test_the_same_model_gives_the_same_bytes(pytestconfig):
     path = pytestconfig.rootpath / "samples" / "keyword_spotter.onnx"
     assert tosa_tools.convert(path).to_bytes() == tosa_tools.convert(path).to_bytes()
+
+
+def test_an_infinite_constant_does_not_become_nan_in_a_type_that_has_none():
+    model = single("Cast", {"x": np.zeros(1, ml_dtypes.float8_e4m3fn)}, to=1)
+    with pytest.raises(tosa_tools.UsageError, match="not a value of its type"):
+        tosa_tools.convert(model, constants={"x": np.inf})

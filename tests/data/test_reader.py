@@ -211,3 +211,9 @@ def test_written_archives_take_any_name():
     with np.load("out.npz") as loaded:
         assert list(loaded) == list(arrays)
         np.testing.assert_array_equal(loaded["/head/Add:0"], X, strict=True)
+
+
+def test_an_infinity_does_not_become_nan_in_a_type_that_has_none():
+    expected = [Expected("x", np.dtype(ml_dtypes.float8_e4m3fn), (1,))]
+    with pytest.raises(UsageError, match="holds inf"):
+        list(read_samples(expected, {"x": [np.inf]}))

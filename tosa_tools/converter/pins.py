@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tosa_tools.converter.loading import numpy_dtype
 from tosa_tools.converter.refusal import Refusal
 from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
-from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.spec.types import Array, Shape, lost_by_cast
 
 # A declared dimension: its size, its name, or None if it has neither.
 Declared = Sequence[int | str | None]
@@ -122,10 +122,10 @@ def _checked_constant(
         raw = np.asarray(given)
         with np.errstate(all="ignore"):
             data = raw.astype(dtype)
-        fits = np.isfinite(data) == np.isfinite(raw) if is_float(dtype) else data == raw
+        fits = not lost_by_cast(raw, data).any()
     except (ValueError, TypeError, OverflowError):
-        fits = np.array(False)
-    if not fits.all():
+        fits = False
+    if not fits:
         raise UsageError(f"--const {name}: {given!r} is not a value of its type, {dtype}")
     if shape is not None and data.size == 1 and not _fits(data.shape, shape):
         return np.full([dim if isinstance(dim, int) else 1 for dim in shape], data.reshape(()))

@@ -1,4 +1,8 @@
-"""Makes given data fit an input, or says why it does not."""
+"""Makes given data fit an input, or says why it does not.
+
+This is for data from files, in ONNX's types or a TOSA file's. A run checks its arrays again, in
+`executor/coercion.py`, since a caller may pass them directly.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.errors import UsageError
-from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.spec.types import Array, Shape, is_float, lost_by_cast
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +83,7 @@ def fit(array: Array, expected: Expected, source: str) -> Array:
         result = np.array(array.astype(wanted), order="C")
         if array.dtype == wanted:
             return result.reshape(expected.shape)
-        lost = np.isfinite(array) & ~np.isfinite(result) if is_float(wanted) else result != array
+        lost = lost_by_cast(array, result)
     if lost.any():
         raise UsageError(f"{source} holds {array[lost][0]}, which does not fit {expected}")
     return result.reshape(expected.shape)

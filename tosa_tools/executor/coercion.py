@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.ir.graph import Graph, Value
-from tosa_tools.spec.types import Array, DType, is_float
+from tosa_tools.spec.types import Array, DType, is_float, lost_by_cast
 
 _TAKE_UNSIGNED = (DType.INT8, DType.INT16, DType.INT32)
 
@@ -53,12 +53,11 @@ def coerce(value: Value, data: ArrayLike) -> Array:
 
 
 def _misfits(array: Array, result: Array, dtype: DType) -> Any:
-    if dtype.is_float:
-        return (np.isfinite(array) & ~np.isfinite(result)) | (np.isinf(array) & np.isnan(result))
-    lowest, highest = (0, 1) if dtype is DType.BOOL else dtype.limits
-    if array.dtype.kind == "b":
-        return np.zeros(array.shape, bool)
-    return (array < lowest) | (array >= highest + 1) | (array != result)
+    lost = lost_by_cast(array, result)
+    if dtype.is_float or dtype is DType.BOOL or array.dtype.kind == "b":
+        return lost
+    lowest, highest = dtype.limits  # numpy holds INT4 and INT48 in wider types.
+    return lost | (array < lowest) | (array >= highest + 1)
 
 
 def _numbers(name: str, data: ArrayLike, dtype: DType = DType.UNKNOWN) -> Array:

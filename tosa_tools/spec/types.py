@@ -84,6 +84,15 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def lost_by_cast(given: Array, result: Array) -> Array:
+    """Where a cast changed a value by more than the rounding of a float."""
+    if is_float(result.dtype):
+        return np.asarray(
+            (np.isnan(given) != np.isnan(result)) | (np.isinf(given) != np.isinf(result))
+        )
+    return np.asarray(given != result)
+
+
 def format_scalar(value: Any) -> str:
     """The shortest text that reads back as the same bits."""
     scalar = np.asarray(value)
