@@ -45,6 +45,11 @@ class Node:
             self.readers[0] & {"Floor", "Ceil", "Round", "Cast", "CastLike", "Equal", "Mod"}
         )
 
+    def warn_unless_fp32(self, attribute: str, element_type: int) -> None:
+        """Warns if an attribute asks for another type for the steps inside the node."""
+        if element_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.FLOAT):
+            self.warn(f"it is computed in fp32, although {attribute} asks for another type")
+
     def wants(self, output: int) -> bool:
         """Whether anything reads this output. A lowering may return None for one that is not."""
         return output < len(self.readers) and bool(self.readers[output])

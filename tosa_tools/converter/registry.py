@@ -1,8 +1,8 @@
 """Which function lowers which ONNX operator, and how it is called.
 
 A lowering takes the node's inputs by position (None for one left out) and its attributes as
-keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused, so
-none can be ignored. If its first parameter is `node`, it also gets the node's context.
+keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused. If
+its first parameter is `node`, it also gets the node's context.
 """
 
 import inspect

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import TensorProto
 
 from tests.support.models import check, random, run_onnxruntime, single
 
@@ -66,3 +67,18 @@ def test_rotary_embedding(shape, about, interleaved):
     inputs = {"x": random(shape), "cos": random((9, half)), "sin": random((9, half), seed=1)}
     inputs["ids"] = np.arange(10).reshape(2, 5) * 4 % 9
     check(single("RotaryEmbedding", inputs, opset=23, interleaved=interleaved, **about), inputs)
+
+
+@pytest.mark.parametrize(("opset", "row"), [(23, [True, True, True]), (24, [True, False, False])])
+def test_a_mask_of_one_column_broadcasts_before_opset_24_and_is_padded_from_then_on(opset, row):
+    inputs = {name: random((1, 2, 3, 4), seed=seed) for seed, name in enumerate("qkv")}
+    whole, column = (inputs | {"mask": np.array([keys] * 3)} for keys in (row, [True]))
+    check(attention(column, opset), column, run_onnxruntime(attention(whole, opset), whole))
+
+
+@pytest.mark.parametrize("precision", [TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE])
+def test_a_softmax_precision_other_than_float_gives_a_warning(precision):
+    inputs = {name: random((1, 2, 3, 4), seed=seed) for seed, name in enumerate("qkv")}
+    expected = run_onnxruntime(attention(inputs), inputs)
+    converted = check(attention(inputs, softmax_precision=precision), inputs, expected)
+    assert ("softmax_precision" in str(converted.warnings)) == (precision != TensorProto.FLOAT)

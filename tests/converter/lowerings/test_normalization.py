@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import TensorProto
 
+import tosa_tools
 from tests.support.models import check, count_operators, random, refusal, single
 
 shapes = st.lists(st.integers(1, 5), min_size=3, max_size=5).map(tuple)
@@ -115,3 +117,19 @@ def test_lrn(shape, size, beta):
     ]
     expected = x / (2 + 0.3 / size * np.stack(sums, 1)) ** beta
     check(single("LRN", {"x": x}, size=size, alpha=0.3, beta=beta, bias=2.0), {"x": x}, expected)
+
+
+@pytest.mark.parametrize("stash_type", [TensorProto.FLOAT, TensorProto.DOUBLE])
+@pytest.mark.parametrize(
+    ("op_type", "operands", "about"),
+    [
+        ("LayerNormalization", "s", {}),
+        ("RMSNormalization", "s", {}),
+        ("GroupNormalization", "sb", {"num_groups": 2}),
+    ],
+)
+def test_a_stash_type_other_than_float_gives_a_warning(op_type, operands, about, stash_type):
+    inputs, constants = {"x": random((1, 4, 4))}, dict.fromkeys(operands, random((4,)))
+    model = single(op_type, inputs, constants, opset=23, stash_type=stash_type, **about)
+    warnings = tosa_tools.convert(model).warnings
+    assert ("stash_type" in str(warnings)) == (stash_type != TensorProto.FLOAT)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tosa_tools.converter import tensors as t
 from tosa_tools.converter.lowerings.softmax import softmax
+from tosa_tools.converter.node import Node
 from tosa_tools.converter.refusal import require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
@@ -15,9 +16,10 @@ from tosa_tools.converter.tensors import Tensor
     "Attention",
     since=23,
     note="As onnx 1.24 defines it: the soft cap precedes the mask, and a query with no key gives "
-    "zeros. Scores are in fp32, whatever `softmax_precision` says.",
+    "zeros. Scores are in fp32; another `softmax_precision` gives a warning.",
 )
 def attention(
+    node: Node,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -41,6 +43,7 @@ def attention(
     require(past_key is None or key_counts is None, "nonpad_kv_seqlen cannot go with past_key")
     require(0 <= qk_matmul_output_mode <= 3, "qk_matmul_output_mode must be from 0 to 3")
     require(min(left_window_size, right_window_size) >= -1, "a window size is below -1")
+    node.warn_unless_fp32("softmax_precision", softmax_precision)
     packed = q.rank == 3
     if packed:
         q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
@@ -51,7 +54,8 @@ def attention(
         key_counts = t.cast(key_counts, np.int32).reshape(-1, 1, 1, 1)
         offset = key_counts - q.shape[2]
     window = left_window_size, 0 if is_causal else right_window_size
-    bias = _bias(mask, _visible(q.shape[2], k.shape[2], offset, key_counts, window))
+    visible = _visible(q.shape[2], k.shape[2], offset, key_counts, window)
+    bias = _bias(mask, visible, node.opset)
     scaled = t.cast(q, np.float32) * (q.shape[3] ** -0.5 if scale is None else scale)
     raw = _grouped_product(scaled, t.transpose(t.cast(k, np.float32), (0, 1, 3, 2)))
     capped = t.apply("TANH", raw / softcap) * softcap if softcap > 0 else raw
@@ -91,11 +95,13 @@ def _visible(
     return visible
 
 
-def _bias(mask: Tensor | None, visible: Tensor) -> Tensor:
+def _bias(mask: Tensor | None, visible: Tensor, opset: int) -> Tensor:
+    """A short mask hides the keys past its end. In opset 23, one column broadcasts instead."""
     bias = t.constant(0, np.float32)
     if mask is not None:
         bias = t.where(mask, bias, -math.inf) if mask.dtype == bool else t.cast(mask, np.float32)
         missing = visible.shape[-1] - bias.shape[-1]
         require(missing >= 0, "attn_mask is longer than the keys")
-        bias = t.pad_axis(bias, -1, 0, missing, -math.inf)
+        if opset >= 24 or bias.shape[-1] > 1:
+            bias = t.pad_axis(bias, -1, 0, missing, -math.inf)
     return t.where(visible, bias, -math.inf)

@@ -154,8 +154,14 @@ def skip_layer_normalization(
 
 @_fused("SkipSimplifiedLayerNormalization", note="The output `mean` is not supported.")
 def skip_rms_normalization(
-    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+    node: Node,
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
 ) -> tuple[Tensor, None, Tensor, Tensor]:
     total = _skip_sum(x, skip, bias)
-    y, factor = rms_normalization(total, gamma, epsilon=epsilon)
+    y, factor = rms_normalization(node, total, gamma, epsilon=epsilon)
     return y, None, factor, t.cast(total, x.dtype)

@@ -14,7 +14,7 @@ from tosa_tools.converter.refusal import Unsupported, require
 from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 
-_STASH = "Statistics are computed in fp32, whatever `stash_type` says."
+_STASH = "Statistics are computed in fp32; another `stash_type` gives a warning."
 
 
 def _by_channel(values: Tensor, x: Tensor, what: str) -> Tensor:
@@ -91,6 +91,7 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Tensor:
     require(num_groups > 0 and x.shape[1] % num_groups == 0, "num_groups must divide the channels")
+    node.warn_unless_fp32("stash_type", stash_type)
     members = x.shape[1] // num_groups
 
     def group_mean(values: Tensor) -> Tensor:
@@ -118,6 +119,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    node.warn_unless_fp32("stash_type", stash_type)
     deviation, mean, variance = _centred(_in_fp32(x), range(x.axis(axis), x.rank))
     factor = t.apply("RSQRT", variance + epsilon)
     y = t.cast(_affine(deviation * factor, scale, bias), x.dtype)
@@ -128,8 +130,15 @@ def layer_normalization(
 
 @lowering("RMSNormalization", "SimplifiedLayerNormalization", note=_STASH)
 def rms_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> tuple[Tensor, Tensor]:
+    node.warn_unless_fp32("stash_type", stash_type)
     wide = _in_fp32(x)
     factor = t.apply("RSQRT", t.mean(wide * wide, range(x.axis(axis), x.rank)) + epsilon)
     return t.cast(_affine(wide * factor, scale, None), scale.dtype), factor
