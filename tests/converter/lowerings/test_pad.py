@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from tests.support.models import check, count_operators, make_model, node, random, refusal, single
 
 MODES = ("constant", "edge", "reflect", "wrap")
-DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 float16 float32 float64".split()
+DTYPES = [
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"),
+    *("float16", "float32", "float64"),
+]
 
 
 def pad_model(x, amounts, mode="constant", value=None, axes=None):
