@@ -254,3 +254,15 @@ def test_dynamically_quantised_convolutions_share_one_layout():
     inputs, weights = {"x": random((1, 2, 4, 5))}, {"w": random((2, 2, 3, 3), np.uint8)}
     model = check(make_model(nodes, inputs, constants=weights), inputs)
     assert count_operators(model)["TRANSPOSE"] == 2
+
+
+def test_a_dilated_average_is_rounded_only_once():
+    window = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "dilations": [2, 1]}
+    nodes = [
+        node("DequantizeLinear", ["x", "coarse", "zero"], ["real"]),
+        node("AveragePool", ["real"], ["mean"], **window),
+        node("QuantizeLinear", ["mean", "fine", "zero"], ["y"]),
+    ]
+    inputs = {"x": random((1, 8, 9, 8), np.int8) // 32}
+    grids = {"coarse": np.float32(0.024), "fine": np.float32(4e-5), "zero": np.int8(0)}
+    check(make_model(nodes, inputs, constants=grids), inputs, atol=1, target="integer")

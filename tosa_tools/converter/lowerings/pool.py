@@ -1,6 +1,6 @@
 """AveragePool, MaxPool, LpPool and their global forms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from math import prod
@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tosa_tools.converter import tensors as t
+from tosa_tools.converter.lowerings.conv import convolve
 from tosa_tools.converter.lowerings.pool_indices import positions_of_maxima
 from tosa_tools.converter.lowerings.powers import power
 from tosa_tools.converter.lowerings.windows import (
@@ -27,6 +28,7 @@ from tosa_tools.converter.registry import lowering
 from tosa_tools.converter.tensors import Tensor
 from tosa_tools.ir.builder import zero
 from tosa_tools.spec.profiles import LEVEL_8K
+from tosa_tools.spec.types import Array
 
 _MOST_SEPARATE_WINDOWS = 2048  # Each costs a few operators.
 _LOWEST_FP32 = float(np.finfo(np.float32).min)
@@ -135,13 +137,37 @@ def _average(x: Tensor, windows: Sequence[Window], count_pads: bool) -> Tensor:
             max(_pads_to_write_out(window), (before, min(after, max(window.overshoot, 0))))
         )
         wanted.append(window.taps_inside(-before, window.size + after))
+    if _needs_a_convolution(windows):
+        return _average_by_convolution(x, windows, wanted)
     x, fitted = write_out_padding(x, windows, amounts, 0)
     ratios = (w.taps_inside(0, w.size) / n.clip(1) for w, n in zip(fitted, wanted, strict=True))
-    factors = [ratio[:1] if (ratio == ratio[0]).all() else ratio for ratio in ratios]
     dtype = x.dtype
     if dtype.itemsize == 2 and (len(windows) > 2 or any(w.dilation > 1 for w in windows)):
         x = t.cast(x, np.float32)  # An average of averages is rounded only once.
-    return t.cast(_slide("AVG_POOL2D", x, fitted) * reduce(np.multiply.outer, factors), dtype)
+    return t.cast(_slide("AVG_POOL2D", x, fitted) * _outer(ratios), dtype)
+
+
+def _outer(factors: Iterable[Array]) -> Array:
+    """Of one factor for each window along each axis, with size 1 where they are all alike."""
+    return reduce(np.multiply.outer, (f[:1] if (f == f[0]).all() else f for f in factors))
+
+
+def _needs_a_convolution(windows: Sequence[Window]) -> bool:
+    """A dilated plane would take two pools, and a quantised model would round between them."""
+    fits = all(
+        _is_within_level(w) and max(w.kernel * w.dilation, w.before, w.overshoot) <= LEVEL_8K.kernel
+        for w in windows
+    )
+    return len(windows) == 2 and any(w.dilation > 1 for w in windows) and fits
+
+
+def _average_by_convolution(
+    x: Tensor, windows: Sequence[Window], counts: Sequence[Array]
+) -> Tensor:
+    wide, channels = t.cast(x, np.float32), x.shape[1]
+    ones = t.full((channels, 1, *(w.kernel for w in windows)), 1, wide.dtype)
+    sums = convolve(wide, ones, t.full((channels,), 0, wide.dtype), windows, channels)
+    return t.cast(sums * _outer(1 / count.clip(1) for count in counts), x.dtype)
 
 
 def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
