@@ -14,7 +14,8 @@ FEW_EXAMPLES = settings(max_examples=max(1, settings.default.max_examples // 4))
 
 def snr_db(got, expected):
     expected = np.asarray(expected, float)
-    return 10 * np.log10(np.square(expected).sum() / (np.square(got - expected).sum() + 1e-30))
+    signal, noise = np.square(expected).sum(), np.square(got - expected).sum()
+    return 10 * np.log10(max(signal, 1e-300) / (noise + 1e-30))
 
 
 def stored(converted, real):
