@@ -1,6 +1,7 @@
 import os
 
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # The tests run in parallel, so BLAS gains nothing from threads of its own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -15,3 +16,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules are imported by then, so the
+# examples would depend on which tests a worker happened to run before.
+providers._get_local_constants = lambda: providers._local_constants

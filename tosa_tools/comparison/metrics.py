@@ -31,7 +31,7 @@ class Score:
     snr_db: float = -math.inf
 
     def to_json(self) -> dict[str, Any]:
-        error, snr_db = _or_none(self.max_abs_error), _or_none(self.snr_db)
+        error, snr_db = finite_or_none(self.max_abs_error), finite_or_none(self.snr_db)
         return {"ok": self.ok, "max_abs_error": error, "snr_db": snr_db}
 
 
@@ -82,7 +82,7 @@ class Figures:
 
     @property
     def snr_db(self) -> float:
-        return _decibels(self._signal, self._noise)
+        return decibels(self._signal, self._noise)
 
     def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> Score:
         self.dtype, self.shape = reference.dtype.name, reference.shape
@@ -147,7 +147,7 @@ class Figures:
         signal, noise = float(np.square(wanted).sum()), float(np.square(error).sum())
         self._signal += signal
         self._noise += noise
-        return _decibels(signal, noise)
+        return decibels(signal, noise)
 
     def to_json(self) -> dict[str, Any]:
         absolute, relative = self.largest_absolute, self.largest_relative
@@ -161,14 +161,14 @@ class Figures:
             "max_abs_error_at": _place(absolute),
             "max_rel_error": relative.error if relative else None,
             "max_rel_error_at": _place(relative),
-            "snr_db": None if self.problem else _or_none(self.snr_db),
+            "snr_db": None if self.problem else finite_or_none(self.snr_db),
             "elements": self.elements,
             "outside": self.outside,
             "nan_mismatches": self.nan_mismatches,
             "inf_mismatches": self.inf_mismatches,
             **asdict(self.tolerance),
-            "passing_atol": _or_none(self.passing_atol),
-            "passing_rtol": _or_none(self.passing_rtol),
+            "passing_atol": finite_or_none(self.passing_atol),
+            "passing_rtol": finite_or_none(self.passing_rtol),
             "failed_samples": self.failed_samples,
             "worst_sample": self.worst_sample,
         }
@@ -184,14 +184,14 @@ def _largest_ratio(amounts: Array, bases: Array) -> float:
     return float(np.where(amounts > 0, amounts / bases, 0).max())
 
 
-def _decibels(signal: float, noise: float) -> float:
+def decibels(signal: float, noise: float) -> float:
     if not noise:
         return math.inf
     return 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
 
 
-def _or_none(figure: float) -> float | None:
-    return figure if math.isfinite(figure) else None
+def finite_or_none(figure: float | None) -> float | None:
+    return figure if figure is not None and math.isfinite(figure) else None
 
 
 def _place(extreme: Extreme | None) -> dict[str, Any] | None:

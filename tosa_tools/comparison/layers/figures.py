@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.comparison.layers.groups import Group
+from tosa_tools.comparison.metrics import decibels, finite_or_none
 from tosa_tools.spec.types import Array, Shape
 
 
@@ -39,9 +40,7 @@ class Noise:
 
     @property
     def snr_db(self) -> float:
-        if self.mismatches or (self.power and not self.signal):
-            return -math.inf
-        return 10 * (math.log10(self.signal) - math.log10(self.power)) if self.power else math.inf
+        return -math.inf if self.mismatches else decibels(self.signal, self.power)
 
 
 def distance(reference: Array, candidate: Array) -> Array:
@@ -114,9 +113,9 @@ class Layer:
             "status": self.status,
             "shape": list(self.shape),
             "problem": self.problem,
-            "snr_db": _finite(self.snr_db),
+            "snr_db": finite_or_none(self.snr_db),
             "max_abs_error": None if self.problem else self.total.largest,
-            "own_snr_db": _finite(self.own_snr_db),
+            "own_snr_db": finite_or_none(self.own_snr_db),
             "own_max_abs_error": self.own.largest if self.own else None,
             "non_finite_mismatches": self.total.mismatches,
             "step": self.step,
@@ -124,7 +123,3 @@ class Layer:
             "worst_sample": self.worst_sample,
             "fused": self.fused,
         }
-
-
-def _finite(figure: float | None) -> float | None:
-    return figure if figure is not None and math.isfinite(figure) else None

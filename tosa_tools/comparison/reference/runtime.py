@@ -1,4 +1,4 @@
-"""The only code that calls onnxruntime: whole models, and single nodes."""
+"""Calls onnxruntime for the reference: on whole models, and on single nodes."""
 
 import ctypes
 import re
