@@ -1,11 +1,14 @@
 """Each function measures one kind of work, and says whether its target is met."""
 
+import ctypes
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
 import onnx
@@ -29,10 +32,27 @@ def _sample(model: tosa_tools.Model) -> Array:
     return rng.standard_normal(port.shape, np.float32)
 
 
+def _silenced(function: Callable[[], Any]) -> Callable[[], Any]:
+    """The reference model prints version warnings from C++, into the middle of our table."""
+
+    def call() -> Any:
+        stdout = os.dup(1)
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        try:
+            return function()
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(stdout, 1)
+            os.close(stdout)
+
+    return call
+
+
 def _against_reference(name: str, model: tosa_tools.Model, folder: Path) -> tuple[Row, float]:
     model.save(path := folder / "model.tosa")
     loaded, x, content = tosa_tools.load(path), _sample(model), path.read_bytes()
-    arm = partial(import_module("tosa_tools.tosa_reference_model").run, content, [x])
+    arm = _silenced(partial(import_module("tosa_tools.tosa_reference_model").run, content, [x]))
     ours = partial(loaded.run, {"x": x})
     (wanted,), (got,) = arm()[0], ours().values()
     np.testing.assert_allclose(got, np.reshape(wanted, got.shape), 0, 1e-3 * np.abs(wanted).max())

@@ -210,7 +210,8 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
     operators = counted(summary["operators"], "operator")
     say(f"  {operators}, {size} of weights; needs {needs or 'any profile'}")
     for name, snr in summary["snr_db"].items():
-        say(f"  {name}: {snr:.1f} dB from the float model, on the calibration data")
+        closeness = "equal to" if snr == float("inf") else f"{snr:.1f} dB from"
+        say(f"  {name}: {closeness} the float model, on the calibration data")
     if comparison:
         show_comparison(comparison)
 

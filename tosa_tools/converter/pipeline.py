@@ -15,6 +15,7 @@ from tosa_tools.converter.quantising import Calibration, check_states, finish, r
 from tosa_tools.data.reader import Sources
 from tosa_tools.errors import ConversionError, UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.files import PathLike
+from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.model import Model, validate
 from tosa_tools.passes.order import optimise
 from tosa_tools.quantizer.calibration import Progress
@@ -24,6 +25,7 @@ from tosa_tools.spec.types import DType
 RNN_FORMS = ("auto", "unroll", "loop")
 
 
+@rare_collections()
 def convert(
     model: PathLike | onnx.ModelProto,
     *,

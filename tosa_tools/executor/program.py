@@ -11,6 +11,7 @@ from tosa_tools.executor.binding import bind
 from tosa_tools.executor.coercion import coerce_inputs
 from tosa_tools.executor.kernels.registry import KERNELS, KernelError
 from tosa_tools.executor.plan import Plan, Run, Watch, byte_size, describe, place
+from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
@@ -22,6 +23,7 @@ MEMORY_LIMIT = 2 << 30  # Bytes, not counting constants and inputs.
 class Program:
     """Runs a valid graph, sealed or draft. The graph must not change afterwards."""
 
+    @rare_collections()
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._plan = _plan_blocks(graph)

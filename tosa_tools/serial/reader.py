@@ -2,6 +2,7 @@
 
 from tosa_tools.errors import UnreadableFileError
 from tosa_tools.files import Buffer, identify
+from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.ir.graph import Graph
 from tosa_tools.serial.decoding import DamageError, decode, decode_field
 from tosa_tools.serial.linking import link
@@ -11,6 +12,7 @@ _OLDER = (0, 80)
 _UNSTAMPED = (-1, -1)  # An empty table, as some writers of 0.80 leave it.
 
 
+@rare_collections()
 def read_graph(data: Buffer, name: str) -> Graph:
     """A faulty graph loads, with `flaws`. Its constants are views that keep `data` alive."""
     schema = load_schema("tosa_1_0")

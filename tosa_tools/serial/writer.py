@@ -7,6 +7,7 @@ import numpy as np
 from flatbuffers.builder import BuilderSizeError
 
 from tosa_tools.errors import ConversionError
+from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.serial import elements
 from tosa_tools.serial.encoding import encode
@@ -21,6 +22,7 @@ _STAMP = {"_major": 1, "_minor": 0, "_patch": 0, "_draft": False}
 _BYTES_PER_TABLE = 96  # A generous guess, so that the buffer need not grow.
 
 
+@rare_collections()
 def write_graph(graph: Graph) -> memoryview:
     """The same graph always gives the same bytes."""
     graph = with_plain_variables(graph)
