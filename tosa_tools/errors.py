@@ -64,6 +64,17 @@ class NoReferenceError(TosaToolsError):
     code = "no-reference"
 
 
+def printable(text: object, *, lines: bool = False) -> str:
+    """Text from a model, with control characters spelled out. `lines` keeps line breaks."""
+    plain = str(text)
+    if plain.isprintable():
+        return plain
+    return "".join(
+        c if c.isprintable() or (lines and c == "\n") else c.encode("unicode_escape").decode()
+        for c in plain
+    )
+
+
 def nearest_hint(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest match, or the choices."""
     from difflib import get_close_matches

@@ -24,7 +24,7 @@ import typer
 from typer.core import TyperCommand
 
 from tosa_tools import __version__
-from tosa_tools.errors import ExecutionError, TosaToolsError, UsageError
+from tosa_tools.errors import ExecutionError, TosaToolsError, UsageError, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -149,17 +149,6 @@ def finish(ok: bool) -> None:
     """Ends with status 1 after a finding that has been printed."""
     if not ok:
         raise typer.Exit(1)
-
-
-def printable(text: object, *, lines: bool = False) -> str:
-    """Text from a model, with control characters spelled out. `lines` keeps line breaks."""
-    plain = str(text)
-    if plain.isprintable():
-        return plain
-    return "".join(
-        c if c.isprintable() or (lines and c == "\n") else c.encode("unicode_escape").decode()
-        for c in plain
-    )
 
 
 def is_styled(stream: TextIO) -> bool:

@@ -65,8 +65,7 @@ class Link:
         stored = self.value.dtype.numpy
         array = array.transpose(self.port.perm) if self.port.perm else array
         if self.port.scale is not None:
-            steps = np.rint(np.nan_to_num(array / self.port.scale)) + (self.port.zero_point or 0)
-            return np.asarray(np.clip(steps, *self.value.dtype.limits), stored)
+            return self.value.dtype.nearest(array / self.port.scale, self.port.zero_point or 0)
         expected = Expected(self.value.name, stored, self.value.shape, None, self._is_same_bits)
         return fit(array, expected, "the data")
 

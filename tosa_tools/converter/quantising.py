@@ -47,7 +47,7 @@ def check_states(draft: Draft, states: Mapping[str, str]) -> None:
                 raise UsageError(
                     f"--state: no {side} is named '{name}'; {nearest_hint(name, known)}"
                 )
-        state, result = (f"{v.dtype}{list(v.shape)}" for v in (inputs[pair[0]], outputs[pair[1]]))
+        state, result = inputs[pair[0]].type_text, outputs[pair[1]].type_text
         if state != result:
             raise UsageError(
                 f"--state {pair[0]}={pair[1]}: the input is {state}, the output {result}"

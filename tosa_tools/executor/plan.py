@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosa_tools.errors import ExecutionError
+from tosa_tools.errors import ExecutionError, printable
 from tosa_tools.executor.binding import bind
 from tosa_tools.executor.kernels.registry import KERNELS, Kernel, KernelError, unpredictable
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -50,17 +50,13 @@ class Peak(NamedTuple):
 
 def describe(operator: Operator) -> str:
     source = operator.origin or operator.location
-    return operator.kind + (f" (from {printable(str(source))})" if source else "")
+    return operator.kind + (f" (from {printable(str(source)[:200])})" if source else "")
 
 
 def place(block: Block, position: int) -> str:
     if position < 0:
         return f"block {block.name!r}"
     return f"block {block.name!r}, operator {position}, {describe(block.operators[position])}"
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:200])
 
 
 def byte_size(value: Value) -> int:

@@ -97,8 +97,7 @@ class Grid:
         return bool(error < 1e-3 and wanted.low == wanted.high if exactly else error <= 1)
 
     def store(self, real: Array | float) -> Array:
-        steps = np.rint(np.nan_to_num(np.asarray(real, np.float64) / self.scale)) + self.zero_point
-        return np.asarray(np.clip(steps, *self.dtype.limits), self.dtype.numpy)
+        return self.dtype.nearest(np.asarray(real, np.float64) / self.scale, self.zero_point)
 
     def read(self, stored: Array) -> Array:
         return np.asarray((stored.astype(np.float64) - self.zero_point) * self.scale)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tosa_tools.executor.kernels.pooling import window_extents
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.passes.rewriting import Rewriter, rewrite
@@ -49,12 +50,7 @@ def _as_sum(rewriter: Rewriter, operator: Operator) -> Value:
         total = _filter(
             rewriter, "DEPTHWISE_CONV2D", x, ones, pad=about["pad"], stride=about["stride"]
         )
-    counts = []
-    for axis in range(2):
-        starts = np.arange(total.shape[axis + 1]) * about["stride"][axis] - about["pad"][2 * axis]
-        counts.append(
-            np.minimum(starts + about["kernel"][axis], x.shape[axis + 1]) - starts.clip(0)
-        )
+    counts = [ends - starts for starts, ends in (window_extents(operator, axis) for axis in (1, 2))]
     shares = 1 / np.outer(*counts)
     shares = shares if np.ptp(shares) else shares[:1, :1]
     return rewriter.multiply(total, constant(shares[None, :, :, None], x.dtype))

@@ -167,8 +167,7 @@ def _resize(values: Values, operator: Operator) -> Fixed:
     if operator.attributes["mode"] == "NEAREST":
         x = values.narrow(operator.inputs[0])
         return replace(x, value=_again(values, operator, x.value))
-    x, scale = values.symmetric(operator.inputs[0]), operator.inputs[1].data
-    assert scale is not None
+    x, scale = values.symmetric(operator.inputs[0]), operator.setting(1)
     gain = int(scale[0] * scale[2])
     return Fixed(
         _again(values, operator, x.value), x.scale / gain, x.reach * gain, x.zero_point * gain

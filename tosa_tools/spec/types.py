@@ -49,6 +49,11 @@ class DType(StrEnum):
         half = 1 << (self.bits - 1)
         return -half, half - 1
 
+    def nearest(self, steps: Array, zero_point: int) -> Array:
+        """The stored integers for a real number of steps: rounded, and saturated."""
+        stored = np.rint(np.nan_to_num(steps)) + zero_point
+        return np.asarray(np.clip(stored, *self.limits), self.numpy)
+
     def byte_size(self, count: int) -> int:
         return (count * self.bits + 7) // 8
 

@@ -41,8 +41,7 @@ class Site:
         if dtype.is_float or dtype is DType.BOOL:
             return array.astype(dtype.numpy, copy=False)
         steps = array.astype(np.float64) / np.asarray(label.scale or 1.0)
-        steps = np.rint(np.nan_to_num(steps)) + label.zero_point
-        return np.asarray(np.clip(steps, *dtype.limits), dtype.numpy)
+        return dtype.nearest(steps, label.zero_point)
 
     def saturated(self, tensor: Array) -> Array:
         """Flat, and limited to the range of the grid, but not rounded."""

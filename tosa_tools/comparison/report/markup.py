@@ -3,6 +3,8 @@
 import math
 from html import escape
 
+from tosa_tools.errors import printable
+
 
 class Markup(str):
     """Already HTML."""
@@ -11,8 +13,7 @@ class Markup(str):
 def text(value: object) -> Markup:
     if isinstance(value, Markup):
         return value
-    visible = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
-    return Markup(escape(visible))
+    return Markup(escape(printable(value)))
 
 
 def join(*parts: object) -> Markup:
