@@ -8,10 +8,6 @@ from pathlib import Path
 import tosa_tools
 
 PACKAGE = Path(tosa_tools.__file__).parent
-LAYERS = (
-    *("errors", "files", "spec", "ir", "serial", "validator", "executor", "model", "data"),
-    *("passes", "quantizer", "converter", "comparison", "cli"),
-)
 
 
 def modules():
@@ -20,11 +16,10 @@ def modules():
             yield path, layer, list(ast.walk(ast.parse(path.read_text())))
 
 
-def test_a_folder_imports_only_from_those_before_it():
-    for path, layer, nodes in modules():
-        for node in nodes:
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tosa_tools."):
-                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), path
+def test_the_import_contracts_hold():
+    words = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    done = subprocess.run(words, cwd=PACKAGE.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_only_the_commands_print_or_exit():

@@ -9,9 +9,12 @@ import json
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import numpy_helper
 
 import tosa_tools
 
@@ -20,6 +23,14 @@ SOURCE = HERE / "model.onnx"
 INPUTS = {"x": np.full((2, 4), 0.5, np.float32), "h": np.zeros((2, 3), np.float32)}
 EXPECTED = np.tanh(INPUTS["x"] @ (np.arange(12).reshape(4, 3) / 10 - 0.5)) * 2
 SAMPLES = {"x": np.random.default_rng(0).standard_normal((32, 2, 4), np.float32)}
+FLOAT_BETWEEN_SCALES = """
+<ir_version: 10, opset_import: ["": 21]>
+graph (int8[2, 3] x) => (int8[1, 1] y) <float s = {0.05}, int8 z = {0}> {
+    real = DequantizeLinear(x, s, z)
+    product = ReduceProd(real)
+    y = QuantizeLinear(product, s, z)
+}
+"""
 
 
 def command(name, *words, status=0):
@@ -56,6 +67,50 @@ def use_the_functions(work):
         raise AssertionError("an open batch must be refused")
 
 
+def use_a_model(work):
+    pins = {"dims": {"batch": 2}, "constants": {"gain": 2}}
+    model = tosa_tools.convert(SOURCE, **pins)
+    model.save(work / "c.tosa")
+    assert model.to_bytes() == (work / "c.tosa").read_bytes()
+    assert model.validate(target="vulkan").ok and model.warnings == model.float_nodes == []
+    before = model.run(INPUTS)["y"]
+    model.reset()
+    np.testing.assert_array_equal(model.run(INPUTS)["y"], before)
+    product = onnx.parser.parse_model(FLOAT_BETWEEN_SCALES)
+    (stays_float,) = tosa_tools.convert(product).float_nodes
+    assert (stays_float.node, stays_float.op_type) == ("product", "ReduceProd")
+    try:
+        tosa_tools.convert(product, target="integer")
+    except tosa_tools.ConversionError as error:
+        (reason,) = error.errors
+        assert (reason.node, reason.op_type, reason.hint) == ("product", "ReduceProd", None)
+        assert reason.to_json().keys() == {"code", "message", "node", "op_type", "opset", "hint"}
+    else:
+        raise AssertionError("ReduceProd has no integer form")
+    fields = {"code", "message", "operator", "block", "index", "tensor", "source"}
+    finding = model.validate(target="integer").errors[0]
+    assert finding.to_json() == {name: getattr(finding, name) for name in fields}
+
+
+def use_the_keywords_of_diff(work):
+    model = tosa_tools.convert(SOURCE, dims={"batch": 2}, constants={"gain": 2})
+    told = []
+    result = tosa_tools.diff(
+        SOURCE, model, states={"h": "y"}, steps=3, progress=lambda *pair: told.append(pair)
+    )
+    assert result.ok and len(result.to_json()["drift"]) == 3 and told[-1] == (3, 3)
+    assert tosa_tools.diff(SOURCE, model, inputs=INPUTS, executor="builtin").ok
+    if any(each.name == "tosa-tools" for each in distributions()):
+        assert tosa_tools.diff(SOURCE, model, inputs=INPUTS, executor="reference").ok
+    other = onnx.load(SOURCE)
+    weights = other.graph.initializer[0]
+    weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights) * 2, weights.name))
+    result = tosa_tools.diff(other, model, inputs=INPUTS, save_repro=work / "repro")
+    assert not result.ok and result.first_divergence.node == "product"
+    written = {path.name for path in (work / "repro").iterdir()}
+    assert written == {"model.onnx", "inputs.npz", "expected.npz"}
+
+
 def use_the_commands(work):
     np.savez(data := work / "inputs.npz", **INPUTS)
     np.savez(samples := work / "samples.npz", **SAMPLES)
@@ -75,6 +130,9 @@ def use_the_commands(work):
     limits = ["--rtol", "1e-3", "--atol", "1e-5", "--seed", "1", "--html", work / "report.html"]
     answer = command("tosa-diff", SOURCE, path, "--inputs", data, "--layers", *limits)
     assert answer["outputs"] and answer["layers"] and answer["first_divergence"] is None
+    stateful = ["--state", "h=y", "--steps", "2", "--executor", "builtin"]
+    answer = command("tosa-diff", SOURCE, path, *stateful, "--save-repro", work / "bug")
+    assert answer["samples"] == 2 and answer["repro"] == []
     quantising = ["--quantize", "int8", "--calibration", samples, "--state", "h=y"]
     answer = command("tosa-convert", SOURCE, "-o", path, *pins, *quantising, "--target", "integer")
     assert answer["inputs"][1]["scale"] == answer["outputs"][0]["scale"]
@@ -98,5 +156,7 @@ def open_the_old_files():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         use_the_functions(Path(folder))
+        use_a_model(Path(folder))
+        use_the_keywords_of_diff(Path(folder))
         use_the_commands(Path(folder))
     open_the_old_files()

@@ -5,6 +5,14 @@ def test_a_program_that_uses_the_functions_keeps_working(tmp_path):
     script.use_the_functions(tmp_path)
 
 
+def test_a_program_that_uses_a_models_members_keeps_working(tmp_path):
+    script.use_a_model(tmp_path)
+
+
+def test_a_program_that_uses_the_keywords_of_diff_keeps_working(tmp_path):
+    script.use_the_keywords_of_diff(tmp_path)
+
+
 def test_a_program_that_uses_the_commands_keeps_working(tmp_path):
     script.use_the_commands(tmp_path)
 

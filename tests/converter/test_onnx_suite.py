@@ -12,11 +12,11 @@ from tests.support.models import assert_close, run_onnxruntime
 from tests.support.onnx_suite import cases
 
 RECORD = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-# Other releases of onnx have other tests, which may be refused without being on record.
-RECORD_IS_COMPLETE = onnx.__version__.startswith(RECORD["onnx"] + ".")
-REFUSED, DISPUTED = (
+# Other releases of onnx lack some of the recorded tests, and store other results for a few.
+IS_RECORDED_RELEASE = onnx.__version__.startswith(RECORD["onnx"] + ".")
+REFUSED, REFUSED_LATER, DISPUTED = (
     {name: group["reason"] for group in RECORD[kind] for name in group["tests"]}
-    for kind in ("refused", "disputed")
+    for kind in ("refused", "refused_later", "disputed")
 )
 TOLERANCES = {"float16": (5e-3, 1e-3), "float32": (1e-3, 1e-5), "float64": (1e-3, 1e-5)}
 CASES = {case.name: case for case in cases()}
@@ -50,16 +50,16 @@ def assert_right(case, converted, expected):
 @pytest.mark.parametrize("name", CASES)
 def test_onnx_operator_test(name):
     case = CASES[name]
-    if not RECORD_IS_COMPLETE and name in RECORD["later"]:
+    if not IS_RECORDED_RELEASE and name in RECORD["later"]:
         pytest.skip(RECORD["later"][name])
     try:
         converted = convert(case)
     except tosa_tools.ConversionError as error:
-        assert name in REFUSED or not RECORD_IS_COMPLETE, error
+        assert name in REFUSED or name in REFUSED_LATER, error
         assert all(item.message for item in error.errors)
         return
-    assert name not in REFUSED or not RECORD_IS_COMPLETE, "it converts now: take it off the record"
-    if name in DISPUTED and RECORD_IS_COMPLETE:
+    assert name not in REFUSED | REFUSED_LATER, "it converts now: take it off the record"
+    if name in DISPUTED and IS_RECORDED_RELEASE:
         assert_right(case, converted, run_onnxruntime(case.model, case.inputs))
         with pytest.raises(AssertionError):
             assert_right(case, converted, case.expected)
@@ -69,5 +69,5 @@ def test_onnx_operator_test(name):
 
 def test_the_record_names_only_tests_that_exist():
     assert len(CASES) > 1200
-    if RECORD_IS_COMPLETE:
+    if IS_RECORDED_RELEASE:
         assert not {*REFUSED, *DISPUTED, *RECORD["steps"]} - CASES.keys()

@@ -73,6 +73,15 @@ def unseen_snr(model, converted, batch):
     return snr_db(np.array(got), [run_onnxruntime(model, {"x": x})["y"] for x in batch])
 
 
+def long_lstm():
+    """An LSTM of 24 steps, and samples for it."""
+    weights = {"w": random((1, 64, 8)) / 2, "r": random((1, 64, 16)) / 3}
+    nodes = [node("LSTM", ["x", "w", "r"], ["y"], hidden_size=16)]
+    return make_model(nodes, {"x": random((24, 1, 8))}, constants=weights), samples(
+        32, 1, (24, 1, 8)
+    )
+
+
 @pytest.mark.parametrize(("bits", "least"), [("int8", 24), ("int16", 40)])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_each_kind_of_operator(name, bits, least):
@@ -96,6 +105,20 @@ def test_recurrent_layers(layer):
     converted = calibrated(layer.model, data={"x": samples(40, 1, shape)})
     assert unseen_snr(layer.model, converted, samples(8, 2, shape)) > 30
     assert_integer_only(converted, stored(converted, {"x": random(shape)}))
+
+
+def test_an_int8_lstm_keeps_its_recurrence_wide():
+    model, data = long_lstm()
+    assert unseen_snr(model, calibrated(model, "int8", {"x": data[:24]}), data[24:]) > 36
+
+
+def test_weights_are_rounded_to_suit_correlated_inputs():
+    weights = random((100, 16))
+    model = make_model(one("MatMul", "m"), {"x": random((8, 100))}, constants={"m": weights})
+    walks = random((40, 8, 100)).cumsum(2)
+    scales = np.abs(weights).max(0) / 127
+    nearest = snr_db(walks[32:] @ (np.rint(weights / scales) * scales), walks[32:] @ weights)
+    assert unseen_snr(model, calibrated(model, data={"x": walks[:32]}), walks[32:]) > nearest + 6
 
 
 def test_a_root_of_a_sum_of_squares_keeps_quiet_signals():
