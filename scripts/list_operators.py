@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tosa_tools.converter import lowerings
-from tosa_tools.converter.registry import LOWERINGS, NEWEST_OPSET, Lowering
+from tosa_tools.frontend import lowerings
+from tosa_tools.frontend.registry import LOWERINGS, NEWEST_OPSET, Lowering
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 

@@ -19,8 +19,8 @@ from tosa_tools.errors import (
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.session import diff
-    from tosa_tools.converter.pipeline import convert
     from tosa_tools.model import Model, load, run, validate
+    from tosa_tools.pipeline.convert import convert
 
 __version__ = "0.1.0"
 __path__ = extend_path(__path__, __name__)
@@ -46,7 +46,7 @@ _HOMES = {
     "load": "model",
     "run": "model",
     "validate": "model",
-    "convert": "converter.pipeline",
+    "convert": "pipeline.convert",
     "diff": "comparison.session",
 }
 

@@ -13,8 +13,8 @@ from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Origin, Port, Record
 from tosa_tools.serial.reader import read_graph
 from tosa_tools.spec.profiles import LEVEL_NONE
-from tosa_tools.spec.targets import target_named
 from tosa_tools.spec.types import Array, Shape
+from tosa_tools.targets.registry import target_named
 from tosa_tools.validator.checks import validate_graph
 from tosa_tools.validator.device import Names, features_of, level_named
 from tosa_tools.validator.report import Report

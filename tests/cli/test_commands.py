@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import tosa_tools
 from tests.support.onnx_text import SAMPLES, parse
-from tosa_tools.converter import pipeline
+from tosa_tools.pipeline import convert as pipeline
 
 SCALED = "g (float[N,3] x, float gain) => (float[N,3] y) { y = Mul (x, gain) }"
 PINS = ["--shape", "x=2x3", "--const", "gain=0.5"]

@@ -3,8 +3,8 @@ import pytest
 
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import UsageError, convert, diff
-from tosa_tools.comparison.grids import input_grid, output_grid
-from tosa_tools.comparison.sides import set_up
+from tosa_tools.comparison.io_params import input_grid, output_grid
+from tosa_tools.comparison.pairing import set_up
 
 LSTM, STATES = SAMPLES / "streaming_lstm.onnx", {"h": "h_next", "c": "c_next"}
 FRAMES = np.random.default_rng(0).uniform(-0.01, 0.03, (40, 1, 1, 16)).astype(np.float32)

@@ -12,7 +12,7 @@ import pytest
 
 from tosa_tools import TosaToolsError, UnreadableFileError, UsageError
 from tosa_tools.data.archive import write_npz
-from tosa_tools.data.fitting import Expected
+from tosa_tools.data.coercion import Expected
 from tosa_tools.data.reader import read_samples
 
 X = np.arange(6, dtype=np.float32).reshape(1, 2, 3) / 4

@@ -11,9 +11,9 @@ import tosa_tools.serial.upgrade.linking
 import tosa_tools.serial.writer  # noqa: F401 (loaded on demand, but to be instrumented now)
 from tests.serial.tables import model_of, varied_file
 from tests.support.onnx_text import parse
-from tosa_tools.converter.pipeline import convert
 from tosa_tools.errors import ExecutionError, TosaToolsError, UnreadableFileError
 from tosa_tools.ir.dump import dump
+from tosa_tools.pipeline.convert import convert
 
 SMALL = 1 << 16
 

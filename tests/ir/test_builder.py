@@ -1,8 +1,8 @@
 import pytest
 
 from tosa_tools.ir.builder import Builder, BuildError, constant
+from tosa_tools.ir.finalize import seal
 from tosa_tools.ir.graph import Block, Graph, Value
-from tosa_tools.ir.sealing import seal
 from tosa_tools.spec.types import DType
 
 

@@ -6,18 +6,18 @@ import pytest
 from tests.support.models import assert_close, random
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import Builder, constant, shape_constant, zero
+from tosa_tools.ir.finalize import seal
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Label
-from tosa_tools.ir.sealing import seal
 from tosa_tools.model import Model
-from tosa_tools.passes.borders import merge_borders
-from tosa_tools.passes.casts import skip_lossless_casts
-from tosa_tools.passes.dead_code import remove_dead_code
-from tosa_tools.passes.duplicates import merge_duplicates
-from tosa_tools.passes.layout import choose_layouts
-from tosa_tools.passes.reshapes import sink_reshapes
-from tosa_tools.passes.scales import fold_scales
-from tosa_tools.passes.shuffles import absorb_shuffles_into_weights, collapse_shuffles
+from tosa_tools.passes.cleanup.borders import merge_borders
+from tosa_tools.passes.cleanup.casts import skip_lossless_casts
+from tosa_tools.passes.cleanup.dead_code import remove_dead_code
+from tosa_tools.passes.cleanup.duplicates import merge_duplicates
+from tosa_tools.passes.cleanup.scales import fold_scales
+from tosa_tools.passes.layout.axis_order import choose_layouts
+from tosa_tools.passes.layout.reshapes import sink_reshapes
+from tosa_tools.passes.layout.shuffles import absorb_shuffles_into_weights, collapse_shuffles
 from tosa_tools.spec.types import DType
 
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)

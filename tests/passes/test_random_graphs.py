@@ -6,14 +6,14 @@ from onnx import printer
 
 from tests.passes.networks import networks
 from tests.support.models import run_onnxruntime
-from tosa_tools.converter.drafting import draft_model, put_channels_last
-from tosa_tools.converter.node import Options
-from tosa_tools.converter.pins import pin_inputs
 from tosa_tools.executor.program import Program
-from tosa_tools.ir.sealing import seal
+from tosa_tools.frontend.importer import draft_model, put_channels_last
+from tosa_tools.frontend.node import Options
+from tosa_tools.frontend.pins import pin_inputs
+from tosa_tools.ir.finalize import seal
 from tosa_tools.model import Model
 from tosa_tools.passes.order import PASSES
-from tosa_tools.spec.targets import target_named
+from tosa_tools.targets.registry import target_named
 
 
 def assert_same(got, expected, what):

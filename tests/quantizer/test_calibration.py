@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 
 import tosa_tools
-from tests.converter.lowerings.test_recurrent import layers
+from tests.frontend.lowerings.test_recurrent import layers
 from tests.support.models import count_operators, make_model, node, random, run_onnxruntime
-from tests.support.quantised import FEW_EXAMPLES, assert_integer_only, run_real, snr_db, stored
+from tests.support.quantized import FEW_EXAMPLES, assert_integer_only, run_real, snr_db, stored
 from tests.support.vela import compile_for_npu
 
 SHAPE = (1, 4, 6, 6)

@@ -5,7 +5,7 @@ import pytest
 
 import tosa_tools
 from tests.support.models import check, make_model, node, random, refusal, run_onnxruntime
-from tests.support.quantised import assert_integer_only, run_real, snr_db, stored
+from tests.support.quantized import assert_integer_only, run_real, snr_db, stored
 
 f32 = np.float32
 SHAPE = (1, 4, 6, 6)

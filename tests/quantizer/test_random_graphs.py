@@ -17,7 +17,7 @@ from onnxruntime import quantization
 
 import tosa_tools
 from tests.support.models import make_model, node, run_onnxruntime
-from tests.support.quantised import FEW_EXAMPLES, assert_integer_only, run_real, snr_db, stored
+from tests.support.quantized import FEW_EXAMPLES, assert_integer_only, run_real, snr_db, stored
 from tests.support.random_graphs import SHAPE, STEPS, random_graph
 
 SEEDS = st.integers(0, 2**32)

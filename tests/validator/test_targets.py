@@ -6,13 +6,13 @@ import pytest
 from tests.support.models import random
 from tests.support.vela import vela_takes
 from tosa_tools.ir.builder import Builder, constant, filled, shape_constant, zero
+from tosa_tools.ir.finalize import seal
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.ir.sealing import seal
 from tosa_tools.model import Model
-from tosa_tools.passes.devices import adapt_to_target
-from tosa_tools.spec.targets import TARGETS
+from tosa_tools.passes.legalize import adapt_to_target
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.registry import TARGETS
 
 I8, I16, I32, I48 = DType.INT8, DType.INT16, DType.INT32, DType.INT48
 U55, U85 = NPUS = ("ethos-u55", "ethos-u85")

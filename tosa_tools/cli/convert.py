@@ -19,7 +19,7 @@ from tosa_tools.cli.common import (
 )
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
-from tosa_tools.data.flags import parse_constants, parse_dims, parse_shapes, parse_states
+from tosa_tools.cli.parsing import parse_constants, parse_dims, parse_shapes, parse_states
 from tosa_tools.errors import UsageError
 from tosa_tools.files import is_tosa_file
 
@@ -119,7 +119,7 @@ def main(
     if is_tosa:
         model = _reload(source, target, any(options.values()) or verify or changed_forms)
     else:
-        from tosa_tools.converter.pipeline import convert
+        from tosa_tools.pipeline.convert import convert
 
         options |= {"target": target, "rnn": rnn, "io_layout": io_layout}
         with progress("Calibrating" if quantize else "Converting") as advance:

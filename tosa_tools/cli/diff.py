@@ -19,7 +19,7 @@ from tosa_tools.cli.common import (
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, show_comparison
 from tosa_tools.cli.layer_display import show_layers
-from tosa_tools.data.flags import parse_states
+from tosa_tools.cli.parsing import parse_states
 from tosa_tools.files import replacing
 
 app = make_app()
@@ -86,8 +86,8 @@ def main(
 
     The default tolerances follow the type and the scale of each output.
     """
+    from tosa_tools.comparison.pairing import is_onnx_path
     from tosa_tools.comparison.session import diff
-    from tosa_tools.comparison.sides import is_onnx_path
 
     if html:
         check_destination(html, [str(reference), str(candidate), *(inputs or ())])

@@ -8,7 +8,7 @@ from tosa_tools.cli.common import say, say_table
 from tosa_tools.cli.display import counted
 
 if TYPE_CHECKING:
-    from tosa_tools.comparison.layers.figures import Layer
+    from tosa_tools.comparison.layers.metrics import Layer
     from tosa_tools.comparison.layers.report import Findings
 
 _MOST_ROWS, _ROWS_AROUND, _MOST_RANKED, _MOST_NAMED = 40, 4, 10, 6

@@ -17,10 +17,10 @@ from tosa_tools.cli.common import (
 )
 from tosa_tools.cli.destinations import check_destination
 from tosa_tools.cli.display import INPUTS_HELP, counted
-from tosa_tools.data.flags import parse_size
+from tosa_tools.cli.parsing import parse_size
 
 if TYPE_CHECKING:
-    from tosa_tools.data.series import Samples
+    from tosa_tools.data.samples import Samples
     from tosa_tools.model import Model
     from tosa_tools.spec.types import Array
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tosa_tools.comparison.layers.figures import Layer
+from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.comparison.layers.report import Findings
 from tosa_tools.comparison.metrics import Figures, Score
 from tosa_tools.spec.types import Array

@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from tosa_tools.comparison.grids import input_grid, span
+from tosa_tools.comparison.inputs.seeding import Range, seeded_samples
+from tosa_tools.comparison.io_params import input_grid, span
 from tosa_tools.comparison.layers.driver import check_request, compare_layers
 from tosa_tools.comparison.metrics import Figures
+from tosa_tools.comparison.pairing import Side, Sides, set_up
 from tosa_tools.comparison.result import Result, Step
-from tosa_tools.comparison.runners import Runner, TosaRunner
-from tosa_tools.comparison.seeding import Range, seeded_samples
-from tosa_tools.comparison.sides import Side, Sides, set_up
+from tosa_tools.comparison.runners.base import Runner, TosaRunner
 from tosa_tools.comparison.states import Feedback, check_states, with_states
 from tosa_tools.data.reader import Sources
-from tosa_tools.data.series import Samples
+from tosa_tools.data.samples import Samples
 from tosa_tools.errors import UsageError
 from tosa_tools.files import PathLike
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosa_tools.comparison.edge import Link
-from tosa_tools.comparison.runners import Runner
-from tosa_tools.data.fitting import Expected
-from tosa_tools.data.series import Sample, Samples
+from tosa_tools.comparison.bindings import Link
+from tosa_tools.comparison.runners.base import Runner
+from tosa_tools.data.coercion import Expected
+from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.spec.types import Array, is_float
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.edge import Link
-from tosa_tools.comparison.grids import output_grid, span
+from tosa_tools.comparison.bindings import Link
+from tosa_tools.comparison.io_params import output_grid, span
 from tosa_tools.ir.graph import Graph, Operator
 from tosa_tools.ir.provenance import Record
 from tosa_tools.spec.types import Array, DType, is_float

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from tosa_tools.data.fitting import Expected, as_array
+from tosa_tools.data.coercion import Expected, as_array
 from tosa_tools.errors import UnreadableFileError, UsageError
 from tosa_tools.files import identify, read_file
 from tosa_tools.spec.types import Array, Shape

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.data.fitting import Expected, as_array, check_fixed, count_samples, fit
+from tosa_tools.data.coercion import Expected, as_array, check_fixed, count_samples, fit
 from tosa_tools.data.formats import SUFFIXES, Lone, Stored, open_file
-from tosa_tools.data.series import Sample, Samples, combine
+from tosa_tools.data.samples import Sample, Samples, combine
 from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.files import PathLike
 from tosa_tools.spec.types import Array

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.data.fitting import Expected
+from tosa_tools.data.coercion import Expected
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
 from tosa_tools.spec.types import Array, DType

@@ -7,10 +7,10 @@ from typing import Any
 import tosa_tools.executor.kernels  # noqa: F401  # Fills KERNELS.
 from tosa_tools.executor.kernels.registry import KERNELS, Kernel, KernelError, unpredictable
 from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.qdq import spec_of
 from tosa_tools.spec.checking import infer_shape
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Call, Trait
-from tosa_tools.spec.operators import spec_of
 from tosa_tools.spec.types import Array
 
 # The positions of the operands that each kernel reads when it is prepared.

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from tosa_tools.errors import TosaToolsError
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.provenance import Origin
+from tosa_tools.ir.qdq import spec_of
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec import checking
 from tosa_tools.spec.declaration import Call
-from tosa_tools.spec.operators import spec_of
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import DType
 

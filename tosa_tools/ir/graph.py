@@ -13,9 +13,9 @@ from typing import Any
 
 from tosa_tools.ir.finding import Finding
 from tosa_tools.ir.provenance import Label, Origin, Record
+from tosa_tools.ir.qdq import spec_of
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.declaration import OperatorSpec, Trait
-from tosa_tools.spec.operators import spec_of
 from tosa_tools.spec.types import Array, DType, Shape
 
 MAIN = "main"

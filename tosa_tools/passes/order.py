@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from tosa_tools.ir.graph import Block, Graph
-from tosa_tools.passes.borders import merge_borders
-from tosa_tools.passes.casts import skip_lossless_casts
-from tosa_tools.passes.dead_code import remove_dead_code
-from tosa_tools.passes.duplicates import merge_duplicates
-from tosa_tools.passes.layout import choose_layouts
-from tosa_tools.passes.reshapes import sink_reshapes
-from tosa_tools.passes.scales import fold_scales
-from tosa_tools.passes.shuffles import absorb_shuffles_into_weights, collapse_shuffles
+from tosa_tools.passes.cleanup.borders import merge_borders
+from tosa_tools.passes.cleanup.casts import skip_lossless_casts
+from tosa_tools.passes.cleanup.dead_code import remove_dead_code
+from tosa_tools.passes.cleanup.duplicates import merge_duplicates
+from tosa_tools.passes.cleanup.scales import fold_scales
+from tosa_tools.passes.layout.axis_order import choose_layouts
+from tosa_tools.passes.layout.reshapes import sink_reshapes
+from tosa_tools.passes.layout.shuffles import absorb_shuffles_into_weights, collapse_shuffles
 
 _TIDY = (collapse_shuffles, merge_duplicates)
 # Sinking reshapes joins groups that a second choice of layouts can then see whole.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.dead_code import remove_dead_code
+from tosa_tools.passes.cleanup.dead_code import remove_dead_code
 
 
 class Rewriter(Builder):

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tosa_tools.data.series import Sample
+from tosa_tools.data.samples import Sample
 from tosa_tools.errors import UsageError
 from tosa_tools.executor.coercion import coerce
 from tosa_tools.executor.program import Program

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.dead_code import remove_dead_code
-from tosa_tools.passes.groups import connected_groups
+from tosa_tools.ir.groups import connected_groups
+from tosa_tools.passes.cleanup.dead_code import remove_dead_code
 from tosa_tools.quantizer import rules
 from tosa_tools.quantizer.plan import Plan
 from tosa_tools.quantizer.values import Values

@@ -11,8 +11,8 @@ from tosa_tools.quantizer.grids import Grid
 from tosa_tools.quantizer.precision import Precision, plan_precision
 from tosa_tools.quantizer.ranges import Ranges, find_destinations
 from tosa_tools.quantizer.tables import Fitter
-from tosa_tools.spec.targets import Target
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.registry import Target
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from tosa_tools.quantizer.plan import Plan, Planner
 from tosa_tools.quantizer.precision import is_recurrent
 from tosa_tools.quantizer.rules import RULES
 from tosa_tools.quantizer.trials import try_out
-from tosa_tools.spec.targets import Target
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.registry import Target
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import BY_RULE, Call, Operand, OperatorSpec, Tensor
-from tosa_tools.spec.operators import spec_of
 from tosa_tools.spec.profiles import Need
 from tosa_tools.spec.types import DType, Shape
 
@@ -84,7 +83,7 @@ def check_types(
     spec: OperatorSpec, call: Call, results: Sequence[DType], outputs: Sequence[Tensor] = ()
 ) -> None:
     dtypes = (*(tensor.dtype for tensor in call.inputs), *results)
-    wanted, problems = _match_row(spec.name, dtypes, _bound_attributes(spec, call))
+    wanted, problems = _match_row(spec, dtypes, _bound_attributes(spec, call))
     if wanted:
         call.needs.append(wanted)
     tensors = [*call.inputs, *outputs]
@@ -95,7 +94,7 @@ def check_types(
 def result_type(spec: OperatorSpec, call: Call) -> DType:
     """The output type of the first row that fits the inputs."""
     dtypes = tuple(tensor.dtype for tensor in call.inputs)
-    return _first_result(spec.name, dtypes, _bound_attributes(spec, call))
+    return _first_result(spec, dtypes, _bound_attributes(spec, call))
 
 
 def _bound_attributes(spec: OperatorSpec, call: Call) -> tuple[tuple[str, str], ...]:
@@ -107,9 +106,8 @@ def _bound_attributes(spec: OperatorSpec, call: Call) -> tuple[tuple[str, str], 
 
 @lru_cache(maxsize=4096)
 def _first_result(
-    name: str, dtypes: tuple[DType, ...], attributes: tuple[tuple[str, str], ...]
+    spec: OperatorSpec, dtypes: tuple[DType, ...], attributes: tuple[tuple[str, str], ...]
 ) -> DType:
-    spec = spec_of(name)
     operands = spec.operands(len(dtypes))
     bound = dict(attributes) | {o.type: t for o, t in zip(operands, dtypes, strict=True)}
     column = spec.outputs[0].type
@@ -122,10 +120,9 @@ def _first_result(
 
 @lru_cache(maxsize=4096)
 def _match_row(
-    name: str, dtypes: tuple[DType, ...], attributes: tuple[tuple[str, str], ...]
+    spec: OperatorSpec, dtypes: tuple[DType, ...], attributes: tuple[tuple[str, str], ...]
 ) -> tuple[Need | None, tuple[tuple[str, int], ...]]:
     """What the row of these types needs, and each problem with the position of its operand."""
-    spec = spec_of(name)
     operands = spec.operands(len(dtypes) - len(spec.outputs)) + spec.outputs
     bound, owners, problems = dict(attributes), {key: key for key, _ in attributes}, []
     for index, (operand, dtype) in enumerate(zip(operands, dtypes, strict=True)):

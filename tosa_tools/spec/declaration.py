@@ -106,7 +106,7 @@ def type_rows(columns: str, *rows: str) -> TypeRows:
 Rule = Callable[[Call], Shape | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OperatorSpec:
     name: str
     inputs: tuple[Operand, ...]

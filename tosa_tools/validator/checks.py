@@ -6,11 +6,11 @@ from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Call, Demand
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import LEVEL_8K, Level, need
-from tosa_tools.spec.targets import TARGETS, Target
+from tosa_tools.targets.registry import TARGETS, Target
+from tosa_tools.validator.collector import Place, Survey
 from tosa_tools.validator.regions import check_regions
 from tosa_tools.validator.report import Report
 from tosa_tools.validator.structure import check_structure, is_usable
-from tosa_tools.validator.survey import Place, Survey
 from tosa_tools.validator.targets import TargetCheck
 from tosa_tools.validator.variables import check_variables
 

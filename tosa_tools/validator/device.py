@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.spec.profiles import ALL_FEATURES, EXTENSIONS, LEVELS, PROFILES, Level
-from tosa_tools.spec.targets import Target
+from tosa_tools.targets.registry import Target
 
 Names = str | Iterable[str]
 

@@ -7,8 +7,8 @@ from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Demand
 from tosa_tools.spec.types import DType
+from tosa_tools.validator.collector import Place, Survey
 from tosa_tools.validator.structure import is_usable
-from tosa_tools.validator.survey import Place, Survey
 
 Calls = dict[Block, list[tuple[Place, Block]]]
 

@@ -6,7 +6,7 @@ from tosa_tools.ir.graph import Block, Value
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Demand
 from tosa_tools.spec.types import DType
-from tosa_tools.validator.survey import Place, Survey
+from tosa_tools.validator.collector import Place, Survey
 
 
 def is_usable(value: Value) -> bool:

@@ -2,10 +2,10 @@
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.codes import Code
-from tosa_tools.spec.targets import Target
 from tosa_tools.spec.types import DType
-from tosa_tools.validator.npus import refusals
-from tosa_tools.validator.survey import Place, Survey
+from tosa_tools.targets.limits import refusals
+from tosa_tools.targets.registry import Target
+from tosa_tools.validator.collector import Place, Survey
 
 
 class TargetCheck:

@@ -3,8 +3,8 @@
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.spec.codes import Code
 from tosa_tools.spec.operators.control import VARIABLE_TYPES
+from tosa_tools.validator.collector import Place, Survey
 from tosa_tools.validator.structure import is_usable
-from tosa_tools.validator.survey import Place, Survey
 
 _WRITERS = ("IDENTITY", "VARIABLE", "VARIABLE_WRITE")
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from tosa_tools.comparison.edge import Edge, Link
-from tosa_tools.comparison.layers.onnx_side import OnnxSide
+from tosa_tools.comparison.bindings import Edge, Link
+from tosa_tools.comparison.layers.labelled import Site
+from tosa_tools.comparison.layers.onnx_tracer import OnnxSide
 from tosa_tools.comparison.layers.report import Findings
 from tosa_tools.comparison.layers.repro import check_folder, write_repro
 from tosa_tools.comparison.layers.search import Search
-from tosa_tools.comparison.layers.sites import Site
-from tosa_tools.comparison.layers.tosa_side import TosaSide
-from tosa_tools.comparison.sides import Sides
+from tosa_tools.comparison.layers.tosa_tracer import TosaSide
+from tosa_tools.comparison.pairing import Sides
 from tosa_tools.comparison.tolerance import Policy
-from tosa_tools.data.series import Samples
+from tosa_tools.data.samples import Samples
 from tosa_tools.errors import UsageError
 from tosa_tools.files import PathLike
 from tosa_tools.ir.graph import Graph

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tosa_tools.comparison.layers.onnx_side import OnnxSide
-from tosa_tools.comparison.layers.sites import Site, named_sites
-from tosa_tools.comparison.layers.tosa_side import TosaSide
+from tosa_tools.comparison.layers.labelled import Site, named_sites
+from tosa_tools.comparison.layers.onnx_tracer import OnnxSide
+from tosa_tools.comparison.layers.tosa_tracer import TosaSide
 from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tosa_tools.comparison.layers.figures import Layer
+from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.types import Array
 

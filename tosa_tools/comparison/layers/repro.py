@@ -9,13 +9,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tosa_tools.comparison.layers.groups import Group, Step
-from tosa_tools.comparison.layers.onnx_side import OnnxSide
-from tosa_tools.comparison.reference.graphs import subgraphs, walk
-from tosa_tools.converter.loading import read_tensor
+from tosa_tools.comparison.layers.onnx_tracer import OnnxSide
+from tosa_tools.comparison.runners.ort.graphs import subgraphs, walk
 from tosa_tools.data.archive import write_npz
 from tosa_tools.data.reader import files_of
 from tosa_tools.errors import UsageError
 from tosa_tools.files import refuse_overwriting, replacing
+from tosa_tools.frontend.loading import read_tensor
 from tosa_tools.spec.types import Array
 
 MODEL, INPUTS, EXPECTED = FILES = ("model.onnx", "inputs.npz", "expected.npz")

@@ -13,15 +13,15 @@ from functools import partial
 
 import numpy as np
 
-from tosa_tools.comparison.layers.allowance import Allowance
-from tosa_tools.comparison.layers.figures import Layer, Noise, distance
 from tosa_tools.comparison.layers.groups import Group, find_groups
+from tosa_tools.comparison.layers.labelled import Site
 from tosa_tools.comparison.layers.matching import match_sites
-from tosa_tools.comparison.layers.onnx_side import OnnxSide, Trace
+from tosa_tools.comparison.layers.metrics import Layer, Noise, distance
+from tosa_tools.comparison.layers.onnx_tracer import OnnxSide, Trace
+from tosa_tools.comparison.layers.perturbation import PROBES
 from tosa_tools.comparison.layers.report import Findings, Skipped
-from tosa_tools.comparison.layers.shaking import PROBES
-from tosa_tools.comparison.layers.sites import Site
-from tosa_tools.comparison.layers.tosa_side import TosaSide, kinds_behind, rounded_for
+from tosa_tools.comparison.layers.tolerance import Allowance
+from tosa_tools.comparison.layers.tosa_tracer import TosaSide, kinds_behind, rounded_for
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.errors import ExecutionError
 from tosa_tools.ir.graph import Value

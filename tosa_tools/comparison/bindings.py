@@ -1,0 +1,210 @@
+"""Pairs a TOSA file's inputs and outputs with ONNX's, and translates values between them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tosa_tools.comparison.runners.ort.graphs import defined_in, initialized_in
+from tosa_tools.data.coercion import Expected, fit
+from tosa_tools.errors import UsageError
+from tosa_tools.ir.graph import Graph, Value
+from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.spec.types import Array, Shape, is_float
+
+_LAYOUTS = {(0, 2, 3, 1): "last", (0, 3, 1, 2): "first"}  # Where each puts the channels.
+
+
+@dataclass(frozen=True)
+class Link:
+    """One ONNX tensor, and the TOSA tensor that stands for it."""
+
+    name: str
+    value: Value
+    port: Port
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.port.onnx_dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.value.shape[axis] for axis in self._inverse_perm)
+
+    @property
+    def _inverse_perm(self) -> list[int]:
+        return [int(axis) for axis in np.argsort(self.port.perm or range(self.value.rank))]
+
+    @property
+    def _is_same_bits(self) -> bool:
+        stored = self.value.dtype.numpy
+        return stored.kind == "i" and self.dtype == np.dtype(f"u{stored.itemsize}")
+
+    def in_any_form(self, role: str, own_first: bool) -> Expected:
+        """Takes real or stored values, in either layout. `own_first` favours the file's layout."""
+        stored = self.value.dtype.numpy
+        dtypes = [self.dtype] if self.port.scale is None else [stored, self.dtype]
+        if own_first and self.dtype.itemsize > stored.itemsize and self.port.scale is None:
+            dtypes.insert(0, stored)
+        shapes = [self.value.shape, self.shape] if own_first else [self.shape, self.value.shape]
+        first, *others = (
+            Expected(self.name, dtype, shape, None, self._is_same_bits, role)
+            for shape in shapes
+            for dtype in dtypes
+        )
+        return replace(first, forms=tuple(others))
+
+    def from_any_form(self, array: Array, own_first: bool) -> Array:
+        if array.shape == self.value.shape and (own_first or array.shape != self.shape):
+            array = array.transpose(self._inverse_perm)
+        return array if is_float(array.dtype) else self._real(array)
+
+    def to_tosa(self, array: Array) -> Array:
+        stored = self.value.dtype.numpy
+        array = array.transpose(self.port.perm) if self.port.perm else array
+        if self.port.scale is not None:
+            return self.value.dtype.nearest(array / self.port.scale, self.port.zero_point or 0)
+        expected = Expected(self.value.name, stored, self.value.shape, None, self._is_same_bits)
+        return fit(array, expected, "the data")
+
+    def to_onnx(self, array: Array) -> Array:
+        """Not rounded to ONNX's type, which could hide a difference."""
+        return self._real(array.transpose(self._inverse_perm))
+
+    def _real(self, array: Array) -> Array:
+        if self.port.scale is not None:
+            real = (array.astype(np.float64) - (self.port.zero_point or 0)) * self.port.scale
+            return np.asarray(real)
+        return array.view(self.dtype) if self._is_same_bits else array
+
+
+class Edge:
+    def __init__(
+        self,
+        source: onnx.GraphProto,
+        graph: Graph,
+        title: str = "ONNX model",
+        is_foreign: bool = False,
+    ) -> None:
+        """`title` is what messages call the source. A foreign one may have another layout."""
+        self._title, self._is_foreign = title, is_foreign
+        self._guessed: tuple[int, ...] | None = None
+        self.record = record = graph.record or Record()
+        self.warnings: list[str] = []
+        self._declared = {value.name: value for value in (*source.output, *source.input)}
+        self._order = [value.name for value in source.input]
+        for name in record.constants:
+            if name not in self._order:
+                raise self._unrelated(f"it fixes input '{name}', which the {title} does not have")
+        optional = initialized_in(source) | set(record.constants)
+        self._required = [name for name in self._order if name not in optional]
+        outputs = [value.name for value in source.output]
+        self.inputs = self._links("input", graph.main.inputs, self._required, self._order)
+        self.outputs = self._links("output", graph.main.outputs, outputs, defined_in(source))
+        self._check_inputs()
+        compared = {link.name for link in self.outputs}
+        self.warnings += [
+            f"the {title}'s output '{name}' is not in the TOSA file, so it is not compared"
+            for name in outputs
+            if name not in compared
+        ]
+
+    def _links(
+        self, side: str, values: list[Value], names: Sequence[str], known: Collection[str]
+    ) -> list[Link]:
+        """By name, and those that are left by position."""
+        unknown = [value.name for value in values if value.name not in known]
+        spare = [name for name in names if name not in {value.name for value in values}]
+        if unknown and len(unknown) != len(spare):
+            ours = [value.name for value in values]
+            raise self._unrelated(f"its {side}s are {ours}, not {list(names)}")
+        renamed = dict(zip(unknown, spare, strict=False))
+        self.warnings += [
+            f"TOSA {side} '{ours}' is matched with '{theirs}' by position"
+            for ours, theirs in renamed.items()
+        ]
+        ports = self.record.inputs if side == "input" else self.record.outputs
+        return [
+            self._link(renamed.get(value.name, value.name), value, ports.get(value.name))
+            for value in values
+        ]
+
+    def _link(self, name: str, value: Value, recorded: Port | None) -> Link:
+        port = recorded or Port(value.dtype.numpy.name)
+        if port.perm and sorted(port.perm) != list(range(value.rank)):
+            raise self._unrelated(f"its record gives '{name}' a layout that does not suit its rank")
+        # The ONNX model that we were given has the last word on its own input types.
+        declared = self._dtype(name) if name in self._order or not recorded else None
+        dtype = port.onnx_dtype if declared is None else declared.name
+        perm = port.perm or self._evident_layout(
+            name, value, bool(recorded) and not self._is_foreign
+        )
+        return Link(name, value, Port(dtype, port.scale, port.zero_point, perm))
+
+    def _evident_layout(self, name: str, value: Value, is_known: bool) -> Shape | None:
+        """Another tool's file may have moved the channels. Only its shapes can show that."""
+        shape = self._shape(name) if name in self._declared else None
+        if is_known or value.rank != 4 or shape is None or len(shape) != 4:
+            return None
+        fitting = [p for p in _LAYOUTS if _admits([shape[axis] for axis in p], value.shape)]
+        if self._guessed not in fitting and (not fitting or _admits(shape, value.shape)):
+            return None
+        self._guessed = perm = next((p for p in fitting if p == self._guessed), fitting[0])
+        self.warnings.append(f"by its shape, TOSA '{value.name}' has its channels {_LAYOUTS[perm]}")
+        return perm
+
+    def _dtype(self, name: str) -> np.dtype[Any] | None:
+        element = self._declared[name].type.tensor_type.elem_type if name in self._declared else 0
+        if element not in onnx.helper.get_all_tensor_dtypes():
+            return None
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))
+
+    def _shape(self, name: str) -> list[int | None] | None:
+        tensor = self._declared[name].type.tensor_type
+        sizes = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
+        return sizes if tensor.HasField("shape") else None
+
+    def _check_inputs(self) -> None:
+        for link in self.inputs:
+            shape = self._shape(link.name)
+            if shape is not None and not _admits(shape, link.shape):
+                raise self._unrelated(f"input '{link.name}' is {list(link.shape)}, not {shape}")
+            if is_float(link.dtype) and not link.value.dtype.is_float and link.port.scale is None:
+                raise self._unrelated(
+                    f"input '{link.name}' is {link.value.dtype} with no known scale"
+                )
+
+    def _unrelated(self, reason: str) -> UsageError:
+        return UsageError(f"the TOSA file does not match the {self._title}: {reason}")
+
+    def expected(self, used: Collection[str]) -> list[Expected]:
+        """ONNX's inputs in order: those of both sides, the fixed, and any that only ONNX uses."""
+        links = {link.name: link for link in self.inputs}
+        found = []
+        for name in self._order:
+            if name in links:
+                found.append(Expected(name, links[name].dtype, links[name].shape))
+            elif name in self.record.constants:
+                found.append(self._fixed(name))
+            elif name in used and name in self._required:
+                found.append(self._only_in_onnx(name))
+        return found
+
+    def _fixed(self, name: str) -> Expected:
+        try:
+            return Expected.constant(name, self.record.constants[name], self._dtype(name))
+        except (OverflowError, TypeError, ValueError):
+            raise self._unrelated(f"the value that it fixes for '{name}' does not fit") from None
+
+    def _only_in_onnx(self, name: str) -> Expected:
+        dtype, shape = self._dtype(name), self._shape(name)
+        if dtype is None or shape is None or None in shape:
+            raise self._unrelated(f"it has no input for '{name}'")
+        return Expected(name, dtype, tuple(size or 0 for size in shape))
+
+
+def _admits(declared: list[int | None], shape: Shape) -> bool:
+    pairs = zip(declared, shape, strict=False)
+    return len(declared) == len(shape) and all(size in (None, real) for size, real in pairs)

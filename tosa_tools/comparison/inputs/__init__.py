@@ -1,0 +1,1 @@
+"""Provides the inputs of a comparison."""

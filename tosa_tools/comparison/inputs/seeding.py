@@ -1,0 +1,236 @@
+"""Seeded inputs that suit their use. A trial run shows what each input is used as."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tosa_tools.comparison.runners.base import Runner
+from tosa_tools.comparison.runners.ort.runner import OnnxRunner
+from tosa_tools.comparison.runners.ort.runtime import Call
+from tosa_tools.data.coercion import Expected
+from tosa_tools.data.samples import Sample, Samples
+from tosa_tools.errors import NoReferenceError, UnpredictableError
+from tosa_tools.ir.graph import Graph
+from tosa_tools.spec.types import Array, is_float
+
+Range = tuple[float, float]
+
+_POSITIVE, _WITHIN_ONE, _MASK = (0.5, 4.0), (-0.9, 0.9), (0.0, 1.0)
+_DEVIATIONS = 8.0  # From zero to the end of a quantised input's range.
+_WIDE_INTEGERS = (-100.0, 100.0)  # Small, so that sums and products still fit in 32 bits.
+# By operator and operand.
+_DOMAINS: dict[str, dict[int, Range]] = {
+    "Acos": {0: _WITHIN_ONE},
+    "Acosh": {0: (1.0, 4.0)},
+    "Asin": {0: _WITHIN_ONE},
+    "Atanh": {0: _WITHIN_ONE},
+    "BatchNormalization": {4: _POSITIVE},
+    "BitShift": {1: (0.0, 7.0)},
+    "DequantizeLinear": {1: _POSITIVE},
+    "Div": {1: _POSITIVE},
+    "Log": {0: _POSITIVE},
+    "Mod": {1: _POSITIVE},
+    "QuantizeLinear": {1: _POSITIVE},
+    "Reciprocal": {0: _POSITIVE},
+    "Sqrt": {0: _POSITIVE},
+}
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+# Their results hold the values of their first input.
+_MOVES = frozenset(
+    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"}
+    | {"Split", "Squeeze", "Tile", "TopK", "Transpose", "Unsqueeze"}
+)
+
+
+def seeded_samples(
+    expected: Sequence[Expected],
+    ranges: Mapping[str, Range],
+    limits: Mapping[str, Range],
+    zeros: Collection[str],
+    seed: int,
+    count: int,
+) -> Samples:
+    """Values for the inputs that are not fixed. `limits` is what a quantised input can hold."""
+    free = [port for port in expected if port.fixed is None]
+
+    def value(generator: np.random.Generator, port: Expected) -> Array:
+        if port.name in zeros:
+            return np.zeros(port.shape, port.dtype)
+        drawn = _draw(generator, port, ranges.get(port.name))
+        if port.name in limits:
+            low, high = limits[port.name]
+            drawn = np.clip(drawn if port.name in ranges else _spread(drawn, low, high), low, high)
+        return np.asarray(drawn).astype(port.dtype)
+
+    def read() -> Iterator[Sample]:
+        generator = np.random.default_rng(seed)
+        for index in range(count):
+            name = f"seed {seed}[{index}]" if count > 1 else f"seed {seed}"
+            yield Sample(name, {port.name: value(generator, port) for port in free})
+
+    return Samples(f"seed {seed}", frozenset(port.name for port in free), count, read, count > 1)
+
+
+def _spread(normal: Array, low: float, high: float) -> Array:
+    """Real data seldom nears the ends of its range, and noise that does saturates later layers."""
+    return np.asarray(np.where(normal < 0, -low, high) * normal / _DEVIATIONS)
+
+
+def _draw(generator: np.random.Generator, port: Expected, within: Range | None) -> Any:
+    if is_float(port.dtype):
+        if within is None:
+            return generator.standard_normal(port.shape)
+        return generator.uniform(*within, port.shape)
+    low, high = _integer_range(port, within)
+    values = generator.integers(low, high, port.shape, endpoint=True)
+    if within == _MASK and values.size:
+        values.flat[0] = high  # A mask that hides everything shows nothing.
+    elif 0 < low < high and values.size and values.min() == high:
+        values.flat[-1] = generator.integers(low, high)  # Nor do lengths that are all full.
+    return values
+
+
+def _integer_range(port: Expected, within: Range | None) -> tuple[int, int]:
+    if port.dtype.kind not in "iu":
+        return 0, 1
+    info = np.iinfo(port.dtype)
+    low, high = within or ((info.min, info.max) if info.bits <= 16 else _WIDE_INTEGERS)
+    low = max(int(np.ceil(low)), info.min)
+    return low, max(low, min(int(high), info.max))
+
+
+def ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[str, Range]:
+    free = [port for port in expected if port.fixed is None]
+    choosy = {*_DOMAINS, *_INDEXED, *_RECURRENT, "OneHot", "Pow"}
+    is_choosy = any(node.op_type in choosy for node in runner.nodes)
+    if not is_choosy and all(is_float(port.dtype) for port in free):
+        return {}
+    ranges: dict[str, Range] = {}
+    for _ in range(len(free) + 1):
+        known = dict(ranges)
+        inputs = {port.name: _harmless(port, ranges.get(port.name)) for port in expected}
+        # A trial that fails has still shown the use that made it fail. The real run reports others.
+        with suppress(NoReferenceError):
+            runner.run(inputs, _Tracer({port.name: inputs[port.name] for port in free}, ranges))
+            break
+        if ranges == known:
+            break
+    return ranges
+
+
+def ranges_by_tosa_trial(
+    expected: Sequence[Expected], runner: Runner, graph: Graph
+) -> dict[str, Range]:
+    """The widest of a few choices for which a TOSA file gives defined, finite results."""
+    free = [port for port in expected if port.fixed is None]
+    fixed = {port.name: port.fixed for port in expected if port.fixed is not None}
+    indices = _index_ranges(graph)
+    wide = [port.name for port in free if port.dtype.kind in "iu" and port.dtype.itemsize > 2]
+    small = dict.fromkeys([*wide, *indices], _MASK)
+    positive = {port.name: _POSITIVE for port in free if is_float(port.dtype)}
+    ones = dict.fromkeys(small, (1.0, 1.0))
+    for ranges in (indices, small | indices, small, indices | positive, ones, ones | positive):
+        (sample,) = seeded_samples(free, ranges, {}, (), 0, 1)
+        with suppress(UnpredictableError):
+            outputs = runner.run(sample.arrays | fixed).values()
+            if all(np.isfinite(output.astype(np.float64)).all() for output in outputs):
+                return ranges
+    return indices
+
+
+def _index_ranges(graph: Graph) -> dict[str, Range]:
+    """For each input from which integer operators compute the indices of a GATHER or SCATTER."""
+    sources = {value: {value.name} for value in graph.main.inputs if not value.dtype.is_float}
+    ranges: dict[str, Range] = {}
+    for operator in graph.main.operators:
+        operands = operator.inputs
+        if operator.kind in ("GATHER", "SCATTER"):
+            for name in sources.get(operands[1], ()):
+                ranges[name] = min(ranges.get(name, (0.0, np.inf)), (0.0, operands[0].shape[1] - 1))
+            operands = operands[:1]
+        if names := {name for value in operands for name in sources.get(value, ())}:
+            if operator.kind in ("RESCALE", "CONV2D", "MATMUL", "TABLE", "ARGMAX"):
+                continue
+            sources |= {value: names for value in operator.outputs if not value.dtype.is_float}
+    return ranges
+
+
+def _harmless(port: Expected, within: Range | None) -> Array:
+    if port.fixed is not None:
+        return port.fixed
+    return np.full(port.shape, np.clip(1, *within) if within else 1).astype(port.dtype)
+
+
+class _Tracer:
+    """Follows inputs through a run, by the identity of arrays, and narrows their ranges."""
+
+    def __init__(self, inputs: Mapping[str, Array], ranges: dict[str, Range]) -> None:
+        self._ranges = ranges
+        self._integers = {name for name, x in inputs.items() if not is_float(x.dtype)}
+        # The array is kept so that its id stays its own. True means: the input's own values.
+        self._sources = {id(x): (x, {name: True}) for name, x in inputs.items()}
+
+    def _of(self, value: Any) -> dict[str, bool]:
+        return self._sources[id(value)][1] if id(value) in self._sources else {}
+
+    def __call__(self, call: Call) -> Callable[[list[Any]], None]:
+        for operand, within in _demands(call):
+            for name, is_direct in self._of(call.input(operand)).items():
+                if is_direct and (within != _MASK or name in self._integers):
+                    self._narrow(name, within)
+                elif call.op_type in _INDEXED:
+                    self._narrow(name, (0.0, min(1.0, within[1])))
+        return lambda results: self._follow(call, results)
+
+    def _narrow(self, name: str, within: Range) -> None:
+        low, high = self._ranges.get(name, within)
+        if max(low, within[0]) <= min(high, within[1]):
+            self._ranges[name] = max(low, within[0]), min(high, within[1])
+
+    def _follow(self, call: Call, results: list[Any]) -> None:
+        moved = call.inputs if call.op_type == "Concat" else call.inputs[: call.op_type in _MOVES]
+        sources = {name: own for x in moved for name, own in self._of(x).items()}
+        if call.op_type in ("Add", "Mul", "Sub"):  # An index may be computed from an input.
+            sources = {n: False for x in call.inputs for n in self._of(x) if n in self._integers}
+        if call.op_type == "TopK":  # It sorts lengths, in a packed sequence.
+            results = results[:1]
+        for result in results if sources else ():
+            self._sources[id(result)] = result, sources
+
+
+def _demands(call: Call) -> Iterator[tuple[int, Range]]:
+    """The operands of this call that are valid, or meaningful, only within a range."""
+    yield from _DOMAINS.get(call.op_type, {}).items()
+    first, second = call.input(0), call.input(1)
+    if not isinstance(first, np.ndarray):
+        return
+    if call.op_type in _INDEXED and first.ndim and second is not None:
+        yield 1, (0, _indexed_size(call) - 1)
+    elif call.op_type == "OneHot" and second is not None:
+        yield 0, (0, float(second.max()) - 1)
+    elif call.op_type in _RECURRENT and first.ndim == 3:
+        yield 4, (1, first.shape[1 if call.get("layout") else 0])
+        bound = max(1, call.get("hidden_size", 1)) ** -0.5  # Larger weights make it chaotic.
+        yield from ((operand, (-bound, bound)) for operand in (1, 2, 3, 7))
+    elif call.op_type == "ReverseSequence" and first.ndim > 1:
+        yield 1, (1, first.shape[call.get("time_axis", 0) % 2])
+    elif call.op_type == "Pow":
+        yield 1, (0.0, 3.0)
+        if second is not None and (second.size > 1 or not second.item() >= 2 or second.item() % 1):
+            yield 0, _POSITIVE
+    elif call.op_type == "Cast" and call.get("to") == onnx.TensorProto.BOOL:
+        yield 0, _MASK
+    elif call.op_type == "Sub" and first.size == 1 and is_float(first.dtype) and first.item() == 1:
+        yield 1, _MASK
+
+
+def _indexed_size(call: Call) -> int:
+    data, indices = call.inputs[:2]
+    if not call.op_type.endswith("ND"):
+        return int(data.shape[call.get("axis", 0) % data.ndim])
+    start = call.get("batch_dims", 0)
+    return int(min(data.shape[start : start + sum(indices.shape[-1:])], default=1))

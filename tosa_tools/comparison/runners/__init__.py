@@ -1,0 +1,1 @@
+"""Runs the reference and the candidate of a comparison."""

@@ -1,0 +1,132 @@
+"""The operators that onnxruntime refuses or gets wrong, each restated as calls that it gets right.
+
+numpy only moves data here. The arithmetic stays with onnxruntime.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.comparison.runners.ort import windows
+from tosa_tools.comparison.runners.ort.runtime import Call
+from tosa_tools.comparison.runners.ort.windows import Run
+from tosa_tools.errors import NoReferenceError
+
+# The activations that take an alpha or a beta, with the default of the operator of that name.
+_ALPHAS = {
+    "affine": 1.0,
+    "elu": 1.0,
+    "hardsigmoid": 0.2,
+    "leakyrelu": 0.01,
+    "scaledtanh": None,
+    "thresholdedrelu": 1.0,
+}
+_BETAS = {"affine": 0.0, "hardsigmoid": 0.5, "scaledtanh": None}
+_BATCHED_INPUTS = (0, 5, 6)  # X, initial_h and initial_c.
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    # Judged by attributes alone. If no node of a model is doubtful, it is first tried whole.
+    is_doubtful: Callable[[Call], bool]
+    apply: Callable[[Call, Run], list[Any]]
+
+
+def _is_doubtful_recurrent(call: Call) -> bool:
+    has_parameters = any(name.lower() in _ALPHAS for name in call.get("activations", []))
+    is_sized = "hidden_size" in call.attributes
+    return has_parameters or _has_softplus(call) or bool(call.get("layout")) or not is_sized
+
+
+def _has_softplus(call: Call) -> bool:
+    return any(name.lower() == "softplus" for name in call.get("activations", []))
+
+
+def _without_overflow(call: Call, run: Run) -> list[Any]:
+    """onnxruntime's Softplus overflows from about 88. That shows in the states, if not in Y."""
+    if not _has_softplus(call):
+        return run(call)
+    results = run(replace(call, outputs=[True] * (3 if call.op_type == "LSTM" else 2)))
+    if not all(np.isfinite(x).all() for x in results):
+        raise NoReferenceError("onnxruntime's Softplus overflows on inputs this large")
+    return [x if wanted else None for x, wanted in zip(results, call.outputs, strict=False)]
+
+
+def _recurrent(call: Call, run: Run) -> list[Any]:
+    call = call.with_attributes(
+        activation_alpha=_parameters(call, "activation_alpha", _ALPHAS),
+        activation_beta=_parameters(call, "activation_beta", _BETAS),
+    )
+    if "hidden_size" not in call.attributes and np.ndim(call.input(2)):
+        call = call.with_attributes(hidden_size=call.inputs[2].shape[-1])
+    if not call.get("layout"):
+        return _without_overflow(call, run)
+    inputs = [
+        x.swapaxes(0, 1) if index in _BATCHED_INPUTS and x is not None else x
+        for index, x in enumerate(call.inputs)
+    ]
+    steps, *states = _without_overflow(
+        replace(call, inputs=inputs).with_attributes(layout=None), run
+    )
+    return [
+        None if steps is None else steps.transpose(2, 0, 1, 3),
+        *(None if state is None else state.swapaxes(0, 1) for state in states),
+    ]
+
+
+def _parameters(call: Call, attribute: str, defaults: dict[str, float | None]) -> list[float]:
+    """Every value spelled out, since onnxruntime's own defaults are not the specification's."""
+    given, values = iter(call.get(attribute, [])), []
+    for name in call.get("activations", []):
+        if name.lower() in defaults:
+            if (value := next(given, defaults[name.lower()])) is None:
+                raise NoReferenceError(f"ONNX gives {name} no default for {attribute}")
+            values.append(value)
+    if call.op_type == "RNN" and len(values) == 1:
+        return values * len(call.get("activations"))  # Right, too, if it is read by direction.
+    return values
+
+
+def _is_doubtful_pad(call: Call) -> bool:
+    return call.get("mode", "constant") in ("reflect", "wrap")
+
+
+def _pad(call: Call, run: Run) -> list[Any]:
+    """Crops first. A pad that is longer than its dimension repeats, as in numpy."""
+    x, mode = call.inputs[0], call.get("mode", "constant")
+    pads = call.get("pads", call.get("paddings", [])) if call.opset < 11 else call.inputs[1]
+    if not x.ndim and not np.size(pads):
+        return [x]
+    if mode not in ("edge", "reflect", "wrap"):
+        return run(call)
+    axes = range(x.ndim) if call.input(3) is None else call.inputs[3].tolist()
+    if len(pads) != 2 * len(axes) or not all(-x.ndim <= axis < x.ndim for axis in axes):
+        return run(call)
+    triples = list(zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True))
+    if all(0 <= pad < x.shape[axis] for axis, *ends in triples for pad in ends):
+        return run(call)
+    for axis, before, after in triples:
+        kept = np.arange(max(0, -before), x.shape[axis] + min(0, after))
+        if not kept.size and max(before, after) > 0:
+            raise NoReferenceError(f"no element is left on axis {axis} to pad with")
+        x = x.take(np.pad(kept, (max(0, before), max(0, after)), mode), axis)
+    return [x]
+
+
+REWRITES = {
+    op_type: rewrite
+    for op_types, rewrite in (
+        (("AveragePool", "LpPool", "MaxPool"), Rewrite(windows.is_doubtful_pool, windows.pool)),
+        (
+            ("Conv", "ConvInteger", "QLinearConv"),
+            Rewrite(windows.is_doubtful_convolution, windows.convolution),
+        ),
+        (("GRU", "LSTM", "RNN"), Rewrite(_is_doubtful_recurrent, _recurrent)),
+        (("GlobalLpPool",), Rewrite(lambda _: False, windows.global_lp_pool)),
+        (("GlobalMaxPool",), Rewrite(lambda _: False, windows.global_max_pool)),
+        (("Pad",), Rewrite(_is_doubtful_pad, _pad)),
+    )
+    for op_type in op_types
+}

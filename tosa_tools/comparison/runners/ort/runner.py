@@ -1,0 +1,106 @@
+"""The ONNX side of a comparison."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tosa_tools.comparison.runners.ort.graphs import domain_of, needed_for, reads, walk
+from tosa_tools.comparison.runners.ort.products import WEIGHTS
+from tosa_tools.comparison.runners.ort.rewrites import REWRITES
+from tosa_tools.comparison.runners.ort.runtime import Call, RefusalError, Session
+from tosa_tools.comparison.runners.ort.stepping import Observer, Stepper
+from tosa_tools.comparison.runners.ort.windows import holds_minus_infinity
+from tosa_tools.errors import NoReferenceError
+from tosa_tools.spec.types import Array
+
+
+class OnnxRunner:
+    """Gives any tensors of the main graph, and runs only the nodes that they depend on.
+
+    onnxruntime gets the model whole if it can be trusted with it, and else node by node.
+    """
+
+    def __init__(self, model: onnx.ModelProto, folder: Path | None, outputs: Sequence[str]) -> None:
+        self._model, self._folder = model, folder
+        self._outputs = list(dict.fromkeys(outputs))
+        self._stepper = Stepper(model, folder)
+        self._needed = needed_for(model.graph.node, self._outputs)
+        self.nodes = list(walk([*self._needed, *(n for f in model.functions for n in f.node)]))
+        self.tensors_read = set(self._outputs).union(*map(reads, self._needed))
+        # Without a folder, onnxruntime would look for external data in the working directory.
+        is_stranded = folder is None and any(t.external_data for t in model.graph.initializer)
+        # What a max pool reads must be seen, and onnxruntime shows only the main graph's tensors.
+        self._pooled = [node.input[0] for node in self._needed if _is_max_pool(node)]
+        is_hidden = sum(map(_is_max_pool, self.nodes)) > len(self._pooled)
+        self._is_trusted = not (is_stranded or is_hidden or any(map(_is_doubtful, self.nodes)))
+        self._asked = list(dict.fromkeys(self._outputs + self._pooled))
+        self._session: Session | None = None
+
+    def run(
+        self, inputs: Mapping[str, Array], observer: Observer | None = None
+    ) -> dict[str, Array]:
+        feeds = {name: array for name, array in inputs.items() if name in self.tensors_read}
+        try:
+            results = None if observer else self._run_whole(feeds)
+            results = results or self._stepper.run(feeds, self._outputs, observer)
+        except NoReferenceError as error:
+            raise NoReferenceError(f"there is no trustworthy reference for {error}") from None
+        for name, result in zip(self._outputs, results, strict=True):
+            if not isinstance(result, np.ndarray) or result.dtype.kind in "OUSc":
+                raise NoReferenceError(f"ONNX output '{name}' is not a tensor of real numbers")
+        return dict(zip(self._outputs, results, strict=True))
+
+    def _run_whole(self, feeds: Mapping[str, Array]) -> list[Any] | None:
+        if not self._is_trusted:
+            return None
+        try:
+            self._session = self._session or Session(self._trimmed(feeds), self._folder)
+            results = dict(zip(self._asked, self._session.run(feeds), strict=True))
+        except RefusalError:
+            # Node by node, the cause is either avoided or named.
+            self._is_trusted, self._session = False, None
+            return None
+        if any(holds_minus_infinity(results[name]) for name in self._pooled):
+            return None
+        return [results[name] for name in self._outputs]
+
+    def _trimmed(self, feeds: Mapping[str, Array]) -> onnx.ModelProto:
+        """Without the shapes that the model declares, which are often wrong."""
+        source, helper = self._model, onnx.helper
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+            for name, x in feeds.items()
+        ]
+        weights = self.tensors_read - set(feeds)
+        graph = helper.make_graph(
+            self._needed,
+            "reference",
+            inputs,
+            [onnx.ValueInfoProto(name=name) for name in self._asked],
+            [tensor for tensor in source.graph.initializer if tensor.name in weights],
+            sparse_initializer=source.graph.sparse_initializer,
+        )
+        return helper.make_model(
+            graph,
+            opset_imports=source.opset_import,
+            functions=source.functions,
+            ir_version=max(source.ir_version, 4),  # Before 4, weights had to be inputs too.
+        )
+
+
+def _is_max_pool(node: onnx.NodeProto) -> bool:
+    return not domain_of(node) and node.op_type in ("GlobalMaxPool", "MaxPool") and bool(node.input)
+
+
+def _is_doubtful(node: onnx.NodeProto) -> bool:
+    if node.op_type in WEIGHTS:
+        return True
+    if domain_of(node) or node.op_type not in REWRITES:
+        return False
+    if any(attribute.ref_attr_name for attribute in node.attribute):
+        return True
+    call = Call(node.op_type, 0, [], {attribute.name: attribute for attribute in node.attribute})
+    return REWRITES[node.op_type].is_doubtful(call)

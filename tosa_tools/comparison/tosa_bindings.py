@@ -1,0 +1,85 @@
+"""States a TOSA file's edge as an ONNX graph would, so that it can be a reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tosa_tools.comparison.bindings import Edge, Link
+from tosa_tools.errors import UsageError
+from tosa_tools.ir.graph import Graph, Value
+from tosa_tools.ir.provenance import Port, Record
+
+
+def edges_of(reference: Graph, candidate: Graph) -> tuple[Edge, Edge]:
+    """Both in the reference's names, with real values and ONNX's layout where it records them."""
+    own, other = reference.record or Record(), candidate.record or Record()
+    for name in own.constants.keys() & other.constants.keys():
+        values = own.constants[name], other.constants[name]
+        if not np.array_equal(*values, equal_nan=True):
+            raise UsageError(f"the files fix input '{name}' to {values[0]} and to {values[1]}")
+    constants = other.constants | own.constants
+    is_foreign = reference.record is None
+    warnings: list[str] = []
+    if is_foreign and candidate.record:
+        reference = _with_borrowed_record(reference, candidate, warnings)
+    elif reference.record and not candidate.record:
+        candidate = _with_borrowed_record(candidate, reference, warnings)
+    interface = _interface(reference, constants)
+    first, second = (
+        Edge(interface, _with_constants(graph, constants), "reference file", is_foreign)
+        for graph in (reference, candidate)
+    )
+    second.warnings += warnings
+    return first, second
+
+
+def _with_constants(graph: Graph, constants: dict[str, Any]) -> Graph:
+    return replace(graph, record=replace(graph.record or Record(), constants=constants))
+
+
+def _with_borrowed_record(graph: Graph, lender: Graph, warnings: list[str]) -> Graph:
+    """A tensor of the same type and shape as the other file's is taken to mean the same."""
+    record, ours, theirs = lender.record or Record(), graph.main, lender.main
+    inputs = _borrowed(ours.inputs, theirs.inputs, record.inputs)
+    outputs = _borrowed(ours.outputs, theirs.outputs, record.outputs)
+    warnings += [
+        f"one file records no scale for '{name}', so the other's is used for both"
+        for name, port in (inputs | outputs).items()
+        if port.scale is not None
+    ]
+    return replace(graph, record=Record(inputs=inputs, outputs=outputs))
+
+
+def _borrowed(
+    values: Sequence[Value], others: Sequence[Value], ports: Mapping[str, Port]
+) -> dict[str, Port]:
+    named, ours = {other.name: other for other in others}, {value.name for value in values}
+    spare = (other for other in others if other.name not in ours)
+    found = {}
+    for value in values:
+        twin = named.get(value.name) or next(spare, None)
+        if twin and twin.name in ports and (twin.dtype, twin.shape) == (value.dtype, value.shape):
+            found[value.name] = ports[twin.name]
+    return found
+
+
+def _interface(graph: Graph, constants: Mapping[str, Any]) -> onnx.GraphProto:
+    record, main = graph.record or Record(), graph.main
+    inputs = [_declared(value, record.inputs) for value in main.inputs]
+    taken = {value.name for value in main.inputs}
+    inputs += [onnx.ValueInfoProto(name=name) for name in constants if name not in taken]
+    outputs = [_declared(value, record.outputs) for value in main.outputs]
+    maker = onnx.helper.make_node("Tosa", [], [value.name for value in main.outputs])
+    return onnx.helper.make_graph([maker], "interface", inputs, outputs)
+
+
+def _declared(value: Value, ports: Mapping[str, Port]) -> onnx.ValueInfoProto:
+    port = ports.get(value.name) or Port(value.dtype.numpy.name)
+    if port.perm and sorted(port.perm) != list(range(value.rank)):
+        raise UsageError(f"the record gives '{value.name}' a layout that does not suit its rank")
+    link = Link(value.name, value, port)
+    element = onnx.helper.np_dtype_to_tensor_dtype(link.dtype)
+    return onnx.helper.make_tensor_value_info(value.name, element, link.shape)

@@ -1,0 +1,65 @@
+"""The flag that would get a user past a refusal."""
+
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from onnx import NodeProto
+
+from tosa_tools.frontend.containers import Item, TensorList
+from tosa_tools.frontend.errors import NotConstant, Unsupported
+from tosa_tools.frontend.protos import names_read
+from tosa_tools.frontend.tensors import MAX_RANK, Tensor
+from tosa_tools.ir.graph import Value
+
+# A larger input is data, not a setting that anyone would fix.
+_LARGEST_SETTING = 64
+_MOST_CUTS = 12
+
+
+def hint_for(error: Unsupported) -> str | None:
+    if not error.hint and isinstance(error, NotConstant):
+        roots = _roots(error.value)
+        if all(root.name and root.size <= _LARGEST_SETTING for root in roots):
+            flags = (f"--const {shlex.quote(f'{root.name}=VALUE')}" for root in roots)
+            return "fix it with " + " ".join(flags)
+    return error.hint
+
+
+def cut_hint(
+    nodes: Sequence[NodeProto],
+    refused: Collection[str],
+    items: Mapping[str, Item | None],
+    outputs: Iterable[str],
+) -> str | None:
+    """Outputs that convert, and hold all that the rest of the model needs from this part.
+
+    `nodes` are in order, and `refused` names the results of those that were refused.
+    """
+    lost = {*refused, *(name for name, item in items.items() if item is None)}
+    needed = list(outputs)
+    for node in nodes:
+        if not lost.isdisjoint(read := names_read(node)) or not lost.isdisjoint(node.output):
+            lost.update(filter(None, node.output))
+            needed += [*node.input, *sorted(read)]
+    producers = {name: node for node in nodes for name in node.output if name}
+    cuts: dict[str, None] = {}
+    for name in needed:
+        if name in producers and name not in lost:
+            item = items[name]
+            if isinstance(item, Tensor) and item.data is None and item.rank <= MAX_RANK:
+                cuts[name] = None
+            elif isinstance(item, TensorList):
+                needed += sorted(names_read(producers.pop(name)))
+    flags = " ".join(f"--output {shlex.quote(name)}" for name in list(cuts)[:_MOST_CUTS])
+    return f"to cut the model before it, use {flags}" if cuts else None
+
+
+def _roots(value: Value) -> list[Value]:
+    """The graph inputs that a value is computed from."""
+    found, seen = [value], {value}
+    for item in found:
+        for source in item.producer.inputs if item.producer else ():
+            if source.data is None and source not in seen:
+                seen.add(source)
+                found.append(source)
+    return [item for item in found if item.producer is None]

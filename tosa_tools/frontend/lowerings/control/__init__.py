@@ -1,0 +1,1 @@
+"""Lowerings of control flow, sequences and optionals."""

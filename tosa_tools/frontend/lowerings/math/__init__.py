@@ -1,0 +1,1 @@
+"""Lowerings of arithmetic, logic, reductions and linear algebra."""

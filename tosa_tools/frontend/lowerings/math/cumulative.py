@@ -1,0 +1,29 @@
+"""CumSum and CumProd."""
+
+import numpy as np
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.node import Node
+from tosa_tools.frontend.registry import lowering
+from tosa_tools.frontend.tensors import Tensor
+
+
+@lowering("CumSum", "CumProd", precise=True, note="The axis must be a constant.")
+def cumulative(
+    node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0
+) -> Tensor:
+    """Doubles the span with each step. A triangular product would spread NaN and infinity."""
+    is_sum = node.op_type == "CumSum"
+    combine, neutral = (t.add, 0) if is_sum else (t.multiply, 1)
+    along, way = x.axis(axis.item("the axis")), -1 if reverse else 1
+    if not x.size:
+        return x
+    total = t.shift(x, along, way, neutral) if exclusive else x
+    if total.data is not None:
+        flipped = (along,) if reverse else ()
+        exact = (np.add if is_sum else np.multiply).accumulate(np.flip(total.data, flipped), along)
+        return t.constant(np.flip(exact, flipped), x.dtype)
+    total = t.widen(total)
+    for level in range((x.shape[along] - 1).bit_length()):
+        total = combine(total, t.shift(total, along, way << level, neutral))
+    return t.cast(total, x.dtype)

@@ -1,0 +1,1 @@
+"""Lowerings of onnxruntime's float operators, in the domain com.microsoft."""

@@ -1,0 +1,161 @@
+"""Where Resize reads along one axis, with what weights, and whether TOSA's RESIZE does the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.errors import Malformed
+from tosa_tools.spec.operators.tensor import RESIZE_MAX_NUMERATOR, RESIZE_MAX_SIZE
+from tosa_tools.spec.profiles import LEVEL_8K
+from tosa_tools.spec.types import Array
+
+_MAX_REDUCTION = 16
+# ONNX's scales are fp32, so its positions are known only to a few last places of that.
+_POSITION_ERROR = 2.0**-22
+# onnxruntime takes a position this near to a half for a tie.
+_TIE = 1e-6
+
+
+@dataclass(frozen=True)
+class Axis:
+    size: int
+    count: int  # Of outputs.
+    scale: float
+    transformation: str
+    start: float = 0.0
+    end: float = 1.0
+
+    def positions(self, real: Any = np.float64) -> Array:
+        """Each output's place in the input. In float32, each step rounds as in onnxruntime."""
+        x, scale, last = np.arange(self.count, dtype=real), real(self.scale), real(self.size - 1)
+        start, end, single = real(self.start), real(self.end), self.count == 1
+        match self.transformation:
+            case "asymmetric":
+                places = x / scale
+            case "half_pixel":
+                places = (x + 0.5) / scale - 0.5
+            case "pytorch_half_pixel":
+                places = x if single else (x + 0.5) / scale - 0.5
+            case "tf_half_pixel_for_nn":
+                places = (x + 0.5) / scale
+            case "half_pixel_symmetric":
+                offset = real(self.size / 2) * (1 - real(self.count) / (scale * real(self.size)))
+                places = offset + (x.astype(np.float64) + 0.5) / scale - 0.5
+            case "align_corners":
+                places = x if single else x * last / real(self.count - 1)
+            case "tf_crop_and_resize" if single:
+                places = x + (start + end) / 2 * last
+            case "tf_crop_and_resize":
+                places = start * last + x * (end - start) * last / real(self.count - 1)
+            case other:
+                raise Malformed(f"coordinate_transformation_mode cannot be '{other}'")
+        return np.asarray(places, real)
+
+    def outside(self) -> Array:
+        places = self.positions(np.float32)
+        return (places < 0) | (places > self.size - 1)
+
+    def nearest(self, rounding: str) -> Array:
+        places = self.positions(np.float32).astype(np.float64)
+        if rounding == "legacy":
+            rounding = "ceil" if self.scale < 1 else "floor"
+        choices = {
+            "floor": np.floor(places),
+            "ceil": np.ceil(places),
+            "round_prefer_floor": np.ceil(places - 0.5 - _TIE),
+            "round_prefer_ceil": np.floor(places + 0.5 + _TIE),
+        }
+        if rounding not in choices:
+            raise Malformed(f"nearest_mode cannot be '{rounding}'")
+        return np.asarray(choices[rounding].clip(0, self.size - 1), np.int32)
+
+    def taps(
+        self, cubic: float | None, antialias: bool, exclude_outside: bool
+    ) -> tuple[Array, Array]:
+        """Indices and weights, as [count, taps]. `cubic` is the coefficient, or None for linear."""
+        squeeze = min(self.scale, 1) if antialias else 1
+        radius = int(np.ceil((1 if cubic is None else 2) / squeeze))
+        t.check_size((self.count, 2 * radius))
+        places = self.positions()[:, None]
+        indices = np.floor(places).astype(np.int64) + np.arange(1 - radius, radius + 1)
+        distance = np.abs(indices - places) * squeeze
+        weights = np.maximum(1 - distance, 0) if cubic is None else _keys(distance, cubic)
+        if exclude_outside:
+            weights *= (indices >= 0) & (indices < self.size)
+        totals = weights.sum(1, keepdims=True)
+        weights /= np.where(totals, totals, 1)
+        # An idle tap reads an element that counts, so that an infinity spreads no further.
+        strongest = np.take_along_axis(indices, weights.argmax(1)[:, None], 1)
+        indices, used = np.where(weights, indices, strongest), weights.any(0)
+        used[radius - 1] |= not used.any()
+        return indices[:, used].clip(0, self.size - 1), weights[:, used]
+
+
+def _keys(distance: Array, a: float) -> Array:
+    """Keys' cubic convolution kernel."""
+    near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
+    far = a * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Along one axis, RESIZE reads output `i` at `(i * step + offset) / unit`."""
+
+    unit: int = 1
+    step: int = 1
+    offset: int = 0
+
+    def positions(self, axis: Axis) -> Array:
+        places = (np.arange(axis.count) * self.step + self.offset) / self.unit
+        return np.asarray(places.clip(0, axis.size - 1))
+
+    def border(self, axis: Axis) -> int:
+        return (axis.count - 1) * self.step + self.offset - (axis.size - 1) * self.unit
+
+    def is_allowed(self, axis: Axis) -> bool:
+        most = _MAX_REDUCTION * self.unit
+        return (
+            max(axis.size, axis.count) <= RESIZE_MAX_SIZE
+            and self.unit <= min(RESIZE_MAX_NUMERATOR, LEVEL_8K.scale * self.step)
+            and 0 < self.step < most
+            and -self.unit <= self.offset < most
+            and -most <= self.border(axis) < self.unit
+        )
+
+
+def _ratios(axis: Axis) -> Iterator[tuple[int, int]]:
+    """Units and steps worth trying. The doubled ones come first: half pixels need them."""
+    places = axis.positions()
+    slope = (places[-1] - places[0]) / (axis.count - 1) if axis.count > 1 else 1
+    ratio = Fraction(slope or axis.size / axis.count).limit_denominator(RESIZE_MAX_NUMERATOR)
+    for multiple in (2, 1, 4):
+        yield ratio.denominator * multiple, ratio.numerator * multiple
+
+
+def linear_grid(axis: Axis) -> Grid | None:
+    places = axis.positions()
+    wanted = places.clip(0, axis.size - 1)
+    for unit, step in _ratios(axis):
+        grid = Grid(unit, step, round(places[0] * unit))
+        close = np.abs(grid.positions(axis) - wanted) <= _POSITION_ERROR * (wanted + 1)
+        if grid.is_allowed(axis) and close.all():
+            return grid
+    return None
+
+
+def nearest_grid(axis: Axis, indices: Array) -> Grid | None:
+    for unit, step in _ratios(axis):
+        # The least offset that reaches each index; `unit` more passes it. The ends are clamped.
+        least = indices.astype(np.int64) * unit - unit // 2 - np.arange(axis.count) * step
+        low = least[indices > 0].max(initial=-unit)
+        high = least[indices < axis.size - 1].min(initial=_MAX_REDUCTION * unit) + unit - 1
+        # Centred pixels are what devices take most readily.
+        grid = Grid(unit, step, int(min(max((step - unit) // 2, low), high)))
+        if grid.is_allowed(axis) and (np.floor(grid.positions(axis) + 0.5) == indices).all():
+            return grid
+    return None

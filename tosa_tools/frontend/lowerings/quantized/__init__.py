@@ -1,0 +1,1 @@
+"""Lowerings of ONNX's and onnxruntime's quantised operators."""

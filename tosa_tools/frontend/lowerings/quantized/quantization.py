@@ -1,0 +1,121 @@
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+
+With one constant scale they become the draft operators that the quantiser works from. Any other
+form is written out as float arithmetic.
+"""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.errors import Unsupported, require
+from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.frontend.lowerings.math.casting import cast_like
+from tosa_tools.frontend.registry import MICROSOFT, lowering
+from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.spec.types import is_float
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point, as fp32 that broadcasts against `x`."""
+    parameter = t.cast(parameter, np.float32)
+    if parameter.data is not None and not np.isfinite(parameter.data).all():
+        raise Unsupported("a scale is not finite, as happens when calibration meets an infinity")
+    if parameter.size == 1:
+        return parameter.reshape()
+    axis = x.axis(axis)
+    if block_size:
+        blocks = t.with_size(x.shape, axis, -(-x.shape[axis] // block_size))
+        require(parameter.shape == blocks, f"a blocked scale needs shape {list(blocks)}")
+        return t.take(parameter, np.arange(x.shape[axis]) // block_size, axis)
+    require(parameter.shape == (x.shape[axis],), f"a scale needs 1 or {x.shape[axis]} entries")
+    return parameter.reshape(*t.with_size((1,) * x.rank, axis, -1))
+
+
+def _single_grid(dtype: np.dtype[Any], scale: Tensor, zero: Tensor) -> dict[str, Any] | None:
+    """The attributes of a draft operator, if one constant scale and zero point serve all."""
+    if dtype.kind not in "iu" or scale.data is None or zero.data is None:
+        return None
+    step, point = float(scale.data.flat[0]), int(zero.data.flat[0])
+    if not (0 < step < np.inf and (scale.data == step).all() and (zero.data == point).all()):
+        return None
+    return {"scale": step, "zero_point": point - t.storage_offset(dtype)}
+
+
+@lowering("QuantizeLinear", domain=MICROSOFT)
+@lowering("QuantizeLinear", note="A 2-bit or 4-bit result must be a constant.")
+def quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    precision: int = 0,
+) -> Tensor:
+    if zero_point is None:
+        zero_point = t.constant(0, numpy_dtype(output_dtype) if output_dtype else np.uint8)
+    dtype = zero_point.dtype
+    require(
+        not output_dtype or numpy_dtype(output_dtype) == dtype, "the zero point has another type"
+    )
+    if precision and numpy_dtype(precision).itemsize < 4:
+        raise Unsupported("precision below float")
+    x = t.cast(x, np.float32)
+    scale, zero = (_spread(item, x, axis, block_size) for item in (scale, zero_point))
+    if is_float(dtype):
+        return cast_like(x / scale + zero, zero_point, saturate=saturate)
+    if x.data is None and (grid := _single_grid(dtype, scale, zero)):
+        return t.elementwise("QUANTIZE", None, [x], dtype=dtype, **grid)
+    return _codes(_nearest(x / scale), zero, dtype)
+
+
+def _nearest(x: Tensor) -> Tensor:
+    """CAST rounds ties to even, and saturates far beyond any code."""
+    if x.data is not None:
+        return t.constant(np.rint(x.data))
+    return t.cast(t.elementwise("CAST", None, [x], dtype=np.int32), np.float32)
+
+
+def _codes(steps: Tensor, zero: Tensor, dtype: DTypeLike) -> Tensor:
+    """The sum of two floats that hold whole numbers, saturated."""
+    if steps.data is not None and zero.data is not None:
+        limits = ml_dtypes.iinfo(dtype)
+        return t.constant(np.clip(steps.data + zero.data, limits.min, limits.max), dtype)
+    stored = steps + (zero - t.storage_offset(np.dtype(dtype)))
+    return t.elementwise("CAST", None, [stored], dtype=dtype)
+
+
+@lowering("DequantizeLinear", domain=MICROSOFT)
+@lowering("DequantizeLinear", note="A 2-bit or 4-bit input must be a constant.")
+def dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    dtype = numpy_dtype(output_dtype) if output_dtype else scale.dtype
+    given = t.constant(0, np.float32) if zero_point is None else zero_point
+    scale, zero = (_spread(item, x, axis, block_size) for item in (scale, given))
+    if x.data is None and (grid := _single_grid(x.dtype, scale, zero)):
+        return t.cast(t.elementwise("DEQUANTIZE", None, [x], dtype=np.float32, **grid), dtype)
+    return t.cast((t.cast(x, np.float32) - zero) * scale, dtype)
+
+
+@lowering("DynamicQuantizeLinear", note="Float arithmetic, so not for integer targets.")
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    # Axis by axis, because flattening would tie `x` to ONNX's layout.
+    low = t.clamp(t.reduce("MIN", x, range(x.rank)), high=0)
+    high = t.clamp(t.reduce("MAX", x, range(x.rank)), 0)
+    scale = t.where(high > low, (high - low) / 255, 1)
+    zero = _nearest(-low / scale)
+    zero_point = _codes(t.constant(0, np.float32), zero, np.uint8)
+    return _codes(_nearest(x / scale), zero, np.uint8), scale.reshape(), zero_point.reshape()

@@ -1,0 +1,1 @@
+"""Lowerings of operators that move, pick or reshape elements."""

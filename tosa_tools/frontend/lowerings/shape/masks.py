@@ -1,0 +1,37 @@
+"""Operators that choose elements by their position: Trilu and OneHot."""
+
+import numpy as np
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.node import Node
+from tosa_tools.frontend.registry import lowering
+from tosa_tools.frontend.tensors import Tensor
+
+
+@lowering("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    require(x.rank >= 2, "the input needs at least two axes")
+    rows, columns = x.shape[-2:]
+    offset = t.constant(0) if k is None else t.clamp(k.reshape(), -rows, columns)
+    diagonal = t.positions(rows).reshape(rows, 1) + t.cast(offset, np.int32)
+    kept = t.positions(columns) >= diagonal if upper else t.positions(columns) <= diagonal
+    return t.where(kept, x, 0)
+
+
+@lowering("OneHot", note="The depth must be a constant.")
+def one_hot(
+    node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1
+) -> Tensor:
+    count = int(depth.item("depth"))
+    require(count > 0, "depth must be positive")
+    require(values.size == 2, "values must hold the off value and the on value")
+    require(-indices.rank - 1 <= axis <= indices.rank, f"axis {axis} is outside the result")
+    t.check_size((indices.size, count))
+    axis %= indices.rank + 1
+    chosen = t.cast(indices, np.int64)
+    if node.opset >= 11:  # Before, a negative index is out of range.
+        chosen = t.where(chosen < 0, t.minimum(chosen, 0) + count, chosen)
+    places = np.arange(count).reshape(count, *(1,) * (indices.rank - axis))
+    off, on = t.split(values.reshape(2), 0, [1, 1])
+    return t.where(t.equal(t.unsqueeze(chosen, axis), places), on, off)

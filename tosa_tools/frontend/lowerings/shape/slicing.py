@@ -1,0 +1,88 @@
+"""Operators that cut, join or repeat tensors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.node import Node
+from tosa_tools.frontend.registry import lowering
+from tosa_tools.frontend.tensors import Tensor
+
+
+@lowering("Slice")
+def slice_by_attributes(
+    x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
+) -> Tensor:
+    named = None if axes is None else t.constant(axes, np.int64)
+    return slice_(x, t.constant(starts, np.int64), t.constant(ends, np.int64), named)
+
+
+@lowering("Slice", since=10, note="Its bounds must be constants.")
+def slice_(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
+) -> Tensor:
+    firsts, lasts = starts.integers("starts"), ends.integers("ends")
+    named = [
+        x.axis(axis) for axis in (range(len(firsts)) if axes is None else axes.integers("axes"))
+    ]
+    strides = [1] * len(named) if steps is None else steps.integers("steps")
+    alike = len(firsts) == len(lasts) == len(named) == len(strides) == len(set(named))
+    require(alike, "starts, ends, axes and steps need one entry for each of some distinct axes")
+    require(all(strides), "a step is zero")
+    corner, sizes, strided = [0] * x.rank, list(x.shape), {}
+    for axis, start, end, step in zip(named, firsts, lasts, strides, strict=True):
+        size = x.shape[axis]
+        # Unlike Python, ONNX moves a start that lies before the first element up to it.
+        picked = range(size)[max(start, -size) : end : step]
+        if step == 1 or len(picked) <= 1:
+            corner[axis], sizes[axis] = max(picked.start, 0), len(picked)
+        else:
+            strided[axis] = picked
+    x = t.crop(x, corner, sizes)
+    for axis, picked in strided.items():
+        x = t.slice_axis(
+            x, axis, picked.start, None if picked.stop < 0 else picked.stop, picked.step
+        )
+    return x
+
+
+@lowering("Split", since=2)
+def split(
+    node: Node,
+    x: Tensor,
+    given: Tensor | None = None,
+    *,
+    axis: int = 0,
+    split: Sequence[int] = (),
+    num_outputs: int | None = None,
+) -> list[Tensor]:
+    size, count = x.shape[x.axis(axis)], node.output_count
+    sizes = split if given is None else given.integers("split")
+    require(num_outputs in (None, count), f"num_outputs must be {count}")
+    if not sizes:
+        require(num_outputs or size % count == 0, f"{size} does not divide into {count} parts")
+        chunk = -(-size // count)
+        sizes = [min(chunk, max(0, size - index * chunk)) for index in range(count)]
+    fits = len(sizes) == count and sum(sizes) == size and min(sizes) >= 0
+    require(fits, f"{list(sizes)} does not split {size} into {count} parts")
+    return t.split(x, axis, sizes)
+
+
+@lowering("Concat", since=4)
+def concat(*parts: Tensor, axis: int) -> Tensor:
+    return t.concat(parts, axis)
+
+
+@lowering("Tile", since=6)
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    multiples = repeats.integers("repeats")
+    fits = len(multiples) == x.rank and min(multiples, default=0) >= 0
+    require(fits, f"repeats needs {x.rank} entries, none negative")
+    return t.tile(x, multiples)
+
+
+@lowering("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    return t.broadcast_to(x, t.broadcast_shape(x.shape, shape.integers("the shape")))

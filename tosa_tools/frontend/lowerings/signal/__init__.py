@@ -1,0 +1,1 @@
+"""Lowerings of signal-processing operators."""

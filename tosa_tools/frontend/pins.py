@@ -1,0 +1,149 @@
+"""Settles the type and static shape of each input, from the model and the user's flags."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import index
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+
+from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
+from tosa_tools.frontend.errors import Refusal
+from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.spec.types import Array, Shape, lost_by_cast
+
+# A declared dimension: its size, its name, or None if it has neither.
+Declared = Sequence[int | str | None]
+
+
+@dataclass
+class Pins:
+    inputs: dict[str, tuple[np.dtype[Any], Shape]] = field(default_factory=dict)
+    constants: dict[str, Array] = field(default_factory=dict)
+    refused: dict[str, Refusal] = field(default_factory=dict)
+
+
+def pin_inputs(
+    graph: onnx.GraphProto,
+    shapes: Mapping[str, Sequence[int]],
+    dims: Mapping[str, int],
+    constants: Mapping[str, ArrayLike],
+) -> Pins:
+    declared = {about.name: about.type for about in graph.input}
+    if len(declared) < len(graph.input) or "" in declared:
+        raise UnreadableFileError("the model is damaged: its inputs need distinct names")
+    for flag, names in (("--shape", shapes), ("--const", constants)):
+        for name in names:
+            if name not in declared:
+                raise UsageError(
+                    f"{flag}: no input is named '{name}'; {nearest_hint(name, declared)}"
+                )
+    pinned = {name: _checked_shape(name, shapes[name], declared[name]) for name in shapes}
+    sizes = _named_sizes(declared, pinned, dims)
+    defaulted = {tensor.name for tensor in graph.initializer} - constants.keys()
+    pins = Pins()
+    for name, about in declared.items():
+        if name in defaulted:
+            continue
+        if not about.HasField("tensor_type"):
+            pins.refused[name] = Refusal("unsupported", f"input '{name}' is not a tensor")
+            continue
+        dtype, known = numpy_dtype(about.tensor_type.elem_type), _declared_shape(about)
+        shape = pinned.get(name, known and [sizes.get(dim, dim) for dim in known])
+        if name in constants:
+            pins.constants[name] = _checked_constant(name, constants[name], dtype, shape)
+        elif shape is not None and all(isinstance(dim, int) for dim in shape):
+            pins.inputs[name] = dtype, tuple(dim for dim in shape if isinstance(dim, int))
+        else:
+            pins.refused[name] = _unpinned(name, shape)
+    return pins
+
+
+def _declared_shape(about: onnx.TypeProto) -> Declared | None:
+    if not about.tensor_type.HasField("shape"):
+        return None
+    # Exporters also write an unknown size as 0, -1 or '?'.
+    return [
+        dim.dim_value if dim.dim_value > 0 else str(dim.dim_param).strip("?") or None
+        for dim in about.tensor_type.shape.dim
+    ]
+
+
+def _show(shape: Declared) -> str:
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
+def _fits(shape: Sequence[int], declared: Declared | None) -> bool:
+    if declared is None:
+        return True
+    pairs = zip(shape, declared, strict=False)
+    return len(shape) == len(declared) and all(a == b for a, b in pairs if isinstance(b, int))
+
+
+def _positive(what: str, size: Any) -> int:
+    if not isinstance(size, int | np.integer) or size < 1:
+        raise UsageError(f"{what}: a size must be a whole number of at least 1, not {size!r}")
+    return index(size)
+
+
+def _checked_shape(name: str, given: Sequence[int], about: onnx.TypeProto) -> Shape:
+    shape = tuple(_positive(f"--shape {name}", size) for size in given)
+    if not _fits(shape, declared := _declared_shape(about)):
+        raise UsageError(
+            f"--shape {name}: the model wants {_show(declared or ())}, not {list(shape)}"
+        )
+    return shape
+
+
+def _named_sizes(
+    declared: Mapping[str, onnx.TypeProto], pinned: Mapping[str, Shape], dims: Mapping[str, int]
+) -> dict[int | str | None, int]:
+    """The size of each named dimension: from --dim, or from shapes that agree on it."""
+    seen: dict[str, set[int]] = {}
+    for name, about in declared.items():
+        for axis, dim in enumerate(_declared_shape(about) or ()):
+            if isinstance(dim, str):
+                seen.setdefault(dim, set()).update(pinned.get(name, ())[axis : axis + 1])
+    for dim, size in dims.items():
+        if dim not in seen:
+            raise UsageError(f"--dim: no dimension is named '{dim}'; {nearest_hint(dim, seen)}")
+        if seen[dim] - {_positive(f"--dim {dim}", size)}:
+            raise UsageError(f"--dim {dim}={size} contradicts a --shape")
+        seen[dim] = {index(size)}
+    return {dim: min(sizes) for dim, sizes in seen.items() if len(sizes) == 1}
+
+
+def _checked_constant(
+    name: str, given: ArrayLike, dtype: np.dtype[Any], shape: Declared | None
+) -> Array:
+    try:
+        raw = np.asarray(given)
+        with np.errstate(all="ignore"):
+            data = raw.astype(dtype)
+        fits = not lost_by_cast(raw, data).any()
+    except (ValueError, TypeError, OverflowError):
+        fits = False
+    if not fits:
+        raise UsageError(f"--const {name}: {given!r} is not a value of its type, {dtype}")
+    if shape is not None and data.size == 1 and not _fits(data.shape, shape):
+        return np.full([dim if isinstance(dim, int) else 1 for dim in shape], data.reshape(()))
+    if not _fits(data.shape, shape):
+        wanted = _show(shape or ())
+        raise UsageError(f"--const {name}: the model wants {wanted}, not {list(data.shape)}")
+    return data
+
+
+def _unpinned(name: str, shape: Declared | None) -> Refusal:
+    if shape is None:
+        message = f"input '{name}' has no declared shape"
+        return Refusal("unpinned", message, hint=f"give it with --shape {name}=SIZE,SIZE,...")
+    open_dims = {axis: dim for axis, dim in enumerate(shape) if not isinstance(dim, int)}
+    listed = ", ".join(f"'{dim}'" if dim else f"axis {axis}" for axis, dim in open_dims.items())
+    sizes = ",".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in shape)
+    hint = f"pin it with --shape {name}={sizes}"
+    if all(open_dims.values()):
+        hint += " or " + " ".join(f"--dim {dim}=SIZE" for dim in dict.fromkeys(open_dims.values()))
+    message = f"input '{name}' has shape {_show(shape)}, with no size for {listed}"
+    return Refusal("unpinned", message, hint=hint)

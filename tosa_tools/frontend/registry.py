@@ -1,0 +1,104 @@
+"""Which function lowers which ONNX operator, and how it is called.
+
+A lowering takes the node's inputs by position (None for one left out) and its attributes as
+keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused. If
+its first parameter is `node`, it also gets the node's context.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.containers import Item, plain_inputs
+from tosa_tools.frontend.node import Node
+from tosa_tools.frontend.tensors import Tensor
+
+Result = Item | Sequence[Item | None]
+Function = TypeVar("Function", bound=Callable[..., Result])
+
+# The newest opset whose changes the lowerings were checked against.
+NEWEST_OPSET = 29
+MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
+
+
+@dataclass(frozen=True)
+class Lowering:
+    function: Callable[..., Result]
+    signature: inspect.Signature
+    since: int
+    precise: bool
+    containers: bool
+    note: str
+
+    @property
+    def takes_node(self) -> bool:
+        return next(iter(self.signature.parameters), None) == "node"
+
+    @property
+    def attributes(self) -> list[str]:
+        return [p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+    def apply(
+        self, items: Sequence[Item | None], attributes: Mapping[str, Any], node: Callable[[], Node]
+    ) -> list[Item | None]:
+        """`node` makes the context, which few lowerings take."""
+        inputs = items if self.containers else plain_inputs(items)
+        half = _half_type(inputs) if self.precise else None
+        if half is not None:
+            inputs = _recast(inputs, half, np.dtype(np.float32))
+        context = [node()] if self.takes_node else []
+        result = self.function(*context, *inputs, **attributes)
+        results: list[Item | None] = list(result) if isinstance(result, Sequence) else [result]
+        return results if half is None else _recast(results, np.dtype(np.float32), half)
+
+
+def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:
+    """The first input's type, if that is a 16-bit float."""
+    first = inputs[0] if inputs else None
+    if isinstance(first, Tensor) and first.is_float and first.dtype.itemsize == 2:
+        return first.dtype
+    return None
+
+
+def _recast(
+    items: Sequence[Item | None], source: np.dtype[np.generic], target: np.dtype[np.generic]
+) -> list[Item | None]:
+    return [t.cast(x, target) if isinstance(x, Tensor) and x.dtype == source else x for x in items]
+
+
+LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
+
+
+def lowering(
+    *op_types: str,
+    since: int = 1,
+    domain: str = "",
+    precise: bool = False,
+    containers: bool = False,
+    note: str = "",
+) -> Callable[[Function], Function]:
+    """Register a function for these operators, from opset `since` until a later one takes over.
+
+    `precise` runs a formula of several steps in fp32 when its first input is a 16-bit float, and
+    rounds only its results. `containers` lets its inputs be sequences and optionals too.
+    `note` states limits or an approximation's error, for the docs.
+    """
+
+    def register(function: Function) -> Function:
+        entry = Lowering(function, inspect.signature(function), since, precise, containers, note)
+        for op_type in op_types:
+            variants = LOWERINGS.setdefault((domain, op_type), [])
+            assert all(other.since != since for other in variants), f"{op_type} is lowered twice"
+            variants.append(entry)
+            variants.sort(key=lambda variant: -variant.since)
+        return function
+
+    return register
+
+
+def find_lowering(domain: str, op_type: str, opset: int) -> Lowering | None:
+    return next((v for v in LOWERINGS.get((domain, op_type), ()) if v.since <= opset), None)

@@ -1,0 +1,279 @@
+"""An ONNX tensor during conversion: an exact numpy constant, or a value of the TOSA draft."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tosa_tools.executor.program import evaluate
+from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, require
+from tosa_tools.ir import builder as ir
+from tosa_tools.ir.builder import Builder
+from tosa_tools.ir.graph import Block, Value
+from tosa_tools.spec.profiles import LEVEL_8K
+from tosa_tools.spec.types import Array, DType, Shape, is_float
+
+MAX_RANK = LEVEL_8K.rank
+_MAX_ELEMENTS = 1 << LEVEL_8K.log2_size
+_STORAGE = {
+    "bool": DType.BOOL,
+    "int8": DType.INT8,
+    "uint8": DType.INT8,
+    "int16": DType.INT16,
+    "uint16": DType.INT16,
+    "int32": DType.INT32,
+    "uint32": DType.INT32,
+    "int64": DType.INT32,
+    "float16": DType.FP16,
+    "bfloat16": DType.BF16,
+    "float32": DType.FP32,
+    "float64": DType.FP32,
+    "float8_e4m3fn": DType.FP8E4M3,
+    "float8_e5m2": DType.FP8E5M2,
+}
+_STORAGE_OF = {np.dtype(name): dtype for name, dtype in _STORAGE.items()}
+_OFFSETS = {np.dtype(np.uint8): 128, np.dtype(np.uint16): 32768}
+
+
+def storage_type(dtype: np.dtype[Any]) -> DType:
+    if dtype not in _STORAGE_OF:
+        raise Unsupported(f"TOSA 1.0 has no type for {'string' if dtype.kind == 'O' else dtype}")
+    return _STORAGE_OF[dtype]
+
+
+def storage_offset(dtype: np.dtype[Any]) -> int:
+    """Inside the graph, uint8 and uint16 are stored less this much, which keeps their order."""
+    return _OFFSETS.get(dtype, 0)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where operators and regions go."""
+
+    builder: Builder
+    regions: list[Block]
+
+
+_workspace = ContextVar[Workspace]("workspace")
+
+
+def workspace() -> Workspace:
+    return _workspace.get()
+
+
+def builder() -> Builder:
+    return _workspace.get().builder
+
+
+@contextmanager
+def working_in(place: Workspace) -> Iterator[None]:
+    token = _workspace.set(place)
+    try:
+        with np.errstate(all="ignore"):  # Folding follows IEEE 754 and wraps, as ONNX does.
+            yield
+    finally:
+        _workspace.reset(token)
+
+
+class Tensor:
+    """`dtype` and `shape` are ONNX's. Exactly one of `data` and `source` is set.
+
+    A reshape costs nothing until `value` is asked for, so `source` may have another shape, and
+    `shape` may exceed TOSA's rank. An empty tensor is always a constant.
+    """
+
+    __slots__ = ("data", "dtype", "shape", "source")
+    __array_ufunc__ = None  # So that a numpy scalar on the left defers to these operators.
+
+    def __init__(
+        self, dtype: DTypeLike, shape: Shape, data: Array | None = None, source: Value | None = None
+    ) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.shape, self.data, self.source = shape, data, source
+        check_size(shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
+
+    @property
+    def value(self) -> Value:
+        """The TOSA value of exactly this shape."""
+        if self.rank > MAX_RANK:
+            raise Unsupported(f"a tensor has rank {self.rank}; level 8K allows {MAX_RANK}")
+        if self.source is not None:
+            return builder().reshape(self.source, self.shape)
+        if not self.size:
+            raise Unsupported(f"a tensor of shape {list(self.shape)} is empty; TOSA has none such")
+        return ir.constant(_stored(self.known("a constant")), storage_type(self.dtype))
+
+    def known(self, what: str) -> Array:
+        """The data of a tensor that TOSA needs at conversion; `what` names it in a refusal."""
+        if self.data is None:
+            assert self.source is not None
+            raise NotConstant(what, self.source)
+        return self.data
+
+    def integers(self, what: str) -> list[int]:
+        require(self.dtype.kind in "iu", f"{what} is {self.dtype}, but must hold integers")
+        return list(self.known(what).ravel().tolist())
+
+    def item(self, what: str) -> Any:
+        require(self.size == 1, f"{what} has shape {list(self.shape)}, but must hold one element")
+        return self.known(what).item()
+
+    def axis(self, axis: int) -> int:
+        """An axis that may count from the end, checked."""
+        require(-self.rank <= axis < self.rank, f"axis {axis} is outside rank {self.rank}")
+        return axis % self.rank
+
+    def reshape(self, *shape: int) -> "Tensor":
+        """One dimension may be -1."""
+        if -1 in shape and (rest := -prod(shape)) > 0:
+            shape = tuple(self.size // rest if size == -1 else size for size in shape)
+        if min(shape, default=0) < 0 or prod(shape) != self.size:
+            raise Malformed(f"{list(self.shape)} cannot be reshaped to {list(shape)}")
+        data = None if self.data is None else self.data.reshape(shape)
+        return Tensor(self.dtype, shape, data, self.source)
+
+    def with_rank(self, rank: int) -> "Tensor":
+        """With leading dimensions of 1, as broadcasting adds them."""
+        return self.reshape(*(1,) * (rank - self.rank), *self.shape)
+
+    def __add__(self, other: "Operand") -> "Tensor":
+        return arithmetic.add(self, other)
+
+    def __radd__(self, other: float) -> "Tensor":
+        return arithmetic.add(self, other)
+
+    def __sub__(self, other: "Operand") -> "Tensor":
+        return arithmetic.subtract(self, other)
+
+    def __rsub__(self, other: float) -> "Tensor":
+        return arithmetic.subtract(other, self)
+
+    def __mul__(self, other: "Operand") -> "Tensor":
+        return arithmetic.multiply(self, other)
+
+    def __rmul__(self, other: float) -> "Tensor":
+        return arithmetic.multiply(self, other)
+
+    def __truediv__(self, other: "Operand") -> "Tensor":
+        return arithmetic.divide(self, other)
+
+    def __rtruediv__(self, other: float) -> "Tensor":
+        return arithmetic.divide(other, self)
+
+    def __neg__(self) -> "Tensor":
+        return arithmetic.negate(self)
+
+    def __lt__(self, other: "Operand") -> "Tensor":
+        return logic.greater(other, self)
+
+    def __le__(self, other: "Operand") -> "Tensor":
+        return logic.greater_equal(other, self)
+
+    def __gt__(self, other: "Operand") -> "Tensor":
+        return logic.greater(self, other)
+
+    def __ge__(self, other: "Operand") -> "Tensor":
+        return logic.greater_equal(self, other)
+
+    def __and__(self, other: "Operand") -> "Tensor":
+        return logic.bitwise("AND", self, other)
+
+    def __or__(self, other: "Operand") -> "Tensor":
+        return logic.bitwise("OR", self, other)
+
+    def __xor__(self, other: "Operand") -> "Tensor":
+        return logic.bitwise("XOR", self, other)
+
+    def __invert__(self) -> "Tensor":
+        return logic.invert(self)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        return products.matmul(self, other)
+
+    def __bool__(self) -> bool:
+        raise NotImplementedError("a tensor has no truth value; test `is None`, or use `where`")
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}{list(self.shape)})"
+
+
+# A number or an array takes the type of the tensor that it meets.
+Operand = Tensor | float | Array
+
+
+def check_size(shape: Sequence[int]) -> None:
+    if prod(size or 1 for size in shape) >= _MAX_ELEMENTS:
+        raise Unsupported(f"a tensor of shape {list(shape)} is too large for level 8K")
+
+
+def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    array = np.asarray(data)
+    array = array if dtype is None else array.astype(dtype, copy=False)
+    return Tensor(array.dtype, array.shape, array)
+
+
+def full(shape: Sequence[int], fill: ArrayLike, dtype: DTypeLike) -> Tensor:
+    check_size(shape)
+    return constant(np.broadcast_to(np.asarray(fill).astype(dtype), tuple(shape)))
+
+
+def wrap(value: Value, dtype: DTypeLike) -> Tensor:
+    """The tensor of ONNX type `dtype` that `value` stores."""
+    if value.data is None:
+        return Tensor(dtype, value.shape, source=value)
+    offset = storage_offset(np.dtype(dtype))
+    return constant(value.data.astype(np.int32) + offset if offset else value.data, dtype)
+
+
+def emit(
+    kind: str, *inputs: Tensor | Value, dtype: DTypeLike | None = None, **attributes: Any
+) -> Tensor:
+    """One TOSA operator on the stored form of its inputs, or its result if all are constants.
+
+    `dtype` is the result's ONNX type; by default that of the first input, which is a Tensor then.
+    """
+    if dtype is None:
+        assert isinstance(inputs[0], Tensor)
+        dtype = inputs[0].dtype
+    values = [item.value if isinstance(item, Tensor) else item for item in inputs]
+    operator = builder().make(kind, values, storage_type(np.dtype(dtype)), attributes)
+    arrays = [value.data for value in values if value.data is not None]
+    if len(arrays) < len(values):
+        return wrap(builder().append(operator).output, dtype)
+    check_size(operator.output.shape)
+    return wrap(ir.constant(evaluate(operator, arrays)[0], operator.output.dtype), dtype)
+
+
+def _stored(data: Array) -> Array:
+    held = storage_type(data.dtype).numpy
+    if data.dtype == held:
+        return data
+    if offset := storage_offset(data.dtype):
+        return (data.astype(np.int32) - offset).astype(held)
+    narrowed = data.astype(held)
+    if data.dtype != np.uint32:
+        lost = np.isinf(narrowed) & np.isfinite(data) if held.kind == "f" else narrowed != data
+        if lost.any():
+            raise Unsupported(f"the {data.dtype} constant {data[lost].flat[0]} does not fit {held}")
+    return narrowed
+
+
+# These build on Tensor, whose operators call them.
+from tosa_tools.frontend.tensors import arithmetic, logic, products  # noqa: E402

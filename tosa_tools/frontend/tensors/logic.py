@@ -1,0 +1,67 @@
+"""Comparisons, selection, and logical and bitwise operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape, elementwise, saturated
+from tosa_tools.frontend.tensors.casts import cast, widen
+from tosa_tools.frontend.tensors.core import Operand, Tensor, constant
+
+_BITWISE = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
+
+
+def _compare(kind: str, exact: Callable[..., Any], a: Operand, b: Operand) -> Tensor:
+    operands = alike(a, b)
+    if any(x.data is None for x in operands):
+        operands = [saturated(widen(x)) for x in operands]
+    return elementwise(kind, exact, operands, dtype=bool)
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    x, y = alike(a, b)
+    return ~(x ^ y) if x.dtype.kind == "b" else _compare("EQUAL", np.equal, x, y)
+
+
+def greater(a: Operand, b: Operand) -> Tensor:
+    return _compare("GREATER", np.greater, a, b)
+
+
+def greater_equal(a: Operand, b: Operand) -> Tensor:
+    return _compare("GREATER_EQUAL", np.greater_equal, a, b)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return ~equal(x, x)
+
+
+def bitwise(name: str, a: Operand, b: Operand) -> Tensor:
+    """AND, OR or XOR, of truth values or of integers."""
+    operands = alike(a, b)
+    dtype = operands[0].dtype
+    if dtype.kind == "b":
+        return elementwise(f"LOGICAL_{name}", _BITWISE[name], operands)
+    if dtype.kind == "u" and any(x.data is None for x in operands):
+        operands = [widen(x) for x in operands]
+    return cast(elementwise(f"BITWISE_{name}", _BITWISE[name], operands), dtype)
+
+
+def invert(x: Tensor) -> Tensor:
+    # Inverting an unsigned number commutes with its storage offset.
+    return elementwise("LOGICAL_NOT" if x.dtype.kind == "b" else "BITWISE_NOT", np.invert, [x])
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    """At least one of `a` and `b` is a Tensor, and gives the type."""
+    mask = condition if isinstance(condition, Tensor) else constant(condition)
+    require(mask.dtype.kind == "b", f"a condition is {mask.dtype}, but must be bool")
+    chosen, other = alike(a, b)
+    if mask.data is not None:
+        shape = broadcast_shape(mask.shape, chosen.shape, other.shape)
+        if chosen.shape == shape and mask.data.all():
+            return chosen
+        if other.shape == shape and not mask.data.any():
+            return other
+    return elementwise("SELECT", np.where, [mask, chosen, other])

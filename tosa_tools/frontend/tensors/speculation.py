@@ -1,0 +1,55 @@
+"""Computing what may not be needed: a trial that leaves no trace, and a branch without COND_IF."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from tosa_tools.frontend.tensors.core import Tensor, Workspace, builder, working_in, workspace
+from tosa_tools.ir.builder import Builder, constant, filled
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.spec.types import DType
+
+Result = TypeVar("Result")
+_OVERFLOWING = ("ABS", "ADD", "SUB", "NEGATE", "REDUCE_SUM")
+_SHIFTS = ("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT")
+
+
+def rehearse(body: Callable[[], Result]) -> Result:
+    """Run `body` and drop its operators. Only the shapes and constants that it gives are of use."""
+    with working_in(Workspace(Builder(builder().origin), [])):
+        return body()
+
+
+def speculate(needed: Tensor, body: Callable[[], Result]) -> Result:
+    """Emit `body` so that it is harmless, though meaningless, when `needed` is false.
+
+    One index out of range makes a whole TOSA graph unpredictable, even if SELECT drops its result.
+    """
+    outer, inner = builder(), Builder(builder().origin)
+    with working_in(Workspace(inner, workspace().regions)):
+        result = body()
+    for operator in inner.operators:
+        for index, harmless in _harmless_operands(operator).items():
+            if (operand := operator.inputs[index]).data is None:
+                mask = needed.reshape(*(1,) * operand.rank).value
+                operator.inputs[index] = outer.emit("SELECT", mask, operand, harmless)
+        outer.append(operator)
+    return result
+
+
+def _harmless_operands(operator: Operator) -> dict[int, Value]:
+    kind, first = operator.kind, operator.inputs[0]
+    if kind == "SCATTER":
+        return {1: constant(np.arange(operator.inputs[1].shape[1])[None], DType.INT32)}
+    numbers: dict[int, int] = {}
+    if kind == "GATHER" or kind in _SHIFTS:
+        numbers = {1: 0}
+    elif kind in ("INTDIV", "POW"):
+        numbers = {0: 1, 1: 1}
+    elif kind == "CAST" and first.dtype.is_float and not operator.output.dtype.is_float:
+        numbers = {0: 0}
+    elif kind in _OVERFLOWING and first.dtype is DType.INT32:
+        numbers = dict.fromkeys(range(len(operator.inputs)), 0)
+    operands = operator.inputs
+    return {i: filled(number, operands[i].dtype, operands[i].rank) for i, number in numbers.items()}

@@ -1,0 +1,264 @@
+"""Walks an ONNX graph in order, lowers each node, and collects every refusal."""
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import FunctionProto, GraphProto, NodeProto
+
+from tosa_tools.errors import ExecutionError
+from tosa_tools.frontend import functions, lowerings, protos
+from tosa_tools.frontend import ort_folding
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
+from tosa_tools.frontend.errors import Malformed, Refusal, Unsupported, require
+from tosa_tools.frontend.hints import cut_hint, hint_for
+from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
+from tosa_tools.frontend.node import Node, Options
+from tosa_tools.frontend.registry import Lowering, find_lowering
+from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.core import builder, workspace
+from tosa_tools.ir.builder import BuildError
+from tosa_tools.ir.provenance import Label, Origin
+
+lowerings.register_all()
+
+_MAX_DEPTH = 64
+# Loops in loops, and functions that call functions, can make a small file stand for endless work.
+_MAX_EXPANDED_NODES = 1 << 19
+_SHAPED_BY_VALUES = ("NonMaxSuppression", "NonZero", "Unique")
+# What numpy and Python raise when a node's attributes and shapes contradict each other.
+_INCONSISTENT = (ValueError, IndexError, KeyError, TypeError, ArithmeticError)
+
+
+class _Blocked(Exception):
+    """A node needs the result of one that was refused."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`tensors` holds None for the results of a refused node."""
+
+    tensors: ChainMap[str, Item | None]
+    opsets: Mapping[str, int]
+    depth: int = 0
+    # In a function or a loop, names repeat, so operators and refusals go to the node outside.
+    caller: NodeProto | None = None
+
+
+class Walker:
+    def __init__(self, model: onnx.ModelProto, folder: Path | None, options: Options) -> None:
+        self.refusals: dict[Refusal, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.dtypes_met: set[np.dtype[np.generic]] = set()
+        self._model, self._folder, self._options = model, folder, options
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._expanded_nodes = 0
+        self._refused_results: set[str] = set()  # Of the main graph's nodes.
+
+    def lower_model(
+        self, inputs: Mapping[str, Tensor | None], outputs: Sequence[str]
+    ) -> list[Tensor | None]:
+        scope = Scope(ChainMap(dict(inputs)), protos.opsets_of(self._model.opset_import))
+        results = self._lower_graph(self._model.graph, scope, outputs)
+        if self.refusals:
+            self._suggest_cut(scope, outputs)
+        for name, result in zip(outputs, results, strict=True):
+            only_tensors([] if result is None else [result], f"output '{name}'")
+        return [result if isinstance(result, Tensor) else None for result in results]
+
+    def _suggest_cut(self, scope: Scope, outputs: Sequence[str]) -> None:
+        nodes, _ = protos.live_nodes(self._model.graph.node, outputs)
+        hint = cut_hint(nodes, self._refused_results, scope.tensors, outputs)
+        self.refusals = {
+            item if item.hint or item.code == Malformed.code else replace(item, hint=hint): None
+            for item in self.refusals
+        }
+
+    def _lower_graph(
+        self, graph: GraphProto, scope: Scope, outputs: Sequence[str]
+    ) -> list[Item | None]:
+        nodes, readers = protos.live_nodes(graph.node, outputs)
+        wanted = readers.keys() - scope.tensors.maps[0].keys()
+        nodes = [n for n in nodes if n.op_type != "Constant" or not wanted.isdisjoint(n.output)]
+        for tensor in graph.initializer:
+            if tensor.name in wanted:
+                scope.tensors[tensor.name] = t.constant(read_tensor(tensor, self._folder))
+        for sparse in graph.sparse_initializer:
+            if (name := sparse.values.name) in wanted:
+                scope.tensors[name] = t.constant(read_sparse_tensor(sparse, self._folder))
+        return self._lower_nodes(nodes, readers, scope, outputs)
+
+    def _lower_nodes(
+        self,
+        nodes: Sequence[NodeProto],
+        readers: Mapping[str, set[str]],
+        scope: Scope,
+        outputs: Sequence[str],
+    ) -> list[Item | None]:
+        require(scope.depth <= _MAX_DEPTH, f"graphs and functions nest over {_MAX_DEPTH} deep")
+        self._expanded_nodes += len(nodes) + 1 if scope.caller else 0
+        if self._expanded_nodes > _MAX_EXPANDED_NODES and scope.caller:
+            raise Unsupported(f"loops and functions expand to over {_MAX_EXPANDED_NODES} nodes")
+        for node in nodes:
+            refused = len(self.refusals)
+            results = self._try_node(
+                node, [readers.get(name, set()) for name in node.output], scope
+            )
+            if len(self.refusals) > refused and not scope.depth:
+                self._refused_results.update(filter(None, node.output))
+            for name in filter(None, node.output):
+                scope.tensors[name] = result = results.get(name)
+                if isinstance(result, Tensor) and result.source is not None:
+                    self.dtypes_met.add(result.dtype)
+                    if scope.caller is None:
+                        _attach_label(result, name)
+        for name in outputs:
+            require(name in scope.tensors, f"nothing computes the output '{name}'")
+        return [scope.tensors[name] for name in outputs]
+
+    def _try_node(
+        self, node: NodeProto, readers: list[set[str]], scope: Scope
+    ) -> Mapping[str, Item | None]:
+        outer, owner = builder().origin, scope.caller or node
+        builder().origin = Origin(protos.node_name(owner), owner.op_type)
+        try:
+            return dict(zip(node.output, self._lower_node(node, readers, scope), strict=False))
+        except _Blocked:
+            return {}
+        except (BuildError, ExecutionError) as error:
+            return self._refuse(node, scope, Unsupported(str(error)))
+        except Unsupported as error:
+            return self._refuse(node, scope, error)
+        except MemoryError:
+            return self._refuse(node, scope, Unsupported("its constants do not fit in memory"))
+        except _INCONSISTENT as error:
+            reason = f"its inputs and attributes do not fit together ({error})"
+            return self._refuse(node, scope, Malformed(reason))
+        finally:
+            builder().origin = outer
+
+    def _refuse(self, node: NodeProto, scope: Scope, error: Unsupported) -> Mapping[str, Tensor]:
+        """Fold the node if it is a constant after all; else note the refusal, and go on."""
+        read = {name: scope.tensors.get(name) for name in sorted(protos.names_read(node))}
+        known = {name: x for name, x in read.items() if isinstance(x, Tensor)}
+        sound = len(known) == len(read) and not isinstance(error, Malformed)
+        if sound and (folded := ort_folding.fold(node, known, scope.opsets)):
+            return {n: x for n, x in zip(node.output, folded, strict=True) if x is not None}
+        opset = scope.opsets.get(protos.domain_of(node.domain), 0)
+        message = str(error)
+        if scope.caller:
+            message += f" (inside {scope.caller.op_type} '{protos.node_name(scope.caller)}')"
+        name, hint = protos.node_name(node), hint_for(error)
+        self.refusals[Refusal(error.code, message, name, node.op_type, opset, hint)] = None
+        return ort_folding.stand_ins(node, known, opset) if sound else {}
+
+    def _lower_node(
+        self, node: NodeProto, readers: list[set[str]], scope: Scope
+    ) -> Sequence[Item | None]:
+        domain = protos.domain_of(node.domain)
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            self._inputs(node, scope)
+            return self._expand(function, node, readers, scope)
+        require(domain in scope.opsets, f"the model imports no opset for domain '{domain}'")
+        opset = scope.opsets[domain]
+        require(opset > 0, "the opset version is not positive")
+        protos.check_against_schema(node, opset)
+        if found := find_lowering(domain, node.op_type, opset):
+            return self._apply(found, node, readers, scope)
+        if functions.is_standard_function(node, opset):
+            inputs = plain_inputs(self._inputs(node, scope))
+            function = functions.standard_function(node, opset, inputs)
+            if function.node:
+                return self._expand(function, node, readers, scope)
+        if not domain and node.op_type in _SHAPED_BY_VALUES:
+            raise Unsupported("the shape of its result depends on run-time values")
+        raise Unsupported(f"this operator{f' of {domain}' if domain else ''} has no lowering")
+
+    def _inputs(self, node: NodeProto, scope: Scope) -> list[Item | None]:
+        for name in filter(None, node.input):
+            require(name in scope.tensors, f"nothing computes its input '{name}'")
+            if scope.tensors[name] is None:
+                raise _Blocked
+        return [scope.tensors[name] if name else None for name in node.input]
+
+    def _apply(
+        self, found: Lowering, node: NodeProto, readers: list[set[str]], scope: Scope
+    ) -> Sequence[Item | None]:
+        if node.attribute and (unknown := {a.name for a in node.attribute} - {*found.attributes}):
+            raise Unsupported(f"attribute {', '.join(sorted(unknown))} is not supported")
+        attributes = {a.name: protos.attribute_value(a, self._folder) for a in node.attribute}
+        inputs = self._inputs(node, scope)
+        results = found.apply(inputs, attributes, lambda: self._context(node, readers, scope))
+        for index, name in enumerate(node.output):
+            if readers[index] and (index >= len(results) or results[index] is None):
+                raise Unsupported(f"its output '{name}' is not supported")
+        return results
+
+    def _context(self, node: NodeProto, readers: list[set[str]], scope: Scope) -> Node:
+        top = builder()
+        # So that every turn of a loop shares one copy of the weights in its body.
+        constants: dict[int, dict[str, Item | None]] = {}
+
+        def lower_graph(
+            graph: GraphProto, inputs: Sequence[Item], wanted: Sequence[int] | None
+        ) -> list[Item]:
+            require(len(graph.input) == len(inputs), f"its body must take {len(inputs)} inputs")
+            given = dict(constants.get(id(graph), {}))
+            given |= {about.name: x for about, x in zip(graph.input, inputs, strict=True)}
+            inner = replace(scope, tensors=scope.tensors.new_child(given), depth=scope.depth + 1)
+            if node.op_type != "If" or builder() is not top:
+                inner = replace(inner, caller=scope.caller or node)
+            chosen = graph.output if wanted is None else [graph.output[i] for i in wanted]
+            results = self._lower_graph(graph, inner, [about.name for about in chosen])
+            constants[id(graph)] = {name: given[name] for name in _literals(graph) & given.keys()}
+            if any(x is None for x in results):
+                raise _Blocked
+            return [x for x in results if x is not None]
+
+        def warn(text: str) -> None:
+            self.warnings[f"node '{protos.node_name(node)}' ({node.op_type}): {text}"] = None
+
+        opset = scope.opsets[protos.domain_of(node.domain)]
+        return Node(node.op_type, opset, self._options, readers, lower_graph, self._attempt, warn)
+
+    def _attempt(self, lower: Callable[[], list[Item]]) -> list[Item] | None:
+        earlier, self.refusals = self.refusals, {}
+        lengths = len(builder().operators), len(workspace().regions)
+        try:
+            with suppress(Unsupported, BuildError, _Blocked):
+                results = lower()
+                if not self.refusals:
+                    return results
+            del builder().operators[lengths[0] :], workspace().regions[lengths[1] :]
+            return None
+        finally:
+            self.refusals = earlier
+
+    def _expand(
+        self, function: FunctionProto, call: NodeProto, readers: list[set[str]], scope: Scope
+    ) -> list[Item | None]:
+        pairs = zip(function.input, call.input, strict=False)
+        given = {formal: scope.tensors[actual] for formal, actual in pairs if actual}
+        opsets = {**scope.opsets, **protos.opsets_of(function.opset_import)}
+        inner = Scope(ChainMap(given), opsets, scope.depth + 1, scope.caller or call)
+        wanted = [name for name, users in zip(function.output, readers, strict=False) if users]
+        require(len(wanted) == sum(map(bool, readers)), "it has more outputs than its function")
+        nodes, inner_readers = protos.live_nodes(functions.bound_body(function, call), wanted)
+        self._lower_nodes(nodes, inner_readers, inner, wanted)
+        return [inner.tensors.get(name) for name in function.output]
+
+
+def _literals(graph: GraphProto) -> set[str]:
+    """The names of the tensors that a body spells out."""
+    names = {name for node in graph.node if node.op_type == "Constant" for name in node.output}
+    return names | {tensor.name for tensor in graph.initializer}
+
+
+def _attach_label(x: Tensor, name: str) -> None:
+    assert x.source is not None
+    x.source.labels += (Label(name, zero_point=-t.storage_offset(x.dtype)),)

@@ -1,0 +1,1 @@
+"""Passes that merge, fold or remove operators."""

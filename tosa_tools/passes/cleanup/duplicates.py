@@ -1,0 +1,19 @@
+"""Shares equal constants, and operators that compute the same from the same."""
+
+from collections.abc import Hashable
+
+from tosa_tools.ir.finalize import ConstantPool
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.passes.rewriting import Rewriter, rewrite
+
+
+def merge_duplicates(block: Block) -> None:
+    pool, seen = ConstantPool(), dict[Hashable, Value]()
+
+    def rule(_: Rewriter, operator: Operator) -> Value | None:
+        operator.inputs = [v if v.data is None else pool.first_like(v) for v in operator.inputs]
+        key = operator.kind, operator.output.dtype, *operator.inputs, *operator.attributes.items()
+        first = seen.setdefault(key, operator.output)
+        return None if first is operator.output else first
+
+    rewrite(block, rule)

@@ -1,0 +1,114 @@
+"""Folds constant scales and shifts, such as batch normalisation, into the weights beside them."""
+
+import numpy as np
+
+from tosa_tools.ir.builder import constant
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.spec.declaration import Trait
+from tosa_tools.spec.types import Array, DType
+from tosa_tools.targets.npus import FILTERS
+
+_WEIGHTED = (*FILTERS, "MATMUL")
+_SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}  # Of the weights; else all but 0.
+_MODERATE = 2.0**20  # Larger factors may be apart on purpose, to stay within range.
+
+
+def _along_outputs(operator: Operator, per_channel: Array) -> Array:
+    """One number for each output channel, or one for all, to broadcast against the weights."""
+    weights = operator.inputs[1]
+    if per_channel.size == 1 or operator.kind == "MATMUL":
+        return per_channel.ravel()
+    if operator.kind == "DEPTHWISE_CONV2D":
+        return per_channel.reshape(weights.shape[2:])
+    return per_channel.reshape(-1, *(1,) * (weights.rank - 1))
+
+
+def _operands(operator: Operator) -> tuple[Value, Value]:
+    """With a constant second, where the order does not matter."""
+    first, second = operator.inputs[:2]
+    return (second, first) if first.data is not None and operator.kind != "SUB" else (first, second)
+
+
+def _channel_constant(operator: Operator) -> Array | None:
+    """The second operand, if it is a finite constant that varies along the last axis at most."""
+    source, other = _operands(operator)
+    if other.data is None or source.shape != operator.output.shape or not source.dtype.is_float:
+        return None
+    if other.size != (other.shape or (1,))[-1] or not np.isfinite(other.data).all():
+        return None
+    return other.data.astype(np.float32).ravel()
+
+
+def _rounded(exact: Array, like: Value, within: tuple[int, ...] | None = None) -> Value | None:
+    """As a constant of the same type, unless that overflows or a whole channel underflows."""
+    stored = exact.astype(like.dtype.numpy, copy=False)
+    if not np.isfinite(stored).all():
+        return None
+    if stored is not exact:
+        error, peak = np.abs(stored - exact).max(within), np.abs(exact).max(within)
+        if (error > peak * 2.0**-8).any():
+            return None
+    return constant(stored, like.dtype)
+
+
+def _scaled(rewriter: Rewriter, operator: Operator, factor: Array) -> Value | None:
+    weights = operator.inputs[1]
+    if weights.data is None or rewriter.uses[weights] > 1:  # Shared weights stay shared.
+        return None
+    summed_over = _SUMMED_AXES.get(operator.kind, tuple(range(1, weights.rank)))
+    return _rounded(weights.data * _along_outputs(operator, factor), weights, summed_over)
+
+
+def _fold_after(rewriter: Rewriter, operator: Operator) -> Value | None:
+    weighted = rewriter.sole_use(_operands(operator)[0], *_WEIGHTED)
+    if weighted is None or (number := _channel_constant(operator)) is None:
+        return None
+    source, weights, bias = weighted.inputs[:3]
+    if weighted.kind == "MATMUL":
+        scaled = _scaled(rewriter, weighted, number) if operator.kind == "MUL" else None
+        return scaled and rewriter.again(weighted, source, scaled)
+    if bias.data is None:
+        return None
+    if operator.kind == "MUL":
+        scaled, moved = _scaled(rewriter, weighted, number), _rounded(bias.data * number, bias)
+    else:
+        scaled, moved = (
+            weights,
+            _rounded(bias.data + (number if operator.kind == "ADD" else -number), bias),
+        )
+    return scaled and moved and rewriter.again(weighted, source, scaled, moved)
+
+
+def _fold_before(rewriter: Rewriter, operator: Operator) -> Value | None:
+    scale = rewriter.sole_use(operator.inputs[0], "MUL")
+    if scale is None or (number := _channel_constant(scale)) is None or number.size > 1:
+        return None
+    scaled = _scaled(rewriter, operator, number)
+    return scaled and rewriter.again(operator, _operands(scale)[0], scaled)
+
+
+def _merge_factors(rewriter: Rewriter, operator: Operator) -> Value | None:
+    earlier = rewriter.sole_use(_operands(operator)[0], "MUL")
+    if earlier is None or operator.kind != "MUL" or operator.output.dtype is not DType.FP32:
+        return None
+    first, second = _channel_constant(earlier), _channel_constant(operator)
+    if first is None or second is None:
+        return None
+    sizes = np.abs(np.concatenate([first, second]))
+    if sizes.min() < 1 / _MODERATE or sizes.max() > _MODERATE:
+        return None
+    source = _operands(earlier)[0]
+    factor = (first * second).reshape([*(1,) * (source.rank - 1), -1][: source.rank])
+    return rewriter.again(operator, source, constant(factor, source.dtype))
+
+
+def _fold(rewriter: Rewriter, operator: Operator) -> Value | None:
+    if operator.kind in ("MUL", "ADD", "SUB"):
+        return _fold_after(rewriter, operator) or _merge_factors(rewriter, operator)
+    return _fold_before(rewriter, operator) if operator.has(Trait.CONVOLUTION) else None
+
+
+def fold_scales(block: Block) -> None:
+    with np.errstate(over="ignore"):
+        rewrite(block, _fold)

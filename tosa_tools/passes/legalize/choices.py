@@ -1,0 +1,83 @@
+"""SELECT and ARGMAX as arithmetic, for an NPU without comparisons. Its data is always finite."""
+
+import numpy as np
+
+from tosa_tools.ir.builder import Builder, constant, filled
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.passes.legalize.movement import known
+from tosa_tools.passes.rewriting import Rewriter
+from tosa_tools.spec.shapes import with_size
+from tosa_tools.spec.types import Array, DType
+from tosa_tools.targets.npus import Npu
+
+
+def _masked(builder: Builder, x: Value, mask: Array, dtype: DType) -> Value:
+    """Zero outside the mask."""
+    if x.data is not None:
+        return constant(np.where(mask, x.data, 0), dtype)
+    return builder.multiply(builder.cast(x, dtype), constant(mask, dtype))
+
+
+def _blend(builder: Builder, operator: Operator, mask: Array) -> Value:
+    (_, chosen, other), result = operator.inputs, operator.output
+    dtype = result.dtype if result.dtype.is_float else DType.INT32
+    terms = _masked(builder, chosen, mask, dtype), _masked(builder, other, ~mask, dtype)
+    needed = [term for term in terms if term.data is None or term.data.any()]
+    is_alone = len(needed) == 1 and needed[0].shape == result.shape
+    total = needed[0] if is_alone else builder.emit("ADD", *terms)
+    return total if dtype is result.dtype else builder.rescale(total, result.dtype)
+
+
+def _is_zero(value: Value) -> bool:
+    return value.data is not None and not value.data.any()
+
+
+def _leak(builder: Builder, operator: Operator) -> Value | None:
+    """`x * slope` below zero and `x` above, however the comparison is written."""
+    test = operator.inputs[0].made_by("GREATER", "GREATER_EQUAL")
+    if test is None:
+        return None
+    (larger, smaller), (_, chosen, other) = test.inputs, operator.inputs
+    if _is_zero(larger) and smaller is other:
+        x, scaled = other, chosen
+    elif _is_zero(smaller) and larger is chosen:
+        x, scaled = chosen, other
+    else:
+        return None
+    product = scaled.made_by("MUL")
+    if product is None or x not in product.inputs[:2] or scaled.shape != operator.output.shape:
+        return None
+    slope = product.inputs[1 if product.inputs[0] is x else 0]
+    if slope.data is not None and (slope.data <= 1).all():
+        return builder.emit("MAXIMUM", x, scaled)
+    origin = filled(0, x.dtype, x.rank)
+    below = builder.multiply(builder.emit("MINIMUM", x, origin), slope)
+    return builder.emit("ADD", builder.emit("MAXIMUM", x, origin), below)
+
+
+def select_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+    if operator.kind != "SELECT" or npu.has_bool or operator.output.dtype is DType.BOOL:
+        return None
+    if (mask := known(operator.inputs[0])) is not None:
+        return _blend(rewriter, operator, mask)
+    return _leak(rewriter, operator) if operator.output.dtype.is_float else None
+
+
+def argmax_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+    """Marks each maximum with its distance from the end, so that the first has the largest mark."""
+    if operator.kind != "ARGMAX" or npu.argmax_length is None:
+        return None
+    x, axis = operator.inputs[0], operator.attributes["axis"]
+    size, wide = x.shape[axis], DType.INT32
+    is_native = npu.takes("ARGMAX", x.dtype) and size <= npu.argmax_length
+    if is_native or x.dtype.is_float or size > DType.INT16.limits[1]:
+        return None
+    peak = rewriter.cast(rewriter.emit("REDUCE_MAX", x, axis=axis), wide)
+    just_below = rewriter.emit("SUB", peak, filled(1, wide, x.rank))
+    excess = rewriter.emit("SUB", rewriter.cast(x, wide), just_below)
+    is_peak = rewriter.emit("MAXIMUM", excess, filled(0, wide, x.rank))
+    distances = np.arange(size, 0, -1).reshape(with_size((1,) * x.rank, axis, size))
+    marks = rewriter.rescale(rewriter.multiply(is_peak, constant(distances, wide)), DType.INT16)
+    largest = rewriter.cast(rewriter.emit("REDUCE_MAX", marks, axis=axis), wide)
+    index = rewriter.emit("SUB", filled(size, wide, x.rank), largest)
+    return rewriter.reshape(index, operator.output.shape)

@@ -1,0 +1,1 @@
+"""Holds the options of a conversion, and the list of its stages."""

@@ -1,0 +1,167 @@
+"""Says why Vela would refuse an operator that TOSA allows. The limits are in spec/npus.py."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tosa_tools.ir.graph import Operator
+from tosa_tools.spec.types import DType
+from tosa_tools.targets.npus import FILTERS, MAX_AXIS, MAX_INT32_DEPTH, MAX_STRIDE, Npu, steps_taken
+
+Reasons = Iterator[str]
+
+
+def refusals(npu: Npu, operator: Operator) -> Reasons:
+    """Each completes a sentence that begins with the NPU's name. The operator is well formed."""
+    kind = operator.kind
+    if npu.types.get(kind) == ():
+        yield f"has no {kind}"
+    elif not npu.has_bool and any(
+        v.dtype is DType.BOOL for v in operator.inputs + operator.outputs
+    ):
+        yield "has no BOOL tensors; allowed: INT8, INT16, INT32"
+    elif kind in npu.types and (dtype := operator.inputs[0].dtype) not in npu.types[kind]:
+        yield f"has no {kind} of {dtype}; allowed: {', '.join(npu.types[kind])}"
+    else:
+        for rule in _RULES.get(kind, ()):
+            yield from rule(npu, operator)
+
+
+def _weights(npu: Npu, operator: Operator) -> Reasons:
+    x, weights, bias, _, point = operator.inputs
+    if operator.kind in npu.constant_weights and (weights.data is None or bias.data is None):
+        yield "needs constant weights and a constant bias"
+    if operator.kind != "DEPTHWISE_CONV2D" and x.shape[-1] > MAX_AXIS:
+        yield f"takes at most {MAX_AXIS} input channels, not {x.shape[-1]}"
+    if npu.bias_bits and bias.data is not None:
+        half = 1 << (npu.bias_bits - 1)
+        if int(bias.data.min()) < -half or int(bias.data.max()) >= half:
+            yield f"takes a bias of at most {npu.bias_bits} bits"
+    terms = weights.size // operator.output.shape[-1]
+    if weights.data is None or point.data is None or not npu.weight_sum:
+        return
+    if terms * 255 > npu.weight_sum:
+        sizes = np.abs(weights.data.astype(np.int16) - point.data[0])
+        summed = (0, 1) if operator.kind == "DEPTHWISE_CONV2D" else tuple(range(1, weights.rank))
+        if (total := int(sizes.sum(summed, np.int64).max())) > npu.weight_sum:
+            yield f"takes weights whose magnitudes sum to at most {npu.weight_sum}, not {total}"
+
+
+def _is_padded(operator: Operator) -> bool:
+    """Vela moves a PAD of the zero point into the convolution that reads it."""
+    pad = operator.inputs[0].made_by("PAD") if operator.kind == "CONV2D" else None
+    if pad and len(pad.inputs) == 3:
+        fill, point = pad.inputs[2].data, operator.inputs[3].data
+        if fill is not None and point is not None and np.array_equal(fill, point):
+            return True
+    return any(operator.attributes["pad"][-4:])
+
+
+def _is_dilated(operator: Operator) -> bool:
+    if "dilation" not in operator.attributes:
+        return False
+    gaps = zip(operator.attributes["dilation"][-2:], operator.inputs[1].shape[-3:-1], strict=True)
+    return any(gap > 1 and taps > 1 for gap, taps in gaps)
+
+
+def _stride(npu: Npu, operator: Operator) -> Reasons:
+    longest = max(steps_taken(operator.attributes["stride"], operator.output.shape))
+    if npu.any_stride or longest <= MAX_STRIDE:
+        return
+    if operator.kind == "DEPTHWISE_CONV2D":
+        yield f"takes a stride of at most {MAX_STRIDE}, not {longest}"
+        return
+    if _is_padded(operator) or _is_dilated(operator):
+        yield f"takes a stride of at most {MAX_STRIDE} with padding or dilation, not {longest}"
+
+
+def _depth(npu: Npu, operator: Operator) -> Reasons:
+    if not npu.deep_kernels and (depth := operator.inputs[1].shape[1]) > 1:
+        yield f"takes a kernel depth of 1, not {depth}"
+
+
+def _spread(npu: Npu, operator: Operator) -> Reasons:
+    x, weights = operator.inputs[:2]
+    stride = steps_taken(operator.attributes["stride"], operator.output.shape)
+    if not npu.spreads(x.shape, weights.shape, stride):
+        yield f"takes a stride of [1, 1] or [2, 2], or 2 in one dimension; not {list(stride)}"
+
+
+def _average(npu: Npu, operator: Operator) -> Reasons:
+    if not npu.averages(kernel := operator.attributes["kernel"], operator.attributes["pad"]):
+        most = npu.padded_average
+        yield f"takes a kernel of at most [{most}, {most}] with padding, not {list(kernel)}"
+
+
+def _matmul(npu: Npu, operator: Operator) -> Reasons:
+    if not npu.any_axis and (longest := max(operator.inputs[1].shape[1:])) > MAX_AXIS:
+        yield f"takes a second matrix with sides of at most {MAX_AXIS}, not {longest}"
+
+
+def _argmax(npu: Npu, operator: Operator) -> Reasons:
+    shape, axis = operator.inputs[0].shape, operator.attributes["axis"]
+    if not npu.searches(shape, axis):
+        yield "searches only the last axis, with no batch before the last three"
+    if npu.argmax_length and shape[axis] > npu.argmax_length:
+        yield f"searches at most {npu.argmax_length} elements, not {shape[axis]}"
+
+
+def _reverse(npu: Npu, operator: Operator) -> Reasons:
+    if not npu.reverses(operator.inputs[0].shape, operator.attributes["axis"]):
+        yield "cannot reverse the last axis; allowed: any other, even before an axis of size 1"
+
+
+def _sum(npu: Npu, operator: Operator) -> Reasons:
+    if not npu.sums(operator.inputs[0].shape, operator.attributes["axis"]):
+        yield f"sums an inner axis with at most {MAX_AXIS} elements before, along and after it"
+
+
+def _transpose(npu: Npu, operator: Operator) -> Reasons:
+    x = operator.inputs[0]
+    if not npu.transposes(x.shape, operator.attributes["perms"], x.dtype):
+        most = f"{MAX_AXIS} ({MAX_INT32_DEPTH} for the last of INT32)"
+        yield f"transposes by way of three axes of at most {most}; {list(x.shape)} is too large"
+
+
+def _resize(npu: Npu, operator: Operator) -> Reasons:
+    scale, offset = operator.inputs[1:3]
+    if npu.enlargements is None or scale.data is None or offset.data is None:
+        return
+    grids = [(*scale.data[2 * at : 2 * at + 2].tolist(), int(offset.data[at])) for at in (0, 1)]
+    if operator.attributes["mode"] != "NEAREST" or not _enlarges(npu, operator, grids):
+        factors = ", ".join(map(str, npu.enlargements))
+        yield (
+            f"resizes only one image, by NEAREST, with one factor k ({factors}) for both axes: "
+            "scale 2k/2 with offset 1-k, or scale k/1 with no offset and no border"
+        )
+
+
+def _enlarges(npu: Npu, operator: Operator, grids: list[tuple[int, ...]]) -> bool:
+    shape, result = operator.inputs[0].shape, operator.output.shape
+    is_still = all(unit == step and not offset for unit, step, offset in grids)
+    if shape[1:3] == (1, 1) or (shape == result and is_still):
+        return True
+    for k in npu.enlargements or ():
+        centred = all(
+            grid == (2 * k, 2, 1 - k) or (grid == (2, 2, 0) and size == 1)
+            for grid, size in zip(grids, shape[1:3], strict=True)
+        )
+        corners = result[1:3] == tuple((size - 1) * k + 1 for size in shape[1:3])
+        if centred or (corners and grids == [(k, 1, 0)] * 2):
+            return shape[0] == 1
+    return False
+
+
+_RULES: dict[str, tuple[Callable[[Npu, Operator], Reasons], ...]] = {
+    **dict.fromkeys(FILTERS, (_weights, _stride)),
+    "CONV3D": (_weights, _stride, _depth),
+    "TRANSPOSE_CONV2D": (_weights, _spread),
+    "AVG_POOL2D": (_stride, _average),
+    "MAX_POOL2D": (_stride,),
+    "MATMUL": (_matmul,),
+    "ARGMAX": (_argmax,),
+    "REVERSE": (_reverse,),
+    "REDUCE_SUM": (_sum,),
+    "TRANSPOSE": (_transpose,),
+    "RESIZE": (_resize,),
+}

@@ -1,0 +1,51 @@
+"""What each kind of device takes. The converter and the validator read this one table."""
+
+from dataclasses import dataclass
+
+from tosa_tools.errors import UsageError, nearest_hint
+from tosa_tools.spec.profiles import ALL_FEATURES, PRO_FP, PRO_INT
+from tosa_tools.spec.types import DType
+from tosa_tools.targets.npus import U55, U85, Npu
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    features: frozenset[str]
+    npu: Npu | None = None  # What its compiler asks beyond the profiles.
+
+    @property
+    def is_integer(self) -> bool:
+        """It takes no float tensor at all."""
+        return PRO_FP not in self.features
+
+    @property
+    def has_control_flow(self) -> bool:
+        return "EXT-CONTROLFLOW" in self.features
+
+    def takes(self, kind: str, dtype: DType) -> bool:
+        """Whether it has this operator at all, for data of this type."""
+        if dtype.is_float and self.is_integer:
+            return False
+        return self.npu is None or self.npu.takes(kind, dtype)
+
+
+_INTEGER = frozenset({PRO_INT, "EXT-INT16"})
+_VELA = _INTEGER | {"EXT-INT4", "EXT-DOUBLEROUND", "EXT-INEXACTROUND"}
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("generic", ALL_FEATURES),
+        Target("vulkan", ALL_FEATURES - {"EXT-CONTROLFLOW", "EXT-VARIABLE", "EXT-DYNAMIC"}),
+        Target("integer", _INTEGER),
+        Target("ethos-u55", _VELA, U55),
+        Target("ethos-u85", _VELA | {"EXT-CONTROLFLOW"}, U85),
+    )
+}
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        raise UsageError(f"there is no target '{name}'; {nearest_hint(name, TARGETS)}")
+    return TARGETS[name]
