@@ -95,7 +95,7 @@ def transformer(tokens: int = 128, width: int = 384, heads: int = 12) -> onnx.Mo
     """Six layers of MiniLM's size."""
     net, x = Network(1, tokens, width), "x"
 
-    def normalised(a: str, b: str) -> str:
+    def normalized(a: str, b: str) -> str:
         gain = net.constant(np.ones(width, np.float32))
         return net.op("LayerNormalization", net.op("Add", a, b), gain, net.weights(width))
 
@@ -108,8 +108,8 @@ def transformer(tokens: int = 128, width: int = 384, heads: int = 12) -> onnx.Mo
         scores = net.op("Mul", scores, net.constant(np.float32((heads / width) ** 0.5)))
         mixed = net.op("MatMul", net.op("Softmax", scores), by_head(x, 0, 2, 1, 3))
         mixed = net.reshape(net.op("Transpose", mixed, perm=[0, 2, 1, 3]), 1, tokens, width)
-        x = normalised(x, net.dense(mixed, width, width))
-        x = normalised(
+        x = normalized(x, net.dense(mixed, width, width))
+        x = normalized(
             x, net.dense(net.op("Gelu", net.dense(x, width, 4 * width)), 4 * width, width)
         )
     return net.finish(x, (1, tokens, width))

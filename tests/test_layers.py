@@ -1,8 +1,10 @@
 """The rules that keep the package's folders apart, and its import name shared with Arm."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import tosa_tools
@@ -34,3 +36,16 @@ def test_importing_the_package_is_light_and_finds_arms_modules():
         "import tosa_tools.tosa_serializer"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_only_the_commands_spell_a_flag():
+    flags = re.findall(r'"(--[a-z-]+)"', "".join(p.read_text() for p in PACKAGE.glob("cli/*.py")))
+    assert "--quantize" in flags
+    for path, layer, nodes in modules():
+        texts = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        words = {word for text in texts for word in re.findall(r"--[a-z-]+", str(text))}
+        assert layer == "cli" or words.isdisjoint(flags), path
+
+
+def test_no_folder_holds_more_than_18_source_files():
+    assert max(Counter(path.parent for path in PACKAGE.rglob("*.py")).values()) <= 18

@@ -1,20 +1,16 @@
 """Every failure that we foresee. Each class carries the exit status that commands give it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
 
-
-class Detail(Protocol):
-    """One item of a failure that has several, such as a refused node."""
-
-    def to_json(self) -> dict[str, Any]: ...
+from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.messages import Message, Option
 
 
 class TosaToolsError(Exception):
     exit_status = 1
     code = "error"
 
-    def __init__(self, message: str, errors: Sequence[Detail] = ()) -> None:
+    def __init__(self, message: str, errors: Sequence[Diagnostic] = ()) -> None:
         super().__init__(message + "".join(f"\n  {error}" for error in errors))
         self.headline = message
         self.errors = list(errors)
@@ -62,6 +58,22 @@ class NoReferenceError(TosaToolsError):
     """onnxruntime cannot be trusted to say what an ONNX model computes."""
 
     code = "no-reference"
+
+
+def cannot_convert(reasons: Sequence[Diagnostic]) -> ConversionError:
+    count = f"{len(reasons)} reasons" if len(reasons) > 1 else "1 reason"
+    return ConversionError(f"the model cannot be converted, for {count}:", reasons)
+
+
+def wrong_option(keyword: str, reason: str) -> UsageError:
+    return UsageError(Message(Option(keyword), ": ", reason))
+
+
+def check_choice(keyword: str, given: str, choices: Sequence[str]) -> str:
+    if given not in choices:
+        hint = nearest_hint(str(given), choices)
+        raise UsageError(Message(Option(keyword), f" cannot be '{given}'; {hint}"))
+    return given
 
 
 def printable(text: object, *, lines: bool = False) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from tosa_tools.data.stored import coerce_inputs
 from tosa_tools.errors import InvalidModelError, UsageError
 from tosa_tools.files import PathLike, read_file, replacing
 from tosa_tools.ir.graph import Graph, Value
@@ -111,7 +112,7 @@ class Model:
 
             self.require_valid()
             self._program = Program(self.graph)
-        return self._program.run(inputs, **limits)
+        return self._program.run(coerce_inputs(self.graph, inputs), **limits)
 
     def reset(self) -> None:
         """Put the variables back to their initial values."""
@@ -121,9 +122,9 @@ class Model:
 
 def _describe(value: Value, ports: dict[str, Port]) -> TensorInfo:
     port = ports.get(value.name)
-    if port is None or port.scale is None:
+    if port is None or (params := port.params) is None:
         return TensorInfo(value.name, value.dtype.value, value.shape)
-    return TensorInfo(value.name, value.dtype.value, value.shape, port.scale, port.zero_point or 0)
+    return TensorInfo(value.name, value.dtype.value, value.shape, params.scale, params.zero_point)
 
 
 def load(path: PathLike) -> Model:

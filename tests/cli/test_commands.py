@@ -97,7 +97,7 @@ def test_what_run_wrote_can_be_compared_in_either_order():
     assert "Mismatch in 1 of 1 output" in Path("r.html").read_text("utf-8")
 
 
-def test_a_quantised_model_is_verified_on_its_calibration_data():
+def test_a_quantized_model_is_verified_on_its_calibration_data():
     source, states = SAMPLES / "streaming_lstm.onnx", ["--state", "h=h_next", "--state", "c=c_next"]
     np.save("frames.npy", np.random.default_rng(0).normal(0, 0.01, (30, 1, 1, 16)))
     options = ["--quantize", "int16", "--calibration", "frames.npy", "--verify", "-o", "q.tosa"]

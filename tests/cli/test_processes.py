@@ -77,7 +77,7 @@ def test_a_signal_while_writing(name, number):
 
 
 @pytest.mark.parametrize(("no_color", "is_styled"), [("", True), ("1", False)])
-def test_a_terminal_gets_colour_unless_it_is_turned_off(no_color, is_styled):
+def test_a_terminal_gets_color_unless_it_is_turned_off(no_color, is_styled):
     reader, terminal = pty.openpty()
     environment = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
     process = start("diff", WRITERS["diff"], stdout=terminal, stderr=terminal, env=environment)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tosa_tools.comparison.metrics import Figures
+from tosa_tools.comparison.metrics import OutputMetrics
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.spec.types import DType
 
@@ -9,7 +9,7 @@ NOISE = np.random.default_rng(0).standard_normal(200).astype(np.float32)
 
 
 def judge(reference, candidate, **policy):
-    figures = Figures("y")
+    figures = OutputMetrics("y")
     figures.add("only", np.asarray(reference), np.asarray(candidate), Policy(**policy))
     return figures.to_json()
 
@@ -34,12 +34,12 @@ def test_default_tolerance_follows_type():
     assert judge(NOISE, NOISE * 1.005, precision=DType.FP16)["ok"]
     assert not judge(NOISE, NOISE * 1.2, precision=DType.BF16)["ok"]
     assert not judge(np.uint8([0, 200]), np.uint8([0, 201]))["ok"]
-    assert not judge([True], [False], is_quantised=True)["ok"]
-    assert judge(np.uint8([0, 200]), np.uint8([0, 201]), is_quantised=True)["ok"]
-    assert not judge(np.uint8([0, 200]), np.uint8([255, 200]), is_quantised=True)["ok"]
+    assert not judge([True], [False], is_quantized=True)["ok"]
+    assert judge(np.uint8([0, 200]), np.uint8([0, 201]), is_quantized=True)["ok"]
+    assert not judge(np.uint8([0, 200]), np.uint8([255, 200]), is_quantized=True)["ok"]
 
 
-def test_quantised_noise_passes_unless_a_tolerance_is_given():
+def test_quantized_noise_passes_unless_a_tolerance_is_given():
     assert judge(NOISE, NOISE * 1.05, min_snr_db=18)["ok"]
     assert not judge(NOISE, NOISE * 1.2, min_snr_db=18)["ok"]
     assert not judge(NOISE, NOISE * 1.05, min_snr_db=18, atol=1e-3)["ok"]
@@ -77,7 +77,7 @@ def test_shapes_are_not_broadcast():
 
 
 def test_the_worst_sample_is_named():
-    figures = Figures("y")
+    figures = OutputMetrics("y")
     for name, factor in {"a": 1, "b": 1.5, "c": 1.1}.items():
         figures.add(name, NOISE, NOISE * factor, Policy())
     assert (figures.failed_samples, figures.worst_sample, figures.elements) == (2, "b", 600)
@@ -86,20 +86,20 @@ def test_the_worst_sample_is_named():
 @pytest.mark.parametrize(
     ("burst", "calm", "ok"), [(1.3, 20, True), (1.3, 1, False), (0, 999, False)]
 )
-def test_a_burst_of_quantisation_noise_passes_among_many_samples(burst, calm, ok):
-    figures = Figures("y")
+def test_a_burst_of_quantization_noise_passes_among_many_samples(burst, calm, ok):
+    figures = OutputMetrics("y")
     for factor in (burst, *[1.01] * calm):
         figures.add("sample", NOISE, NOISE * factor, Policy(min_snr_db=18))
     assert figures.ok is ok
 
 
-def test_a_quiet_quantised_sample_is_judged_by_its_range():
+def test_a_quiet_quantized_sample_is_judged_by_its_range():
     policy = {"min_snr_db": 20, "usual": 0.25}
     assert judge([0.001], [0.02], **policy)["ok"]
     assert not judge(np.eye(1000)[0], np.zeros(1000), **policy)["ok"]
 
 
-def test_a_few_indices_may_flip_only_in_a_quantised_network():
+def test_a_few_indices_may_flip_only_in_a_quantized_network():
     right = np.arange(20)
     few, many = (np.where(right < count, 99, right) for count in (2, 3))
     assert [judge(right, x, min_snr_db=18)["ok"] for x in (few, many)] == [True, False]

@@ -25,7 +25,7 @@ def network(gain=1.0):
     return parse(text, w=WEIGHTS * np.float32(gain))
 
 
-def quantised(gain=1.0, **options):
+def quantized(gain=1.0, **options):
     return convert(network(gain), quantize="int8", calibration=IMAGES, **options)
 
 
@@ -35,7 +35,7 @@ def unrecorded(model):
 
 @pytest.fixture(scope="module")
 def device():
-    return quantised(target="integer", io_layout="nhwc")
+    return quantized(target="integer", io_layout="nhwc")
 
 
 @pytest.fixture(autouse=True)
@@ -45,10 +45,10 @@ def _folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("target", ["generic", "integer"])
 @pytest.mark.parametrize("inputs", [IMAGES, None])
-def test_float_against_quantised(target, inputs):
+def test_float_against_quantized(target, inputs):
     exact = convert(network())
     for gain, ok in ((1, True), (1.5, False)):
-        rounded = quantised(gain, target=target, io_layout="nhwc")
+        rounded = quantized(gain, target=target, io_layout="nhwc")
         for pair in ((exact, rounded), (rounded, exact), (network(), rounded)):
             result = diff(*pair, inputs=inputs)
             assert (result.ok, result.outputs[0].shape) == (ok, (1, 4, 4, 5))
@@ -78,8 +78,8 @@ def test_a_file_without_a_record_borrows_scale_and_sign(device):
 
 
 def test_a_0_80_file_is_matched_by_position(tmp_path):
-    edge = {"x": tensor("FP32", 3), "y": tensor("FP32", 3)}
-    (tmp_path / "old.tosa").write_bytes(file_of(block(op("ABS", "x", "y"), **edge)))
+    bindings = {"x": tensor("FP32", 3), "y": tensor("FP32", 3)}
+    (tmp_path / "old.tosa").write_bytes(file_of(block(op("ABS", "x", "y"), **bindings)))
     for kind, ok in (("Abs", True), ("Neg", False)):
         ours = convert(parse(f"g (float[3] a) => (float[3] b) {{ b = {kind} (a) }}"))
         result = diff(ours, "old.tosa", inputs={"a": [-1, 2, 3]})
@@ -166,7 +166,7 @@ def test_one_onnx_test_folder_holds_both_inputs_and_outputs(tmp_path):
 def test_saved_outputs_that_do_not_fit():
     model, y = convert(network()), np.zeros((1, 4, 4, 5))
     for saved, inputs, message in (
-        ({"y": y}, None, "with --inputs"),
+        ({"y": y}, None, "with `inputs`"),
         ({"y": y}, IMAGES, "6 sample.* but 1 of saved outputs"),
         ({"yy": y}, ONE, "no output 'yy'; did you mean 'y'"),
         ({"y": y[..., 1:]}, ONE, "does not fit output 'y'"),

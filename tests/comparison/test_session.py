@@ -8,6 +8,8 @@ from onnx import numpy_helper
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import Model, UsageError, convert, diff
 from tosa_tools.ir.provenance import Port
+from tosa_tools.ir.quant_params import QuantParams
+from tosa_tools.spec.types import DType
 
 SPOTTER = SAMPLES / "keyword_spotter.onnx"
 SUM = "g (float[N,3] x, int64 k) => (float[N,3] y) { f = Cast <to = 1> (k)  y = Add (x, f) }"
@@ -38,7 +40,7 @@ def test_pins_come_from_the_record():
 
 def test_an_input_that_an_unrecorded_file_lacks_must_be_given():
     model = with_record(convert(parse(SUM), dims={"N": 2}, constants={"k": 5}), None)
-    with pytest.raises(UsageError, match=r"no input 'k'.*--inputs"):
+    with pytest.raises(UsageError, match=r"no input 'k'.*`inputs`"):
         diff(parse(SUM), model)
     verdicts = [diff(parse(SUM), model, inputs={"x": np.ones((2, 3)), "k": k}).ok for k in (5, 6)]
     assert verdicts == [True, False]
@@ -54,7 +56,7 @@ def test_a_cut_model_is_compared_at_its_cut():
 @pytest.mark.parametrize(
     "dtype", ["uint8", "uint16", "uint32", "int64", "double", "float16", "bool"]
 )
-def test_edge_types(dtype, recorded):
+def test_io_types(dtype, recorded):
     source = parse(f"g ({dtype}[5,9] x) => ({dtype}[9,5] y) {{ y = Transpose (x) }}")
     model = convert(source)
     assert diff(source, model if recorded else with_record(model, None)).ok
@@ -69,9 +71,12 @@ def test_an_integer_that_the_file_cannot_hold_is_not_wrapped():
 def test_scale_zero_point_and_layout():
     model = convert(parse("g (int8[3,4,2] x) => (int8[3,4,2] y) { y = Identity (x) }"))
     source = parse("g (float[2,3,4] x) => (float[2,3,4] y) { y = Identity (x) }")
-    port = Port("float32", 0.01, -20, (1, 2, 0))
+    port = Port("float32", QuantParams(DType.INT8, 0.01, -20), (1, 2, 0))
     for scale, ok in ((0.01, True), (0.012, False)):
-        ports = {"inputs": {"x": port}, "outputs": {"y": replace(port, scale=scale)}}
+        ports = {
+            "inputs": {"x": port},
+            "outputs": {"y": replace(port, params=replace(port.params, scale=scale))},
+        }
         assert diff(source, with_record(model, replace(model.graph.record, **ports))).ok is ok
 
 

@@ -57,8 +57,8 @@ def use_the_functions(work):
         SOURCE, model, inputs=INPUTS, seed=1, rtol=1e-3, atol=1e-5, layers=True
     )
     assert result.ok and result.first_divergence is None
-    quantising = {"quantize": "int16", "calibration": SAMPLES, "states": {"h": "y"}}
-    assert tosa_tools.convert(SOURCE, **pins, **quantising, target="integer").snr_db["y"] > 25
+    quantizing = {"quantize": "int16", "calibration": SAMPLES, "states": {"h": "y"}}
+    assert tosa_tools.convert(SOURCE, **pins, **quantizing, target="integer").snr_db["y"] > 25
     try:
         tosa_tools.convert(SOURCE)
     except tosa_tools.TosaToolsError as error:
@@ -88,8 +88,8 @@ def use_a_model(work):
     else:
         raise AssertionError("ReduceProd has no integer form")
     fields = {"code", "message", "operator", "block", "index", "tensor", "source"}
-    finding = model.validate(target="integer").errors[0]
-    assert finding.to_json() == {name: getattr(finding, name) for name in fields}
+    diagnostic = model.validate(target="integer").errors[0]
+    assert diagnostic.to_json() == {name: getattr(diagnostic, name) for name in fields}
 
 
 def use_the_keywords_of_diff(work):
@@ -133,8 +133,8 @@ def use_the_commands(work):
     stateful = ["--state", "h=y", "--steps", "2", "--executor", "builtin"]
     answer = command("tosa-diff", SOURCE, path, *stateful, "--save-repro", work / "bug")
     assert answer["samples"] == 2 and answer["repro"] == []
-    quantising = ["--quantize", "int8", "--calibration", samples, "--state", "h=y"]
-    answer = command("tosa-convert", SOURCE, "-o", path, *pins, *quantising, "--target", "integer")
+    quantizing = ["--quantize", "int8", "--calibration", samples, "--state", "h=y"]
+    answer = command("tosa-convert", SOURCE, "-o", path, *pins, *quantizing, "--target", "integer")
     assert answer["inputs"][1]["scale"] == answer["outputs"][0]["scale"]
 
 

@@ -10,6 +10,7 @@ from tests.executor.graphs import compute, convolve, f32, i8, i32, rescale
 from tosa_tools.executor.kernels import convolution
 from tosa_tools.executor.kernels.registry import KERNELS
 from tosa_tools.ir.builder import constant, zero
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.types import DType
 
@@ -106,9 +107,10 @@ def test_argmax_of_nan(mode, expected):
 
 def test_quantize_rounds_half_to_even_before_it_adds_the_zero_point():
     x = f32(0.25, 0.75, -0.25, 1e9, -np.inf)
-    stored = compute("QUANTIZE", x, dtype=DType.INT8, scale=0.5, zero_point=3)
+    params = QuantParams(DType.INT8, 0.5, 3)
+    stored = compute("QUANTIZE", x, dtype=DType.INT8, params=params)
     assert stored.tolist() == [3, 5, 3, 127, -128]
-    assert compute("DEQUANTIZE", stored, scale=0.5, zero_point=3).tolist() == [0, 1, 0, 62, -65.5]
+    assert compute("DEQUANTIZE", stored, params=params).tolist() == [0, 1, 0, 62, -65.5]
 
 
 @pytest.mark.filterwarnings("error")

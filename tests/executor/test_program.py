@@ -1,6 +1,7 @@
 """Ownership, watching, run-time operands, control flow, variables and limits."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from tests.executor.graphs import block, convolve, f32, i8, i32, like, program
 from tosa_tools.errors import ExecutionError, UnpredictableError
 from tosa_tools.executor.program import Program, evaluate
 from tosa_tools.ir.builder import Builder, constant, shape_constant
-from tosa_tools.ir.finalize import seal
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Graph, Operator, Value, Variable
 from tosa_tools.spec.types import DType
 
@@ -30,12 +31,14 @@ def test_outputs_belong_to_the_caller():
     assert [output.item() for output in built.execute([given])] == [1, 1, 7]
 
 
-def test_a_draft_and_its_sealed_form_agree():
+def test_a_working_graph_and_its_finalized_form_agree():
     x = Value(DType.INT32, (2,), "x")
     strided = constant(np.broadcast_to(np.int32(3), (2,)))
-    draft = Graph([block(MAIN, lambda b, x: b.multiply(x, strided), x)])
-    assert Program(draft).execute([i32(1, 2)])[0].tolist() == [3, 6]
-    assert Program(seal(draft, ["y"])).run({"x": [1, 2]})["y"].tolist() == [3, 6]
+    working = Graph([block(MAIN, lambda b, x: b.multiply(x, strided), x)])
+    assert Program(working).execute([i32(1, 2)])[0].tolist() == [3, 6]
+    assert Program(finalize(replace(working, output_names=["y"]))).run({"x": [1, 2]})[
+        "y"
+    ].tolist() == [3, 6]
 
 
 def test_watch_sees_and_replaces_results():

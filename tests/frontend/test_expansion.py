@@ -1,6 +1,6 @@
 """What converts without a lowering of its own, and how to get past what does not."""
 
-import shlex
+import ast
 
 import numpy as np
 import pytest
@@ -110,6 +110,6 @@ def test_following_the_hint_converts(selection, cuts):
     )  # fmt: skip
     error = refusal(model).errors[0]
     assert "depends on run-time values" in error.message
-    names = shlex.split(error.hint.partition(" use ")[2])[1::2]
+    names = ast.literal_eval(error.hint.partition(" use outputs=")[2])
     assert set(names) == cuts
     assert [port.name for port in tosa_tools.convert(model, outputs=names).outputs] == names

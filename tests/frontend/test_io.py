@@ -16,8 +16,8 @@ def open_model(*shapes):
 
 def test_an_unpinned_dimension_is_named_with_its_flag():
     text = str(refusal(open_model(["batch", 3], [None, 3], None)))
-    assert "'batch'" in text and "--dim batch=SIZE" in text
-    assert "axis 0" in text and "--shape x1=SIZE,3" in text
+    assert "'batch'" in text and "dims={'batch': SIZE}" in text
+    assert "axis 0" in text and "shapes={'x1': [SIZE, 3]}" in text
     assert "'x2' has no declared shape" in text
 
 

@@ -34,7 +34,7 @@ def convert(case):
             return tosa_tools.convert(case.model, shapes=shapes, constants=constants)
         except tosa_tools.ConversionError as error:
             assert not error.headline.startswith("the result would not be valid"), error
-            if not (asked := set(re.findall(r"--const (\S+)=VALUE", str(error))) - {*constants}):
+            if not (asked := set(re.findall(r"'([^']+)': VALUE", str(error))) - {*constants}):
                 raise
             constants |= {name: case.inputs[name] for name in asked}
 

@@ -26,10 +26,10 @@ def test_every_refused_node_is_listed_with_name_type_and_reason():
         ("custom", "Mystery"),
     ]
     assert "mode cannot be 'mirror'" in str(error) and "opset 22" in str(error)
-    assert "--output a" in error.errors[0].hint
+    assert "outputs=['a']" in error.errors[0].hint
 
 
-def test_a_node_that_no_output_needs_is_no_obstacle():
+def test_a_node_that_no_output_needs_is_not_refused():
     nodes = [node("Mystery", ["x"], ["unused"], domain="acme"), node("Relu", ["x"], ["y"])]
     assert tosa_tools.convert(make_model(nodes, X)).outputs[0].name == "y"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tosa_tools.ir.builder import Builder, BuildError, constant
-from tosa_tools.ir.finalize import seal
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.spec.types import DType
 
@@ -23,10 +23,10 @@ def test_no_ill_typed_operator_can_be_built(right, message):
     assert not builder.operators
 
 
-def test_sealing_shares_constants_only_if_their_bits_agree():
+def test_finalizing_shares_constants_only_if_their_bits_agree():
     builder, x = Builder(), Value(DType.FP32, (1000,), "x")
     y = x
     for last in (0.0, 0.0, -0.0):
         y = builder.emit("ADD", y, constant([1.0] * 999 + [last], DType.FP32))
-    sealed = seal(Graph([Block("main", [x], [y], builder.operators)]), ["y"])
-    assert [op.kind for op in sealed.operators()] == ["CONST", "ADD", "ADD", "CONST", "ADD"]
+    finalized = finalize(Graph([Block("main", [x], [y], builder.operators)], output_names=["y"]))
+    assert [op.kind for op in finalized.operators()] == ["CONST", "ADD", "ADD", "CONST", "ADD"]

@@ -6,13 +6,13 @@ import pytest
 from tests.support.models import assert_close, random
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import Builder, constant, shape_constant, zero
-from tosa_tools.ir.finalize import seal
+from tosa_tools.ir.dead_code import remove_dead_code
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Label
 from tosa_tools.model import Model
 from tosa_tools.passes.cleanup.borders import merge_borders
 from tosa_tools.passes.cleanup.casts import skip_lossless_casts
-from tosa_tools.passes.cleanup.dead_code import remove_dead_code
 from tosa_tools.passes.cleanup.duplicates import merge_duplicates
 from tosa_tools.passes.cleanup.scales import fold_scales
 from tosa_tools.passes.layout.axis_order import choose_layouts
@@ -23,7 +23,7 @@ from tosa_tools.spec.types import DType
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
-class Draft(Builder):
+class GraphBuilder(Builder):
     """A block whose one input is `x`."""
 
     def __init__(self, shape=(1, 4, 5, 3), dtype=DType.FP32):
@@ -52,7 +52,7 @@ class Draft(Builder):
         inputs = {"x": random(self.x.shape, self.x.dtype.numpy)}
 
         def results():
-            graph = seal(Graph([block]), [f"y{i}" for i in range(len(outputs))])
+            graph = finalize(Graph([block], output_names=[f"y{i}" for i in range(len(outputs))]))
             assert Model(graph).validate().errors == []
             return Program(graph).run(inputs).values()
 
@@ -69,14 +69,14 @@ class Draft(Builder):
 
 
 def test_dead_code_goes_and_an_output_that_is_read_again_stays():
-    d = Draft()
+    d = GraphBuilder()
     first = d.emit("ABS", d.x)
     d.emit("EXP", d.emit("SIN", first))
     assert d.after([remove_dead_code], first, d.emit("TANH", first)) == "ABS TANH"
 
 
 def test_a_dead_transpose_hands_its_label_to_its_input():
-    d = Draft()
+    d = GraphBuilder()
     kept, data = d.emit("ABS", d.x), random(d.x.shape)
     d.transpose(kept, FIRST).labels = (Label("t"),)
     assert d.after([remove_dead_code], kept) == "ABS"
@@ -99,14 +99,14 @@ def test_a_dead_transpose_hands_its_label_to_its_input():
 )
 def test_only_lossless_casts_are_skipped(types, left):
     source, between, result = map(DType, types.split())
-    d = Draft(dtype=source)
+    d = GraphBuilder(dtype=source)
     assert (
         d.after([skip_lossless_casts], d.cast(d.cast(d.x, between), result)).count("CAST") == left
     )
 
 
 def test_duplicates_merge_through_equal_constants():
-    d = Draft()
+    d = GraphBuilder()
     assert d.after([merge_duplicates], d.conv(d.x), d.conv(d.x)) == "CONV2D"
 
 
@@ -120,59 +120,59 @@ def test_duplicates_merge_through_equal_constants():
     ids=["attribute", "type", "constant"],
 )
 def test_operators_that_differ_in_one_thing_stay(make):
-    d = Draft()
+    d = GraphBuilder()
     assert d.keeps([merge_duplicates], make(d, 0), make(d, 1))
 
 
 @pytest.mark.parametrize(("second", "left"), [(LAST, ""), (FIRST, "TRANSPOSE")])
 def test_two_transposes_collapse(second, left):
-    d = Draft()
+    d = GraphBuilder()
     assert d.after([collapse_shuffles], d.transpose(d.transpose(d.x, FIRST), second)) == left
 
 
 def test_transposes_that_cut_across_each_other_stay():
-    d = Draft((2, 3))
+    d = GraphBuilder((2, 3))
     y = d.transpose(d.reshape(d.transpose(d.x, (1, 0)), (2, 3)), (1, 0))
     assert d.keeps([collapse_shuffles], y)
 
 
 def test_weights_absorb_a_shuffle_within_rows():
-    d = Draft((2, 4, 5, 3))
+    d = GraphBuilder((2, 4, 5, 3))
     y = d.dense(d.transpose(d.x, FIRST), (1, 2, 60))
     assert d.after([absorb_shuffles_into_weights], y) == "RESHAPE MATMUL"
 
 
 def test_a_shuffle_across_rows_stays():
-    d = Draft()
+    d = GraphBuilder()
     assert d.keeps([absorb_shuffles_into_weights], d.dense(d.transpose(d.x, FIRST), (1, 3, 20)))
 
 
 def test_a_group_between_transposes_changes_its_layout():
-    d = Draft()
+    d = GraphBuilder()
     y = d.pad(d.transpose(d.x, FIRST), [0, 0, 1, 0, 0, 2, 0, 0])
     y = d.transpose(d.emit("REDUCE_SUM", y, axis=3), LAST)
     assert d.after([choose_layouts, collapse_shuffles], y) == "PAD REDUCE_SUM"
 
 
 def test_a_transpose_does_not_move_to_a_larger_tensor():
-    d = Draft()
+    d = GraphBuilder()
     assert d.keeps([choose_layouts, collapse_shuffles], d.pad(d.transpose(d.x, FIRST), [1] * 8))
 
 
 def test_reshapes_sink_and_cancel():
-    d = Draft()
+    d = GraphBuilder()
     y = d.reshape(d.emit("ADD", d.reshape(d.x, (20, 3)), constant(random((1, 3)))), d.x.shape)
     assert d.after([sink_reshapes, collapse_shuffles], y) == "ADD"
 
 
 @pytest.mark.parametrize("shape", [(1, 10), (6, 1)])
 def test_a_reshape_stays_where_a_constant_would_not_broadcast(shape):
-    d = Draft()
+    d = GraphBuilder()
     assert d.keeps([sink_reshapes], d.emit("ADD", d.reshape(d.x, (6, 10)), constant(random(shape))))
 
 
 def test_a_shared_reshape_stays():
-    d = Draft()
+    d = GraphBuilder()
     flat = d.reshape(d.x, (60,))
     assert d.keeps([sink_reshapes], flat, d.emit("ABS", flat))
 
@@ -182,12 +182,12 @@ def test_a_shared_reshape_stays():
     [(2, 4, ""), (3, 2, "SLICE"), (1, 3, "SLICE PAD"), (0, 2, "PAD SLICE")],
 )
 def test_a_slice_cuts_into_a_pad(start, size, left):
-    d = Draft((4,))
+    d = GraphBuilder((4,))
     assert d.after([merge_borders], d.slice(d.pad(d.x, [2, 2], 7), [start], [size])) == left
 
 
 def test_two_slices_merge():
-    d = Draft((9,))
+    d = GraphBuilder((9,))
     assert d.after([merge_borders], d.slice(d.slice(d.x, [2], [6]), [1], [3])) == "SLICE"
 
 
@@ -202,13 +202,13 @@ def test_two_slices_merge():
     ],
 )
 def test_a_convolution_absorbs_only_a_spatial_pad_of_zeros(amounts, fill, left):
-    d = Draft()
+    d = GraphBuilder()
     assert d.after([merge_borders], d.conv(d.pad(d.x, amounts, fill))) == left
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["constant second", "constant first"])
 def test_scales_and_shifts_fold_into_a_convolution(order):
-    d, number = Draft(), constant(random((1, 1, 1, 2)))
+    d, number = GraphBuilder(), constant(random((1, 1, 1, 2)))
     y = d.conv(d.multiply(*(d.x, constant(random((1, 1, 1, 1))))[::order]))
     y = d.emit("ADD", *(d.multiply(*(y, number)[::order]), number)[::order])
     assert d.after([fold_scales], d.emit("SUB", y, number)) == "CONV2D"
@@ -225,30 +225,30 @@ def test_scales_and_shifts_fold_into_a_convolution(order):
     ids=["not by channel", "infinite", "overflow", "underflow of one channel"],
 )
 def test_a_scale_that_the_weights_cannot_hold_stays(dtype, factor):
-    d = Draft(dtype=dtype)
+    d = GraphBuilder(dtype=dtype)
     assert d.keeps([fold_scales], d.multiply(d.conv(d.x), constant([[factor]], dtype)))
 
 
 def test_subtracting_a_convolution_from_a_constant_stays():
-    d = Draft()
+    d = GraphBuilder()
     assert d.keeps([fold_scales], d.emit("SUB", constant(random((1, 1, 1, 2))), d.conv(d.x)))
 
 
 def test_a_convolution_that_is_also_an_output_is_not_scaled():
-    d = Draft()
+    d = GraphBuilder()
     y = d.conv(d.x)
     assert d.keeps([fold_scales], y, d.multiply(y, constant(random((1, 1, 1, 2)))))
 
 
 def test_shared_weights_are_not_scaled():
-    d, weights = Draft(), constant(random((2, 1, 1, 3)))
+    d, weights = GraphBuilder(), constant(random((2, 1, 1, 3)))
     scaled = d.multiply(d.conv(d.x, weights), constant(random((1, 1, 1, 2))))
     assert d.keeps([fold_scales], scaled, d.conv(d.emit("ABS", d.x), weights))
 
 
 def test_constant_factors_in_a_row_merge_unless_they_are_extreme():
-    d, by_channel = Draft(), constant(random((1, 1, 1, 3)))
+    d, by_channel = GraphBuilder(), constant(random((1, 1, 1, 3)))
     y = d.multiply(d.multiply(by_channel, d.x), constant(random((1, 1, 1, 1))))
     assert d.after([fold_scales], y) == "MUL"
-    d, huge = Draft(), constant([[[[1e20]]]], DType.FP32)
+    d, huge = GraphBuilder(), constant([[[[1e20]]]], DType.FP32)
     assert d.keeps([fold_scales], d.multiply(d.multiply(d.x, huge), huge))

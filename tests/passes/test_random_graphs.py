@@ -7,12 +7,13 @@ from onnx import printer
 from tests.passes.networks import networks
 from tests.support.models import run_onnxruntime
 from tosa_tools.executor.program import Program
-from tosa_tools.frontend.importer import draft_model, put_channels_last
-from tosa_tools.frontend.node import Options
+from tosa_tools.frontend.importer import import_model
+from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import pin_inputs
-from tosa_tools.ir.finalize import seal
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.model import Model
-from tosa_tools.passes.order import PASSES
+from tosa_tools.passes.layout.io import put_channels_last
+from tosa_tools.pipeline.stages import FLOAT_PASSES
 from tosa_tools.targets.registry import target_named
 
 
@@ -22,14 +23,14 @@ def assert_same(got, expected, what):
     assert abs(got - expected).max() <= 1e-4 * max(1, abs(expected).max()), what
 
 
-def across_the_edge(array, port):
+def in_stored_layout(array, port):
     return array.transpose(port.perm) if port.perm else array
 
 
-def assert_sound(draft, inputs, tensors, when):
-    graph, record = seal(draft.graph, draft.output_names), draft.record
+def assert_sound(working, inputs, tensors, when):
+    graph, record = finalize(working), working.record
     assert Model(graph).validate().errors == [], when
-    feeds = {name: across_the_edge(x, record.inputs[name]) for name, x in inputs.items()}
+    feeds = {name: in_stored_layout(x, record.inputs[name]) for name, x in inputs.items()}
 
     def check_labels(value, array):
         for label in value.labels:
@@ -39,7 +40,7 @@ def assert_sound(draft, inputs, tensors, when):
     for value in graph.main.inputs:
         check_labels(value, feeds[value.name])
     for name, got in Program(graph).run(feeds, watch=check_labels).items():
-        expected = across_the_edge(tensors[name], record.outputs[name])
+        expected = in_stored_layout(tensors[name], record.outputs[name])
         assert_same(got, expected, f"output {name} {when}")
 
 
@@ -50,10 +51,12 @@ def test_every_pass_keeps_results_and_labels(drawn, channels_last):
     note(printer.to_text(model.graph))
     tensors = run_onnxruntime(net.model(*net.shapes), net.inputs)
     pins = pin_inputs(model.graph, {}, {}, {})
-    draft = draft_model(model, None, pins, outputs, Options(target_named("generic"), "auto"))
+    working, _ = import_model(
+        model, None, pins, outputs, LoweringOptions(target_named("generic"), "auto")
+    )
     if channels_last:
-        put_channels_last(draft)
-    assert_sound(draft, net.inputs, tensors, "before any pass")
-    for position, run_pass in enumerate(PASSES):
-        run_pass(draft.graph.main)
-        assert_sound(draft, net.inputs, tensors, f"after pass {position}, {run_pass.__name__}")
+        put_channels_last(working)
+    assert_sound(working, net.inputs, tensors, "before any pass")
+    for position, run_pass in enumerate(FLOAT_PASSES):
+        run_pass(working.main)
+        assert_sound(working, net.inputs, tensors, f"after pass {position}, {run_pass.__name__}")

@@ -117,7 +117,7 @@ def test_scales_far_apart_saturate(dtype, step):
     check(model, inputs, atol=0, target="integer")
 
 
-def test_float_work_around_a_quantised_model():
+def test_float_work_around_a_quantized_model():
     inputs = {"x": random(SHAPE)}
     core = [*rounded("x", "a"), node("Relu", ["a"], ["b"]), *rounded("b", "c")]
     after = build([*core, node("Softmax", ["c"], ["y"], name="after")], inputs)
@@ -126,12 +126,12 @@ def test_float_work_around_a_quantised_model():
     raw = {"raw": inputs["x"]}
     before = build([node("Sub", ["raw", "s"], ["x"], name="before"), *core], raw, ["c"])
     (error,) = refusal(before, target="integer").errors
-    assert error.node == "before" and "--calibration" in error.hint
+    assert error.node == "before" and "calibration=DATA" in error.hint
     assert accuracy(before, calibrated(before, {"raw": random((9, *SHAPE))}), raw, "c") > 40
 
 
 @pytest.mark.parametrize("target", ["generic", "integer"])
-def test_calibration_completes_a_partly_quantised_model(target):
+def test_calibration_completes_a_partly_quantized_model(target):
     inputs = {"x": random(SHAPE)}
     nodes = [
         *rounded("x", "a"),

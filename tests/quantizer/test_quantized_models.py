@@ -104,7 +104,7 @@ def test_pools_with_unequal_scales(dtype, data, span, which):
 @given(
     ACTIVATIONS, st.data(), st.sampled_from([0, 0.7, -100]), st.sampled_from(["constant", "edge"])
 )
-def test_pad_fills_with_the_quantised_value(dtype, data, value, mode):
+def test_pad_fills_with_the_quantized_value(dtype, data, value, mode):
     case = Qdq(dtype, data.draw)
     case.input("x", (2, 3))
     pad = node("Pad", ["x", "pads", "value"], ["real"], mode=mode)
@@ -146,7 +146,7 @@ def test_softmax_products_and_resize(dtype, data, which):
     case.check(tested, span=span, scales=np.array([1, 1, 2, 2], np.float32))
 
 
-def float_edged(*middle):
+def with_float_io(*middle):
     nodes = [
         node("QuantizeLinear", ["x", "s", "z"], ["xq"], name="enter"),
         node("DequantizeLinear", ["xq", "s", "z"], ["a"]),
@@ -158,8 +158,8 @@ def float_edged(*middle):
     return make_model(nodes, inputs, constants={"s": np.float32(0.05), "z": np.uint8(100)}), inputs
 
 
-def test_only_an_integer_target_moves_the_scales_to_the_edge():
-    model, inputs = float_edged(node("Sigmoid", ["a"], ["b"]))
+def test_only_an_integer_target_has_integer_inputs_and_outputs():
+    model, inputs = with_float_io(node("Sigmoid", ["a"], ["b"]))
     generic = check(model, inputs, atol=0.051)
     assert generic.inputs[0].dtype == "FP32" and generic.inputs[0].scale is None
     assert count_operators(generic)["TABLE"] == 1 and not generic.float_nodes
@@ -168,14 +168,14 @@ def test_only_an_integer_target_moves_the_scales_to_the_edge():
 
 
 def test_what_cannot_be_integer_is_listed_or_refused_by_name():
-    model, inputs = float_edged(node("ReduceProd", ["a"], ["b"], name="product"))
+    model, inputs = with_float_io(node("ReduceProd", ["a"], ["b"], name="product"))
     generic = check(model, inputs, atol=0.051)
     assert [origin.node for origin in generic.float_nodes] == ["product"]
     assert "'product'" in generic.warnings[0]
     assert [error.node for error in refusal(model, target="integer").errors] == ["product"]
 
 
-def test_dynamic_quantisation_is_named_under_an_integer_target():
+def test_dynamic_quantization_is_named_under_an_integer_target():
     inputs = {"x": random((2, 3))}
     model = make_model([node("DynamicQuantizeLinear", ["x"], ["y", "s", "z"], name="dq")], inputs)
     assert [origin.node for origin in check(model, inputs, atol=1).float_nodes] == ["dq"]
@@ -185,4 +185,4 @@ def test_dynamic_quantisation_is_named_under_an_integer_target():
 def test_a_float_model_needs_calibration_for_an_integer_target():
     model = make_model([node("Relu", ["x"], ["y"], name="relu")], {"x": random((2,))})
     (error,) = refusal(model, target="ethos-u55").errors
-    assert error.node == "relu" and "--calibration" in error.hint
+    assert error.node == "relu" and "calibration=DATA" in error.hint

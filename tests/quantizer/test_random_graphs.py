@@ -164,7 +164,7 @@ class Reader(quantization.CalibrationDataReader):
         return next(self.samples, None)
 
 
-def quantised_by_onnxruntime(model, samples, form, activations, per_channel):
+def quantized_by_onnxruntime(model, samples, form, activations, per_channel):
     model = onnx.shape_inference.infer_shapes(model)
     logging.disable(logging.WARNING)
     try:
@@ -198,12 +198,12 @@ FAIR_REFUSALS = re.compile(r"would be off by|Ethos-U55 has no")
     per_channel=st.booleans(),
     target=st.sampled_from(["integer", "generic", "ethos-u55", "ethos-u85"]),
 )
-def test_quantised_by_onnxruntime(seed, form, per_channel, target):
+def test_quantized_by_onnxruntime(seed, form, per_channel, target):
     graph, rng = random_graph(seed, steps=STEPS, entry="Mul"), np.random.default_rng(1)
     seen, unseen = ([graph.sample(rng) for _ in range(count)] for count in (6, 2))
     peaks = peaks_of(graph, seen)
     assume(max(peaks.values()) < 1e20)
-    model = quantised_by_onnxruntime(graph.model(), seen, *form, per_channel)
+    model = quantized_by_onnxruntime(graph.model(), seen, *form, per_channel)
     try:
         converted = tosa_tools.convert(model, target=target)
     except tosa_tools.ConversionError as error:

@@ -12,7 +12,7 @@ def test_an_invalid_model_is_neither_saved_nor_run(tmp_path):
     for attempt in (lambda: model.save(path), lambda: model.run({"x": [1, 2]})):
         with pytest.raises(tosa_tools.InvalidModelError) as raised:
             attempt()
-        assert [finding.code for finding in raised.value.errors] == ["dtype"]
+        assert [diagnostic.code for diagnostic in raised.value.errors] == ["dtype"]
     assert path.read_bytes() == b"old"
 
 
@@ -46,7 +46,7 @@ def test_data_for_a_fixed_input_must_agree(fixed, same, other):
     model = model_of(file_of(block(ABS)))
     model.graph.record = Record(constants={"k": fixed})
     assert model.run({"x": [-1, 2], "k": same})["y"].tolist() == [1, 2]
-    with pytest.raises(tosa_tools.UsageError, match=r"'k' (was fixed|must hold real numbers)"):
+    with pytest.raises(tosa_tools.UsageError, match=r"'k'.* (fixed to|real numbers)"):
         model.run({"x": [-1, 2], "k": other})
 
 

@@ -4,7 +4,9 @@ import pytest
 
 from tests.serial.tables import block, file_of, model_of, op, tensor
 from tosa_tools.ir.provenance import Label, Origin, Port, Record
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
+from tosa_tools.spec.types import DType
 
 
 def located(text):
@@ -16,11 +18,14 @@ def test_everything_survives_a_file():
     model = located("another tool's")
     operator = model.graph.main.operators[0]
     operator.origin = Origin('a/"b"\n\udc80', "Abs")
-    operator.inputs[0].labels = (Label("in", scale=0.1, zero_point=-3),)
-    operator.output.labels = (Label("a"), Label("b", Shuffle((2, 3), (1, 0)), (0.5, 1.0, 2.0)))
+    operator.inputs[0].labels = (Label("in", params=QuantParams(DType.FP32, 0.1, -3)),)
+    operator.output.labels = (
+        Label("a"),
+        Label("b", Shuffle((2, 3), (1, 0)), QuantParams(DType.FP32, 1.0, 0, (0.5, 1.0, 2.0))),
+    )
     model.graph.record = record = Record(
         "vulkan",
-        {"x": Port("uint8", 0.25, -128, (1, 0))},
+        {"x": Port("uint8", QuantParams(DType.FP32, 0.25, -128), (1, 0))},
         {"y": Port("float32")},
         {"sr": 16000, "mask": [[True]], "edge": [-math.inf, math.nan]},
         {"x": "y"},

@@ -19,7 +19,7 @@ from tests.serial.tables import (
 from tests.support.arm import BIN, assert_strictly_1_0, call, run_reference
 from tosa_tools.ir.builder import Builder, constant
 from tosa_tools.ir.dump import dump
-from tosa_tools.ir.finalize import seal
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.model import Model
@@ -28,14 +28,16 @@ from tosa_tools.spec.types import DType
 
 
 def constant_model(data, dtype):
-    return Model(seal(Graph([Block("main", [], [constant(data, dtype)])]), ["y"]))
+    return Model(finalize(Graph([Block("main", [], [constant(data, dtype)])], output_names=["y"])))
 
 
 def varied_model():
     builder, x = Builder(Origin('a "name", é', "Clip")), Value(DType.FP16, (2, 3), "x")
     y = builder.reshape(builder.transpose(builder.clamp(x, -0.1, np.inf), (1, 0)), (6,))
     record = Record(constants={"k": [np.inf]})
-    return Model(seal(Graph([Block("main", [x], [y], builder.operators)], record), ["y"]))
+    return Model(
+        finalize(Graph([Block("main", [x], [y], builder.operators)], record, output_names=["y"]))
+    )
 
 
 @pytest.mark.parametrize("dtype", [t for t in DType if t not in (DType.UNKNOWN, DType.SHAPE)])

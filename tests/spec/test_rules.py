@@ -164,13 +164,13 @@ def checked(kind, changes):
 
 @pytest.mark.parametrize("kind", RIGHT)
 def test_a_right_use_has_no_fault(kind):
-    assert checked(kind, {}).faults == []
+    assert checked(kind, {}).diagnostics == []
 
 
 @pytest.mark.parametrize(("kind", "changes", "expected"), BROKEN)
 def test_one_change_gives_one_fault(kind, changes, expected):
-    (fault,) = checked(kind, changes).faults
-    assert re.match(expected, f"{fault.code}: {fault.message}")
+    (diagnostic,) = checked(kind, changes).diagnostics
+    assert re.match(expected, f"{diagnostic.code}: {diagnostic.message}")
 
 
 @pytest.mark.parametrize(
@@ -202,4 +202,4 @@ def test_no_operand_makes_a_rule_raise(random):
         dtype = random.choice(list(DType)[1:])
         text = dtype + random.choice(["[]", "[1]", "[2,2,2]", "[1,1]=-3", "=1", "=0,5", "=1,1,1,1"])
         call = checked(kind, {random.randrange(len(signature.split()) - 1): text})
-        assert all(fault.message for fault in call.faults)
+        assert all(diagnostic.message for diagnostic in call.diagnostics)

@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 SHIPPED = Path(onnx.__file__).parent / "backend/test/data/node"
-_EDGE_TYPES = {
+_IO_TYPES = {
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "int64"),
     *("float16", "float32", "float64"),
 }
@@ -30,7 +30,7 @@ def cases():
             {about.name: _array(x) for about, x in zip(edge, side, strict=False)}
             for edge, side in zip((model.graph.input, model.graph.output), sides, strict=True)
         )
-        common = all(x.dtype.name in _EDGE_TYPES for x in (*inputs.values(), *expected.values()))
+        common = all(x.dtype.name in _IO_TYPES for x in (*inputs.values(), *expected.values()))
         if common and all(x.size for x in expected.values()):
             yield Case(name, model, inputs, expected)
 

@@ -42,9 +42,9 @@ class RandomGraph:
     def float_input(self):
         extremes = (1e-6, 1e6) if self.dtype is np.float32 else ()
         size = self.choose(1, 1, 1, 1, 0.02, 20, *extremes)
-        centre, spread = self.choose(*[(0, 1)] * 5, (1, 1), (-3, 1), (1, 0), (0, 0))
+        center, spread = self.choose(*[(0, 1)] * 5, (1, 1), (-3, 1), (1, 0), (0, 0))
         return self.input(
-            lambda rng: (size * (centre + spread * rng.uniform(-1, 1, SHAPE))).astype(self.dtype)
+            lambda rng: (size * (center + spread * rng.uniform(-1, 1, SHAPE))).astype(self.dtype)
         )
 
     def tensor(self):
@@ -142,7 +142,7 @@ def integers(g):
     return g.emit("Cast", source, to=1 if g.dtype is np.float32 else 10)
 
 
-def normalisation(g):
+def normalization(g):
     gains = g.constant([1, -2, 0.5, 1])
     op_type = g.choose("LayerNormalization", "InstanceNormalization")
     return g.emit(op_type, g.tensor(), gains, gains, epsilon=1e-3)
@@ -171,7 +171,7 @@ def resize(g):
 
 COMMON = (convolution, function, two_tensors, with_constant, movement)
 STEPS = (*COMMON, *COMMON, matrix_product, clip, dead_relu, pool, reduction)
-UNUSUAL_STEPS = (where, embedding, integers, normalisation, steep_function, rare_operator, resize)
+UNUSUAL_STEPS = (where, embedding, integers, normalization, steep_function, rare_operator, resize)
 
 
 def random_graph(seed, dtype=np.float32, steps=STEPS + UNUSUAL_STEPS, entry=None):

@@ -62,7 +62,7 @@ def cnn():
     )
 
 
-def quantised_cnn(form):
+def quantized_cnn(form):
     """Three convolutions, as 'qdq' or 'qoperator'. The scale of conv2's weights is `scale2`."""
     lines, weights = ["q0 = QuantizeLinear (x, step, zero)"], {}
     for n, channels in ((1, 3), (2, 8), (3, 8)):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.serial.tables import ABS, FLAG, block, branching, codes, file_of, model_of, op, tensor
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 
 CALLEE = block(ABS, name="a")
 VARIABLE = tensor("v", variable=True)
@@ -118,7 +118,7 @@ VALID = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_fault_gets_one_finding(name):
+def test_a_fault_gets_one_diagnostic(name):
     code, blocks = CASES[name]
     assert codes(*blocks) == [code]
 

@@ -6,11 +6,11 @@ import pytest
 from tests.support.models import random
 from tests.support.vela import vela_takes
 from tosa_tools.ir.builder import Builder, constant, filled, shape_constant, zero
-from tosa_tools.ir.finalize import seal
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.model import Model
-from tosa_tools.passes.legalize import adapt_to_target
+from tosa_tools.pipeline.stages import legalize
 from tosa_tools.spec.types import DType
 from tosa_tools.targets.registry import TARGETS
 
@@ -23,7 +23,9 @@ def model_of(make, *inputs):
     builder = Builder(Origin("tested", "Op"))
     values = [Value(dtype, shape, f"x{at}") for at, (dtype, shape) in enumerate(inputs)]
     result = make(builder, *values)
-    return Model(seal(Graph([Block(MAIN, values, [result], builder.operators)]), ["y"]))
+    return Model(
+        finalize(Graph([Block(MAIN, values, [result], builder.operators)], output_names=["y"]))
+    )
 
 
 def op(kind, *operands, **attributes):
@@ -133,7 +135,12 @@ def test_an_output_needs_an_operator_that_writes_it(npu, tmp_path):
     x = Value(*ROWS, "x")
     builder = Builder()
     model = Model(
-        seal(Graph([Block(MAIN, [x], [x, builder.emit("ABS", x)], builder.operators)]), ["x", "y"])
+        finalize(
+            Graph(
+                [Block(MAIN, [x], [x, builder.emit("ABS", x)], builder.operators)],
+                output_names=["x", "y"],
+            )
+        )
     )
     model.save(tmp_path / "case.tosa")
     assert [(error.code, error.tensor) for error in model.validate(target=npu).errors] == [
@@ -155,7 +162,7 @@ def test_limits_of_the_hardware_that_vela_does_not_check(make, channels, words):
 
 
 @pytest.mark.parametrize("target", ["integer", *NPUS])
-def test_each_float_operator_is_one_finding_that_names_its_node(target):
+def test_each_float_operator_is_one_diagnostic_that_names_its_node(target):
     def make(b, x):
         return b.emit("ADD", b.cast(x, DType.FP32), filled(1, DType.FP32, 2))
 
@@ -171,14 +178,15 @@ def test_a_sum_that_is_read_twice_can_be_adapted():
     builder, x = Builder(), Value(*IMAGE16, "x")
     graph = Graph([Block(MAIN, [x], [rescaled_twice(builder, x)], builder.operators)])
     inputs = {"x": random(x.shape, np.int16)}
-    before = Model(seal(graph, ["y"])).run(inputs)["y"]
-    adapt_to_target(graph, TARGETS[U55])
-    model = Model(seal(graph, ["y"]))
+    graph.output_names = ["y"]
+    before = Model(finalize(graph)).run(inputs)["y"]
+    legalize(graph, TARGETS[U55])
+    model = Model(finalize(graph))
     assert model.validate(target=U55).ok
     np.testing.assert_array_equal(model.run(inputs)["y"], before)
 
 
-def test_a_finding_says_what_is_allowed():
+def test_a_diagnostic_says_what_is_allowed():
     (error,) = model_of(op("REDUCE_MAX", axis=1), ROWS).validate(target=U55).errors
     assert error.message == "Ethos-U55 has no REDUCE_MAX of INT32; allowed: INT8, INT16"
 

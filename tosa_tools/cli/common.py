@@ -24,6 +24,7 @@ import typer
 from typer.core import TyperCommand
 
 from tosa_tools import __version__
+from tosa_tools.cli.flags import with_flags
 from tosa_tools.errors import ExecutionError, TosaToolsError, UsageError, printable
 
 if TYPE_CHECKING:
@@ -134,9 +135,9 @@ def _report(error: TosaToolsError, as_json: bool) -> int:
     if as_json:
         print_json({"ok": False, "message": error.headline, "errors": errors_to_json(error)})
     else:
-        _write(sys.stderr, f"error: {printable(error.headline, lines=True)}", "red")
+        _write(sys.stderr, f"error: {printable(with_flags(error.headline), lines=True)}", "red")
         for detail in error.errors:
-            _write(sys.stderr, f"  {printable(detail)}", None)
+            _write(sys.stderr, f"  {printable(with_flags(detail.text))}", None)
     return error.exit_status
 
 
@@ -173,11 +174,11 @@ def _write(stream: TextIO, line: str, style: str | None) -> None:
 
 def say(line: object = "", style: str | None = None) -> None:
     """One line of the result, on stdout. Markup and control characters in it stay text."""
-    _write(sys.stdout, printable(line), style)
+    _write(sys.stdout, printable(with_flags(line)), style)
 
 
 def warn(message: object) -> None:
-    _write(sys.stderr, f"warning: {printable(message)}", "yellow")
+    _write(sys.stderr, f"warning: {printable(with_flags(message))}", "yellow")
 
 
 def complain(message: object) -> None:
@@ -217,6 +218,8 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
+    if isinstance(value, str):
+        return with_flags(value)
     if hasattr(value, "tolist"):
         return _strict(value.tolist())
     if isinstance(value, os.PathLike):

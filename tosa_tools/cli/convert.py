@@ -201,7 +201,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
     else:
         say(f"Did not write {summary['path']}: it differs from the ONNX model", "bold red")
     say_table(
-        (side, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantisation(tensor)}")
+        (side, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
         for side in ("input", "output")
         for tensor in summary[f"{side}s"]
     )
@@ -216,7 +216,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
         show_comparison(comparison)
 
 
-def _quantisation(tensor: dict[str, Any]) -> str:
+def _quantization(tensor: dict[str, Any]) -> str:
     if tensor["scale"] is None:
         return ""
     return f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"

@@ -26,7 +26,7 @@ def spare_external_data(destination: Path, source: Path) -> None:
     """The files that hold an ONNX model's weights are inputs too."""
     if not os.path.isfile(destination):
         return
-    from tosa_tools.comparison.runners.ort.graphs import walk
+    from tosa_tools.comparison.onnx_graphs import walk
     from tosa_tools.frontend.loading import load_onnx
 
     model = load_onnx(source)

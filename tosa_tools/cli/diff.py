@@ -1,5 +1,6 @@
 """tosa-diff"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from tosa_tools.cli.common import (
 )
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, show_comparison
+from tosa_tools.cli.flags import with_flags
 from tosa_tools.cli.layer_display import show_layers
 from tosa_tools.cli.parsing import parse_states
 from tosa_tools.files import replacing
@@ -114,7 +116,8 @@ def main(
         from tosa_tools.comparison.report.page import render
 
         with replacing(html) as file:
-            file.write(render(result, reference.name, candidate.name).encode())
+            shown = replace(result, warnings=list(map(with_flags, result.warnings)))
+            file.write(render(shown, reference.name, candidate.name).encode())
     if as_json:
         print_json(result.to_json())
     else:

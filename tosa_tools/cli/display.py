@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tosa_tools.cli.common import say, say_table
 
 if TYPE_CHECKING:
-    from tosa_tools.comparison.metrics import Extreme, Figures
+    from tosa_tools.comparison.metrics import Extreme, OutputMetrics
     from tosa_tools.comparison.session import Result
 
 INPUTS_HELP = "A .npz, .npy, .json, .pb or .bin file, NAME=FILE, or a folder. Can be repeated."
@@ -53,7 +53,7 @@ def _show_drift(result: "Result") -> None:
     say_table([heading, *rows], ["dim", *[None] * len(rows)])
 
 
-def _row(output: "Figures") -> tuple[object, ...]:
+def _row(output: "OutputMetrics") -> tuple[object, ...]:
     if output.problem:
         return output.name, list(output.shape), "-", "-", "-", "-", output.verdict
     errors = (
@@ -65,7 +65,7 @@ def _row(output: "Figures") -> tuple[object, ...]:
     return output.name, list(output.shape), *errors, snr, outside, output.verdict
 
 
-def _details(output: "Figures", samples: int) -> Iterator[str]:
+def _details(output: "OutputMetrics", samples: int) -> Iterator[str]:
     if output.problem:
         yield f"the candidate gives {output.problem}"
         return

@@ -9,21 +9,21 @@ from tosa_tools.cli.display import counted
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.layers.metrics import Layer
-    from tosa_tools.comparison.layers.report import Findings
+    from tosa_tools.comparison.layers.report import LayerReport
 
 _MOST_ROWS, _ROWS_AROUND, _MOST_RANKED, _MOST_NAMED = 40, 4, 10, 6
 _STYLES = {"diverges": "red", "inherits": "yellow", "ok": None}
 
 
-def show_layers(findings: "Findings", outputs_match: bool) -> None:
+def show_layers(report: "LayerReport", outputs_match: bool) -> None:
     say()
-    _show_table(findings.layers)
-    _show_skipped(findings)
-    if ranking := findings.ranking[:_MOST_RANKED]:
+    _show_table(report.layers)
+    _show_skipped(report)
+    if ranking := report.ranking[:_MOST_RANKED]:
         say("Noise that each layer adds, the most first", "bold")
         rows = [(x.node, x.op_type, _decibels(x.own_snr_db), _saturation(x)) for x in ranking]
         say_table(rows)
-    if first := findings.first_divergence:
+    if first := report.first_divergence:
         say(f"First divergence: {first.group.lead}, at tensor '{first.tensor}'", "bold red")
         say(f"  {_cause(first)}")
         if first.fused:
@@ -32,8 +32,8 @@ def show_layers(findings: "Findings", outputs_match: bool) -> None:
         say("No layer diverges", "bold green")
         if not outputs_match:
             say("  each is within its rounding; the outputs differ by what adds up or is amplified")
-    if findings.repro:
-        say(f"Wrote {', '.join(map(str, findings.repro))}")
+    if report.repro:
+        say(f"Wrote {', '.join(map(str, report.repro))}")
 
 
 def _show_table(layers: Sequence["Layer"]) -> None:
@@ -64,11 +64,11 @@ def _row(layer: "Layer") -> tuple[object, ...]:
     return layer.node, layer.op_type, layer.tensor, error, *ratios, status
 
 
-def _show_skipped(findings: "Findings") -> None:
+def _show_skipped(report: "LayerReport") -> None:
     for reason, text in (("fused", "fused with others"), ("folded", "folded to constants")):
         names = [
             node.origin.node + (f" (into {node.into})" if node.into else "")
-            for node in findings.not_compared
+            for node in report.not_compared
             if node.reason == reason
         ]
         if names:

@@ -101,6 +101,6 @@ def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) 
         say(f"{path}: invalid; {count} {'fault' if count == 1 else 'faults'}", "red")
     if model.graph.upgraded:
         say(f"  The file is TOSA {model.graph.version}, and was checked as upgraded to 1.0.")
-    for finding in report.errors:
-        say(f"  {finding}")
+    for diagnostic in report.errors:
+        say(f"  {diagnostic}")
     return {"ok": report.ok, "requires": report.requires}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.runners.ort.graphs import defined_in, initialized_in
-from tosa_tools.data.coercion import Expected, fit
+from tosa_tools.comparison.onnx_graphs import defined_in, initialized_in
+from tosa_tools.data.coercion import Expected, coerce
 from tosa_tools.errors import UsageError
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
@@ -18,7 +18,7 @@ _LAYOUTS = {(0, 2, 3, 1): "last", (0, 3, 1, 2): "first"}  # Where each puts the 
 
 
 @dataclass(frozen=True)
-class Link:
+class Binding:
     """One ONNX tensor, and the TOSA tensor that stands for it."""
 
     name: str
@@ -45,8 +45,8 @@ class Link:
     def in_any_form(self, role: str, own_first: bool) -> Expected:
         """Takes real or stored values, in either layout. `own_first` favours the file's layout."""
         stored = self.value.dtype.numpy
-        dtypes = [self.dtype] if self.port.scale is None else [stored, self.dtype]
-        if own_first and self.dtype.itemsize > stored.itemsize and self.port.scale is None:
+        dtypes = [self.dtype] if self.port.params is None else [stored, self.dtype]
+        if own_first and self.dtype.itemsize > stored.itemsize and self.port.params is None:
             dtypes.insert(0, stored)
         shapes = [self.value.shape, self.shape] if own_first else [self.shape, self.value.shape]
         first, *others = (
@@ -64,23 +64,24 @@ class Link:
     def to_tosa(self, array: Array) -> Array:
         stored = self.value.dtype.numpy
         array = array.transpose(self.port.perm) if self.port.perm else array
-        if self.port.scale is not None:
-            return self.value.dtype.nearest(array / self.port.scale, self.port.zero_point or 0)
+        if (
+            params := self.port.params
+        ):  # Divided in ONNX's type, so that ties fall as they do there.
+            return params.dtype.nearest(array / params.scale, params.zero_point)
         expected = Expected(self.value.name, stored, self.value.shape, None, self._is_same_bits)
-        return fit(array, expected, "the data")
+        return coerce(array, expected, "the data")
 
     def to_onnx(self, array: Array) -> Array:
         """Not rounded to ONNX's type, which could hide a difference."""
         return self._real(array.transpose(self._inverse_perm))
 
     def _real(self, array: Array) -> Array:
-        if self.port.scale is not None:
-            real = (array.astype(np.float64) - (self.port.zero_point or 0)) * self.port.scale
-            return np.asarray(real)
+        if self.port.params:
+            return self.port.params.dequantize(array)
         return array.view(self.dtype) if self._is_same_bits else array
 
 
-class Edge:
+class Bindings:
     def __init__(
         self,
         source: onnx.GraphProto,
@@ -101,19 +102,19 @@ class Edge:
         optional = initialized_in(source) | set(record.constants)
         self._required = [name for name in self._order if name not in optional]
         outputs = [value.name for value in source.output]
-        self.inputs = self._links("input", graph.main.inputs, self._required, self._order)
-        self.outputs = self._links("output", graph.main.outputs, outputs, defined_in(source))
+        self.inputs = self._bind_all("input", graph.main.inputs, self._required, self._order)
+        self.outputs = self._bind_all("output", graph.main.outputs, outputs, defined_in(source))
         self._check_inputs()
-        compared = {link.name for link in self.outputs}
+        compared = {binding.name for binding in self.outputs}
         self.warnings += [
             f"the {title}'s output '{name}' is not in the TOSA file, so it is not compared"
             for name in outputs
             if name not in compared
         ]
 
-    def _links(
+    def _bind_all(
         self, side: str, values: list[Value], names: Sequence[str], known: Collection[str]
-    ) -> list[Link]:
+    ) -> list[Binding]:
         """By name, and those that are left by position."""
         unknown = [value.name for value in values if value.name not in known]
         spare = [name for name in names if name not in {value.name for value in values}]
@@ -127,11 +128,11 @@ class Edge:
         ]
         ports = self.record.inputs if side == "input" else self.record.outputs
         return [
-            self._link(renamed.get(value.name, value.name), value, ports.get(value.name))
+            self._bind(renamed.get(value.name, value.name), value, ports.get(value.name))
             for value in values
         ]
 
-    def _link(self, name: str, value: Value, recorded: Port | None) -> Link:
+    def _bind(self, name: str, value: Value, recorded: Port | None) -> Binding:
         port = recorded or Port(value.dtype.numpy.name)
         if port.perm and sorted(port.perm) != list(range(value.rank)):
             raise self._unrelated(f"its record gives '{name}' a layout that does not suit its rank")
@@ -141,7 +142,7 @@ class Edge:
         perm = port.perm or self._evident_layout(
             name, value, bool(recorded) and not self._is_foreign
         )
-        return Link(name, value, Port(dtype, port.scale, port.zero_point, perm))
+        return Binding(name, value, Port(dtype, port.params, perm))
 
     def _evident_layout(self, name: str, value: Value, is_known: bool) -> Shape | None:
         """Another tool's file may have moved the channels. Only its shapes can show that."""
@@ -167,13 +168,19 @@ class Edge:
         return sizes if tensor.HasField("shape") else None
 
     def _check_inputs(self) -> None:
-        for link in self.inputs:
-            shape = self._shape(link.name)
-            if shape is not None and not _admits(shape, link.shape):
-                raise self._unrelated(f"input '{link.name}' is {list(link.shape)}, not {shape}")
-            if is_float(link.dtype) and not link.value.dtype.is_float and link.port.scale is None:
+        for binding in self.inputs:
+            shape = self._shape(binding.name)
+            if shape is not None and not _admits(shape, binding.shape):
                 raise self._unrelated(
-                    f"input '{link.name}' is {link.value.dtype} with no known scale"
+                    f"input '{binding.name}' is {list(binding.shape)}, not {shape}"
+                )
+            if (
+                is_float(binding.dtype)
+                and not binding.value.dtype.is_float
+                and binding.port.params is None
+            ):
+                raise self._unrelated(
+                    f"input '{binding.name}' is {binding.value.dtype} with no known scale"
                 )
 
     def _unrelated(self, reason: str) -> UsageError:
@@ -181,11 +188,11 @@ class Edge:
 
     def expected(self, used: Collection[str]) -> list[Expected]:
         """ONNX's inputs in order: those of both sides, the fixed, and any that only ONNX uses."""
-        links = {link.name: link for link in self.inputs}
+        by_name = {binding.name: binding for binding in self.inputs}
         found = []
         for name in self._order:
-            if name in links:
-                found.append(Expected(name, links[name].dtype, links[name].shape))
+            if name in by_name:
+                found.append(Expected(name, by_name[name].dtype, by_name[name].shape))
             elif name in self.record.constants:
                 found.append(self._fixed(name))
             elif name in used and name in self._required:

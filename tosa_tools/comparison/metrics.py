@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.comparison.tolerance import Policy, Tolerance
+from tosa_tools.data.snr import SignalToNoise
 from tosa_tools.spec.types import Array, Shape, is_float
 
 
@@ -36,7 +37,7 @@ class Score:
 
 
 @dataclass
-class Figures:
+class OutputMetrics:
     """Errors are over the elements that are finite on both sides."""
 
     name: str
@@ -55,8 +56,7 @@ class Figures:
     worst_sample: str | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)  # That of the worst sample.
     severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
-    _signal: float = 0.0
-    _noise: float = 0.0
+    _snr: SignalToNoise = field(default_factory=SignalToNoise)
     _failing_alone: int = 0
     _tolerated: int = 0  # Of those, the ones that pass if the SNR of all samples does.
 
@@ -82,7 +82,7 @@ class Figures:
 
     @property
     def snr_db(self) -> float:
-        return decibels(self._signal, self._noise)
+        return self._snr.db
 
     def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> Score:
         self.dtype, self.shape = reference.dtype.name, reference.shape
@@ -144,10 +144,9 @@ class Figures:
     def _add_power(self, wanted: Array, error: Array, is_real: bool) -> float:
         if not is_real and wanted.size:
             wanted = wanted - wanted.mean()  # A zero point is no signal.
-        signal, noise = float(np.square(wanted).sum()), float(np.square(error).sum())
-        self._signal += signal
-        self._noise += noise
-        return decibels(signal, noise)
+        snr = SignalToNoise.of(wanted, error)
+        self._snr.add(snr)
+        return snr.db
 
     def to_json(self) -> dict[str, Any]:
         absolute, relative = self.largest_absolute, self.largest_relative
@@ -182,12 +181,6 @@ def _passes(tolerance: Tolerance, error: Array, size: Array, snr_db: float) -> b
 
 def _largest_ratio(amounts: Array, bases: Array) -> float:
     return float(np.where(amounts > 0, amounts / bases, 0).max())
-
-
-def decibels(signal: float, noise: float) -> float:
-    if not noise:
-        return math.inf
-    return 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
 
 
 def finite_or_none(figure: float | None) -> float | None:

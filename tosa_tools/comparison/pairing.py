@@ -9,35 +9,35 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.bindings import Edge, Link
+from tosa_tools.comparison.bindings import Binding, Bindings
 from tosa_tools.comparison.inputs.seeding import Range, ranges_by_tosa_trial, ranges_by_trial
 from tosa_tools.comparison.runners.arm import ArmExecutor
 from tosa_tools.comparison.runners.base import Executor, Runner, SavedRunner, TosaRunner
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
 from tosa_tools.comparison.tolerance import Policy, default_policy, policy_between
-from tosa_tools.comparison.tosa_bindings import edges_of
+from tosa_tools.comparison.tosa_bindings import bindings_between
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.formats import SUFFIXES
 from tosa_tools.data.reader import Sources, read_outputs, read_samples
 from tosa_tools.data.samples import Sample, Samples
-from tosa_tools.errors import UsageError, nearest_hint
+from tosa_tools.errors import UsageError, check_choice
 from tosa_tools.files import PathLike, identify, read_file
 from tosa_tools.frontend.loading import load_onnx, read_tensor
 from tosa_tools.ir.graph import Graph
 from tosa_tools.model import Model, as_model
 from tosa_tools.spec.types import Array, is_float
 
-Side = onnx.ModelProto | Model | Sources
+Compared = onnx.ModelProto | Model | Sources
 EXECUTORS = ("builtin", "reference")
 
 
 @dataclass(frozen=True)
-class Sides:
+class Pair:
     reference: Runner
     candidate: Runner
     model: Model  # The candidate; or the reference, if the candidate is saved outputs.
-    edge: Edge  # That model's.
-    files: list[tuple[Edge, Graph]]  # Each side that is a TOSA file.
+    bindings: Bindings  # That model's.
+    files: list[tuple[Bindings, Graph]]  # Each side that is a TOSA file.
     expected: list[Expected]
     policies: dict[str, Policy]
     ranges: Callable[[], dict[str, Range]] = dict  # What seeded inputs must stay within.
@@ -49,24 +49,27 @@ class Sides:
         """In the reference's terms. Where that is a TOSA file, its stored form is taken too."""
         if self.source is not None:
             return read_samples(self.expected, inputs, optional)
-        own_first, constants = self.saved is not None, self.edge.record.constants
-        links = {link.name: link for link in self.files[0][0].inputs if link.name not in constants}
-        forms = {name: link.in_any_form("input", own_first) for name, link in links.items()}
+        own_first, constants = self.saved is not None, self.bindings.record.constants
+        by_name = {
+            binding.name: binding
+            for binding in self.files[0][0].inputs
+            if binding.name not in constants
+        }
+        forms = {name: binding.in_any_form("input", own_first) for name, binding in by_name.items()}
         samples = read_samples([forms.get(p.name, p) for p in self.expected], inputs, optional)
 
         def translated() -> Iterator[Sample]:
             for sample in samples:
                 arrays = sample.arrays.items()
                 yield replace(
-                    sample, arrays={n: links[n].from_any_form(x, own_first) for n, x in arrays}
+                    sample, arrays={n: by_name[n].from_any_form(x, own_first) for n, x in arrays}
                 )
 
         return replace(samples, read=translated)
 
 
-def set_up(reference: Side, candidate: Side, executor: str) -> Sides:
-    if executor not in EXECUTORS:
-        raise UsageError(f"--executor cannot be '{executor}'; {nearest_hint(executor, EXECUTORS)}")
+def pair_up(reference: Compared, candidate: Compared, executor: str) -> Pair:
+    check_choice("executor", executor, EXECUTORS)
     first, second = _open(reference), _open(candidate)
     if isinstance(second, Model):
         if isinstance(first, onnx.ModelProto):
@@ -83,11 +86,11 @@ def set_up(reference: Side, candidate: Side, executor: str) -> Sides:
         raise UsageError("one of the two must be a TOSA file, and neither is")
     if isinstance(second, onnx.ModelProto):
         raise UsageError("give the ONNX model first, then the TOSA file")
-    sides = _with_saved(second, first, _executor(first, executor))
-    return replace(sides, reference=sides.candidate, candidate=sides.reference)
+    pair = _with_saved(second, first, _executor(first, executor))
+    return replace(pair, reference=pair.candidate, candidate=pair.reference)
 
 
-def _open(side: Side) -> Side:
+def _open(side: Compared) -> Compared:
     """Loads a model. What is left as it was is saved outputs."""
     if isinstance(side, str | os.PathLike):
         if is_onnx_path(side):
@@ -120,74 +123,91 @@ def _executor(model: Model, name: str) -> Executor:
 
 def _with_onnx(
     source: onnx.ModelProto, folder: Path | None, model: Model, executor: Executor
-) -> Sides:
-    edge = Edge(source.graph, model.graph)
-    runner = OnnxRunner(source, folder, [link.name for link in edge.outputs])
-    expected = edge.expected(runner.tensors_read)
+) -> Pair:
+    bindings = Bindings(source.graph, model.graph)
+    runner = OnnxRunner(source, folder, [binding.name for binding in bindings.outputs])
+    expected = bindings.expected(runner.tensors_read)
     policies = {
-        link.name: default_policy(
-            link, model.graph, runner.nodes, _dequantised_step(source.graph, folder, link.name)
+        binding.name: default_policy(
+            binding,
+            model.graph,
+            runner.nodes,
+            _dequantized_step(source.graph, folder, binding.name),
         )
-        for link in edge.outputs
+        for binding in bindings.outputs
     }
     ranges = partial(ranges_by_trial, expected, runner)
-    candidate, files = TosaRunner(executor, edge), [(edge, model.graph)]
-    return Sides(runner, candidate, model, edge, files, expected, policies, ranges, source, folder)
+    candidate, files = TosaRunner(executor, bindings), [(bindings, model.graph)]
+    return Pair(
+        runner, candidate, model, bindings, files, expected, policies, ranges, source, folder
+    )
 
 
-def _with_tosa(reference: Model, model: Model, executor: Executor) -> Sides:
-    first, second = edges_of(reference.graph, model.graph)
+def _with_tosa(reference: Model, model: Model, executor: Executor) -> Pair:
+    first, second = bindings_between(reference.graph, model.graph)
     expected = _tosa_inputs(first)
-    twins = {link.name: link for link in first.outputs}
+    twins = {binding.name: binding for binding in first.outputs}
     policies = {
-        link.name: policy_between(twins[link.name], reference.graph, link, model.graph)
-        for link in second.outputs
+        binding.name: policy_between(twins[binding.name], reference.graph, binding, model.graph)
+        for binding in second.outputs
     }
     # A Model of its own, since both sides may be the same one, and it holds the variables.
     own = Model(reference.graph)
     ranges = partial(ranges_by_tosa_trial, expected, TosaRunner(own, first), reference.graph)
     runners = TosaRunner(own, first), TosaRunner(executor, second)
     files = [(first, reference.graph), (second, model.graph)]
-    return Sides(*runners, model, second, files, expected, policies, ranges)
+    return Pair(*runners, model, second, files, expected, policies, ranges)
 
 
-def _tosa_inputs(edge: Edge) -> list[Expected]:
+def _tosa_inputs(bindings: Bindings) -> list[Expected]:
     """One that only the other file fixes is fixed for both."""
-    constants = edge.record.constants
+    constants = bindings.record.constants
     return [
         replace(port, fixed=np.resize(constants[port.name], port.shape).astype(port.dtype))
         if port.fixed is None and port.name in constants
         else port
-        for port in edge.expected(())
+        for port in bindings.expected(())
     ]
 
 
-def _with_saved(data: Sources, model: Model, executor: Executor) -> Sides:
+def _with_saved(data: Sources, model: Model, executor: Executor) -> Pair:
     graph = model.graph
-    edge, _ = edges_of(graph, graph)
-    links = {link.name: link for link in edge.outputs}
-    saved = read_outputs([link.in_any_form("output", True) for link in links.values()], data)
-    edge.warnings += [
+    bindings, _ = bindings_between(graph, graph)
+    by_name = {binding.name: binding for binding in bindings.outputs}
+    saved = read_outputs(
+        [binding.in_any_form("output", True) for binding in by_name.values()], data
+    )
+    bindings.warnings += [
         f"output '{name}' was not saved, so it is not compared"
-        for name in links
+        for name in by_name
         if name not in saved.inputs
     ]
-    kept = [link for link in links.values() if link.name in saved.inputs]
+    kept = [binding for binding in by_name.values() if binding.name in saved.inputs]
     first = next(iter(saved)).arrays
-    policies = {link.name: _saved_policy(link, graph, first[link.name]) for link in kept}
-    runners = SavedRunner(saved, kept), TosaRunner(executor, edge)
-    return Sides(*runners, model, edge, [(edge, graph)], _tosa_inputs(edge), policies, saved=saved)
+    policies = {
+        binding.name: _saved_policy(binding, graph, first[binding.name]) for binding in kept
+    }
+    runners = SavedRunner(saved, kept), TosaRunner(executor, bindings)
+    return Pair(
+        *runners,
+        model,
+        bindings,
+        [(bindings, graph)],
+        _tosa_inputs(bindings),
+        policies,
+        saved=saved,
+    )
 
 
-def _saved_policy(link: Link, graph: Graph, example: Array) -> Policy:
+def _saved_policy(binding: Binding, graph: Graph, example: Array) -> Policy:
     """TOSA defines integer arithmetic to the bit, so stored values must be equal."""
     has_floats = any(value.dtype.is_float for block in graph.blocks for value in block.values)
     if not has_floats and not is_float(example.dtype):
         return Policy(is_exact=True)
-    return policy_between(link, graph, link, graph)
+    return policy_between(binding, graph, binding, graph)
 
 
-def _dequantised_step(graph: onnx.GraphProto, folder: Path | None, name: str) -> float | None:
+def _dequantized_step(graph: onnx.GraphProto, folder: Path | None, name: str) -> float | None:
     """The scale of the DequantizeLinear that gives this tensor, if it is a constant."""
     scales = {
         scale

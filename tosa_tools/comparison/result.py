@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tosa_tools.comparison.layers.metrics import Layer
-from tosa_tools.comparison.layers.report import Findings
-from tosa_tools.comparison.metrics import Figures, Score
+from tosa_tools.comparison.layers.report import LayerReport
+from tosa_tools.comparison.metrics import OutputMetrics, Score
 from tosa_tools.spec.types import Array
 
 
 @dataclass(frozen=True)
-class Step:
+class StepResult:
     """One sample of a stateful run."""
 
     sample: str
@@ -23,16 +23,16 @@ class Step:
 
 @dataclass(frozen=True)
 class Result:
-    outputs: list[Figures]
+    outputs: list[OutputMetrics]
     samples: int
     seed: int | None  # None if the inputs were given.
     warnings: list[str]
     states: dict[str, str] = field(default_factory=dict)
-    drift: list[Step] = field(default_factory=list)  # Empty without states.
+    drift: list[StepResult] = field(default_factory=list)  # Empty without states.
     # The reference and the candidate, at each output's worst sample.
     output_arrays: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     is_unlike_calibration: bool = False  # Seeded noise went into a calibrated file.
-    by_layer: Findings | None = None
+    by_layer: LayerReport | None = None
 
     @property
     def ok(self) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.bindings import Link
-from tosa_tools.comparison.io_params import output_grid, span
+from tosa_tools.comparison.bindings import Binding
+from tosa_tools.comparison.io_params import intended_range, output_params
 from tosa_tools.ir.graph import Graph, Operator
 from tosa_tools.ir.provenance import Record
 from tosa_tools.spec.types import Array, DType, is_float
@@ -24,7 +24,7 @@ _FLOAT_TOLERANCES = {
 _SIGMOID_ERROR = 3e-7
 _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
 # Steps that round the other way add up through a quantised network. 20% off is 14 dB.
-_QUANTISED_SNR_DB = 18.0
+_QUANTIZED_SNR_DB = 18.0
 _HIGHEST_SNR_DB, _USELESS_SNR_DB, _BURST_DB = 30.0, 3.0, 12.0
 # How much of its range a quantised tensor's values usually reach. A 32-bit one has a loose range.
 _USUAL_SHARES = (0.25, 0.02)
@@ -58,7 +58,7 @@ class Policy:
 
     precision: DType = DType.FP32  # The coarsest float type on the way.
     floor: float = 0.0
-    is_quantised: bool = False
+    is_quantized: bool = False
     step: float = 0.0  # Of a float output that is quantised, where it is known.
     min_snr_db: float | None = None
     rtol: float | None = None  # The user's, which replace ours.
@@ -70,7 +70,7 @@ class Policy:
         """What calibration measured does not hold for data unlike its own."""
         if self.min_snr_db is None:
             return self
-        return replace(self, min_snr_db=min(self.min_snr_db, _QUANTISED_SNR_DB))
+        return replace(self, min_snr_db=min(self.min_snr_db, _QUANTIZED_SNR_DB))
 
     def tolerance_for(self, reference: Array) -> Tolerance:
         default = self._default(reference)
@@ -90,7 +90,7 @@ class Policy:
             noise = 0.0 if self.min_snr_db is None else self.usual * 10 ** (-self.min_snr_db / 20)
             atol = max(share * _peak(reference), self.floor, self.step, noise)
             return Tolerance(rtol, atol, self.min_snr_db)
-        if self.is_quantised and reference.dtype.kind in "iu" and reference.itemsize <= 2:
+        if self.is_quantized and reference.dtype.kind in "iu" and reference.itemsize <= 2:
             return Tolerance(0.0, 1.0, self.min_snr_db)
         return Tolerance(max_outside_share=0.0 if self.min_snr_db is None else _FLIPPED_SHARE)
 
@@ -115,7 +115,7 @@ def _is_filler(peak: float, count: int, below: float) -> bool:
 
 
 def default_policy(
-    output: Link, graph: Graph, nodes: Sequence[onnx.NodeProto], step: float | None
+    output: Binding, graph: Graph, nodes: Sequence[onnx.NodeProto], step: float | None
 ) -> Policy:
     """Against ONNX. `step` is that of a float output which the ONNX model itself dequantises."""
     roundings = sum("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in nodes)
@@ -127,17 +127,19 @@ def default_policy(
     )
 
 
-def policy_between(first: Link, first_graph: Graph, second: Link, second_graph: Graph) -> Policy:
+def policy_between(
+    first: Binding, first_graph: Graph, second: Binding, second_graph: Graph
+) -> Policy:
     """Between two TOSA files, whichever is the coarser sets each part."""
     both = [
-        _policy(link, graph, sum(map(_is_rounding, graph.operators())))
-        for link, graph in ((first, first_graph), (second, second_graph))
+        _policy(binding, graph, sum(map(_is_rounding, graph.operators())))
+        for binding, graph in ((first, first_graph), (second, second_graph))
     ]
     kinds = {op.kind for graph in (first_graph, second_graph) for op in graph.operators()}
     return Policy(
         precision=max((policy.precision for policy in both), key=list(_FLOAT_TOLERANCES).index),
         floor=_SIGMOID_ERROR if "SIGMOID" in kinds else 0.0,
-        is_quantised=any(policy.is_quantised for policy in both),
+        is_quantized=any(policy.is_quantized for policy in both),
         step=max(policy.step for policy in both),
         min_snr_db=min((p.min_snr_db for p in both if p.min_snr_db is not None), default=None),
         usual=max(policy.usual for policy in both),
@@ -155,20 +157,22 @@ def _is_rounding(operator: Operator) -> bool:
     )
 
 
-def _policy(output: Link, graph: Graph, roundings: int) -> Policy:
+def _policy(output: Binding, graph: Graph, roundings: int) -> Policy:
     record = graph.record or Record()
     computed = {v.dtype for op in graph.operators() if op.kind != "CONST" for v in op.outputs}
     on_the_way = computed & {DType.FP16, DType.BF16} | {DType.FP32, output.value.dtype}
-    is_quantised = bool(roundings or record.quantize)
-    grid = output_grid(output) if is_quantised or output.port.scale else None
-    min_snr_db = _QUANTISED_SNR_DB if roundings > 2 or record.quantize else None
+    is_quantized = bool(roundings or record.quantize)
+    params = output_params(output) if is_quantized or output.port.params else None
+    min_snr_db = _QUANTIZED_SNR_DB if roundings > 2 or record.quantize else None
     if output.value.name in record.snr_db:
         # Other real data, and states that are fed back, lose up to half of the decibels.
         min_snr_db = min(record.snr_db[output.value.name] / 2, _HIGHEST_SNR_DB)
     return Policy(
         precision=[dtype for dtype in _FLOAT_TOLERANCES if dtype in on_the_way][-1],
-        is_quantised=is_quantised,
-        step=_STEP * grid.scale if grid else 0.0,
+        is_quantized=is_quantized,
+        step=_STEP * params.scale if params else 0.0,
         min_snr_db=min_snr_db,
-        usual=span(grid).peak * _USUAL_SHARES[grid.dtype.bits > 16] if grid else 0.0,
+        usual=intended_range(params).peak * _USUAL_SHARES[params.dtype.bits > 16]
+        if params
+        else 0.0,
     )

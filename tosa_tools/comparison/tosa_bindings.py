@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.bindings import Edge, Link
+from tosa_tools.comparison.bindings import Binding, Bindings
 from tosa_tools.errors import UsageError
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
 
 
-def edges_of(reference: Graph, candidate: Graph) -> tuple[Edge, Edge]:
+def bindings_between(reference: Graph, candidate: Graph) -> tuple[Bindings, Bindings]:
     """Both in the reference's names, with real values and ONNX's layout where it records them."""
     own, other = reference.record or Record(), candidate.record or Record()
     for name in own.constants.keys() & other.constants.keys():
@@ -29,7 +29,7 @@ def edges_of(reference: Graph, candidate: Graph) -> tuple[Edge, Edge]:
         candidate = _with_borrowed_record(candidate, reference, warnings)
     interface = _interface(reference, constants)
     first, second = (
-        Edge(interface, _with_constants(graph, constants), "reference file", is_foreign)
+        Bindings(interface, _with_constants(graph, constants), "reference file", is_foreign)
         for graph in (reference, candidate)
     )
     second.warnings += warnings
@@ -48,7 +48,7 @@ def _with_borrowed_record(graph: Graph, lender: Graph, warnings: list[str]) -> G
     warnings += [
         f"one file records no scale for '{name}', so the other's is used for both"
         for name, port in (inputs | outputs).items()
-        if port.scale is not None
+        if port.params
     ]
     return replace(graph, record=Record(inputs=inputs, outputs=outputs))
 
@@ -80,6 +80,6 @@ def _declared(value: Value, ports: Mapping[str, Port]) -> onnx.ValueInfoProto:
     port = ports.get(value.name) or Port(value.dtype.numpy.name)
     if port.perm and sorted(port.perm) != list(range(value.rank)):
         raise UsageError(f"the record gives '{value.name}' a layout that does not suit its rank")
-    link = Link(value.name, value, port)
-    element = onnx.helper.np_dtype_to_tensor_dtype(link.dtype)
-    return onnx.helper.make_tensor_value_info(value.name, element, link.shape)
+    binding = Binding(value.name, value, port)
+    element = onnx.helper.np_dtype_to_tensor_dtype(binding.dtype)
+    return onnx.helper.make_tensor_value_info(value.name, element, binding.shape)

@@ -1,8 +1,4 @@
-"""Makes given data fit an input, or says why it does not.
-
-This is for data from files, in ONNX's types or a TOSA file's. A run checks its arrays again, in
-`executor/coercion.py`, since a caller may pass them directly.
-"""
+"""Turns given data into an input's type and shape, or says why it does not fit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.errors import UsageError
-from tosa_tools.spec.types import Array, Shape, is_float, lost_by_cast
+from tosa_tools.spec.types import Array, DType, Shape, is_float, lost_by_cast
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +16,12 @@ class Expected:
     name: str
     dtype: np.dtype[Any]
     shape: Shape
-    fixed: Array | None = None  # What --const set it to. Data for it is optional, and must agree.
+    fixed: Array | None = (
+        None  # The value that conversion fixed it to. Data for it is optional, and must agree.
+    )
     either_sign: bool = False  # Takes the other integer type of its size, as the same bits.
     role: str = "input"
+    stored_as: DType | None = None  # TOSA's type, which may be narrower than `dtype`.
     # Other types and shapes that it may be given in. Such data is left in that form.
     forms: tuple["Expected", ...] = ()
 
@@ -32,7 +31,7 @@ class Expected:
         return Expected(name, fixed.dtype, fixed.shape, fixed)
 
     def __str__(self) -> str:
-        return f"{self.role} '{self.name}' ({self.dtype.name} {list(self.shape)})"
+        return f"{self.role} '{self.name}' ({self.stored_as or self.dtype.name} {list(self.shape)})"
 
     def form_for(self, dtype: np.dtype[Any], shape: Shape) -> "Expected":
         """The first form that has this shape, and floats where the data has them."""
@@ -73,20 +72,23 @@ def _without_leading_ones(shape: Shape) -> Shape:
     return shape
 
 
-def fit(array: Array, expected: Expected, source: str) -> Array:
-    """One sample in the input's own type and shape, in C order. Only floats may be rounded."""
-    array = _numbers(array, expected, source)
-    kinds, wanted = {array.dtype.kind, expected.dtype.kind}, expected.dtype
+def coerce(array: Array, expected: Expected, source: str) -> Array:
+    """Return one sample in the input's own type and shape. Only floats may be rounded.
+
+    The result may be a view of `array`.
+    """
+    array, wanted = _numbers(array, expected, source).reshape(expected.shape), expected.dtype
+    kinds = {array.dtype.kind, wanted.kind}
     if expected.either_sign and kinds == {"i", "u"} and array.itemsize == wanted.itemsize:
-        return np.array(array, wanted, order="C").reshape(expected.shape)
+        return array.astype(wanted)
     with np.errstate(all="ignore"):
-        result = np.array(array.astype(wanted), order="C")
-        if array.dtype == wanted:
-            return result.reshape(expected.shape)
-        lost = lost_by_cast(array, result)
+        result = array.astype(wanted, copy=False)
+        lost = np.False_ if result is array else lost_by_cast(array, result)
+    if expected.stored_as in (DType.INT4, DType.INT48):  # numpy holds these in wider types.
+        lost = lost | (result != result.clip(*expected.stored_as.limits))
     if lost.any():
         raise UsageError(f"{source} holds {array[lost][0]}, which does not fit {expected}")
-    return result.reshape(expected.shape)
+    return result
 
 
 def _numbers(array: Array, expected: Expected, source: str) -> Array:
@@ -95,6 +97,8 @@ def _numbers(array: Array, expected: Expected, source: str) -> Array:
         return array
     if is_float(dtype):
         return array.astype(np.float32)
+    if dtype.name in ("int4", "uint4"):
+        return array.astype(np.int8)
     # numpy saves the types of ml_dtypes as plain bytes.
     plain_bytes = dtype.kind == "V" and not dtype.names
     if plain_bytes and expected.dtype.kind == "V" and dtype.itemsize == expected.dtype.itemsize:
@@ -104,15 +108,17 @@ def _numbers(array: Array, expected: Expected, source: str) -> Array:
     raise UsageError(f"{source} holds {what}, but {expected} takes real numbers only")
 
 
-def check_fixed(array: Array, expected: Expected, source: str) -> None:
-    """Data for an input that --const fixed must repeat that value, once or for each sample."""
+def check_fixed(array: Array, expected: Expected, source: str, may_repeat: bool) -> None:
+    """Require data for a fixed input to be the fixed value, perhaps once for each sample."""
     assert expected.fixed is not None
     given, fixed = _numbers(array, expected, source).ravel(), expected.fixed.ravel()
     if is_float(fixed.dtype):
-        narrowest = np.float16 if np.float16 in (given.dtype, fixed.dtype) else np.float32
+        # A float may have been rounded to the model's type on either side.
+        types = [x.dtype for x in (given, fixed) if is_float(x.dtype) and x.itemsize < 4]
+        narrowest = types[0] if types else np.dtype(np.float32)
         with np.errstate(over="ignore"):
             given, fixed = given.astype(narrowest), fixed.astype(narrowest)
-    repeats = max(1, given.size // max(1, fixed.size))
+    repeats = max(1, given.size // max(1, fixed.size)) if may_repeat else 1
     if not np.array_equal(given, np.tile(fixed, repeats), equal_nan=True):
         raise UsageError(
             f"{source} gives {_brief(array)} for input '{expected.name}', but the model was "

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.data.coercion import Expected, as_array, check_fixed, count_samples, fit
+from tosa_tools.data.coercion import Expected, as_array, check_fixed, coerce, count_samples
 from tosa_tools.data.formats import SUFFIXES, Lone, Stored, open_file
 from tosa_tools.data.samples import Sample, Samples, combine
 from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
@@ -194,21 +194,26 @@ def _pick(arrays: dict[str, Stored], port: Expected, source: str) -> Stored:
 def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
     """The samples of one input."""
     if port.fixed is not None:
-        check_fixed(stored.whole(), port, source)
+        check_fixed(stored.whole(), port, source, may_repeat=True)
         return combine([], label)
     port = port.form_for(stored.dtype, stored.shape)
     count = count_samples(stored.shape, port, source)
 
     def read() -> Iterator[Sample]:
         if count is None:
-            yield Sample(label, {port.name: fit(stored.whole(), port, source)})
+            yield Sample(label, {port.name: _own_copy(stored.whole(), port, source)})
             return
         for index, row in enumerate(stored.rows()):
-            array = fit(row, port, f"sample {index} of {source}")
+            array = _own_copy(row, port, f"sample {index} of {source}")
             yield Sample(f"{label}[{index}]", {port.name: array})
 
     is_series = count is not None
     return Samples(source, frozenset([port.name]), 1 if count is None else count, read, is_series)
+
+
+def _own_copy(array: Array, port: Expected, source: str) -> Array:
+    """Coerce one sample, and detach it from the file or the array that it came from."""
+    return np.array(coerce(array, port, source), order="C")
 
 
 def _entries(folder: Path, depth: int) -> list[Path]:

@@ -7,6 +7,9 @@ from itertools import chain, repeat
 from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array
 
+# Is told after each sample how many are done, and how many there are.
+Progress = Callable[[int, int], None]
+
 
 @dataclass(frozen=True)
 class Sample:

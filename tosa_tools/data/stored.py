@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tosa_tools.data.coercion import Expected
+from tosa_tools.data.coercion import Expected, as_array, check_fixed, coerce
+from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
 from tosa_tools.spec.types import Array, DType
@@ -23,6 +25,39 @@ def expected_inputs(graph: Graph) -> list[Expected]:
     return found + [Expected.constant(name, value) for name, value in record.constants.items()]
 
 
+def coerce_inputs(graph: Graph, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """Check the arrays that a caller gives for one run, and return them in the graph's types."""
+    if not isinstance(inputs, Mapping):
+        raise UsageError(f"inputs must map names to arrays, but are a {type(inputs).__name__}")
+    wanted = {value.name: value for value in graph.main.inputs}
+    fixed = graph.record.constants if graph.record else {}
+    for name in (name for name in inputs if name not in wanted):
+        if name not in fixed:
+            raise UsageError(f"there is no input {name!r}; {nearest_hint(str(name), wanted)}")
+        given = as_array(inputs[name], f"input {name!r}")
+        check_fixed(given, Expected.constant(name, fixed[name]), "the data", may_repeat=False)
+    if missing := [value for name, value in wanted.items() if name not in inputs]:
+        listed = ", ".join(f"{v.name!r} ({v.type_text})" for v in missing)
+        raise UsageError(f"no data is given for input {listed}")
+    return {name: _coerce_input(value, inputs[name]) for name, value in wanted.items()}
+
+
+def _coerce_input(value: Value, data: ArrayLike) -> Array:
+    array = as_array(data, f"input {value.name!r}")
+    if array.shape != value.shape:
+        raise UsageError(
+            f"input {value.name!r} has shape {list(array.shape)}, but needs {list(value.shape)}"
+        )
+    expected = Expected(
+        value.name,
+        value.dtype.numpy,
+        value.shape,
+        either_sign=_is_signless(value),
+        stored_as=value.dtype,
+    )
+    return coerce(array, expected, "the data")
+
+
 def with_signedness(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:
     """Those that are unsigned in ONNX become unsigned again, with the same bits."""
     ports = (graph.record or Record()).outputs
@@ -35,6 +70,6 @@ def _is_signless(value: Value) -> bool:
 
 def _dtype(value: Value, port: Port | None) -> np.dtype[Any]:
     unsigned = f"uint{value.dtype.bits}"
-    if port and _is_signless(value) and port.scale is None and port.onnx_dtype == unsigned:
+    if port and _is_signless(value) and port.params is None and port.onnx_dtype == unsigned:
         return np.dtype(unsigned)
     return value.dtype.numpy

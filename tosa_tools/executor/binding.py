@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import tosa_tools.executor.kernels  # noqa: F401  # Fills KERNELS.
+from tosa_tools.diagnostics import Code
 from tosa_tools.executor.kernels.registry import KERNELS, Kernel, KernelError, unpredictable
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.qdq import spec_of
 from tosa_tools.spec.checking import infer_shape
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Call, Trait
 from tosa_tools.spec.types import Array
 
@@ -60,9 +60,9 @@ def _settled(operator: Operator, settings: tuple[int, ...], arrays: Sequence[Arr
     ]
     call = Call(inputs, operator.attributes)
     shape = infer_shape(operator.spec, call)
-    if call.faults:
-        code, message, _ = call.faults[0]
-        raise unpredictable(message) if code is Code.UNPREDICTABLE else KernelError(message)
+    if call.diagnostics:
+        first = call.diagnostics[0]
+        raise (unpredictable if first.code is Code.UNPREDICTABLE else KernelError)(first.message)
     if shape != operator.output.shape:
         raise KernelError(
             f"its operands give shape {list(shape or ())}, "

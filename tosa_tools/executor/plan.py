@@ -32,7 +32,7 @@ class Run:
             )
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     kernel: Kernel
     sources: list[int]
     target: int | list[int]  # A list takes a sequence of results.
@@ -68,7 +68,7 @@ class Plan:
         """`regions` holds the plan of each region that the block calls."""
         self.block = block
         self._regions = regions
-        self._steps: list[Step] = []
+        self._instructions: list[Instruction] = []
         self._scratch: list[int] = []
         self._slots: dict[Value, int] = {}
         self._template: list[Any] = [None]
@@ -87,7 +87,7 @@ class Plan:
         for slot, array in zip(self._inputs, arrays, strict=True):
             slots[slot] = array
         fetch = slots.__getitem__
-        for kernel, sources, target, freed, position, results in self._steps:
+        for kernel, sources, target, freed, position, results in self._instructions:
             try:
                 if isinstance(target, int):
                     slots[target] = kernel(*map(fetch, sources))
@@ -109,15 +109,17 @@ class Plan:
         self._sizes.append(size)
         return slot
 
-    def _append(self, step: Step, scratch: int = 0) -> None:
-        self._steps.append(step)
+    def _append(self, instruction: Instruction, scratch: int = 0) -> None:
+        self._instructions.append(instruction)
         self._scratch.append(scratch)
 
     def _read(self, value: Value, position: int) -> int:
         """The slot that holds a value now. A variable is fetched anew for each reader."""
         if value.variable:
             slot = self._define(value, 0)
-            self._append(Step(_loader(value.variable.name), [_RUN_SLOT], slot, [], position, ()))
+            self._append(
+                Instruction(_loader(value.variable.name), [_RUN_SLOT], slot, [], position, ())
+            )
             return slot
         if value.data is not None and value not in self._slots:
             return self._define(value, 0, value.data)
@@ -127,7 +129,9 @@ class Plan:
         for value in values:
             if value.variable:
                 sources = [_RUN_SLOT, self._slots[value]]
-                self._append(Step(_storer(value.variable.name), sources, [], [], position, ()))
+                self._append(
+                    Instruction(_storer(value.variable.name), sources, [], [], position, ())
+                )
 
     def _add(self, operator: Operator, position: int) -> None:
         kind, outputs = operator.kind, operator.outputs
@@ -141,40 +145,44 @@ class Plan:
             sources = [self._read(value, position) for value in operands]
             targets = [self._define(value, byte_size(value)) for value in outputs]
             target = targets[0] if len(targets) == 1 else targets
-            step = Step(kernel, sources, target, [], position, outputs)
-            self._append(step, KERNELS[kind].scratch(operator))
+            instruction = Instruction(kernel, sources, target, [], position, outputs)
+            self._append(instruction, KERNELS[kind].scratch(operator))
         else:
             sources = [_RUN_SLOT, *(self._read(value, position) for value in operator.inputs)]
             targets = [self._define(value, byte_size(value)) for value in outputs]
             regions = [self._regions[name] for name in operator.regions]
-            step = Step(_free_form(operator, regions), sources, targets, [], position, outputs)
+            instruction = Instruction(
+                _free_form(operator, regions), sources, targets, [], position, outputs
+            )
             # A loop also holds the results of its previous turn.
             carried = sum(map(byte_size, outputs)) if kind == "WHILE_LOOP" else 0
-            self._append(step, carried + max((region.peak.size for region in regions), default=0))
+            self._append(
+                instruction, carried + max((region.peak.size for region in regions), default=0)
+            )
         self._store_variables(outputs, position)
 
     def _free_after_last_use(self) -> None:
         needed = {_RUN_SLOT, *self._outputs}
-        for step in reversed(self._steps):
-            for slot in (*step.sources, *_targets(step)):
+        for instruction in reversed(self._instructions):
+            for slot in (*instruction.sources, *_targets(instruction)):
                 if slot not in needed:
                     needed.add(slot)
-                    step.freed.append(slot)
+                    instruction.freed.append(slot)
 
     def _find_peak(self) -> Peak:
         live, most, position = 0, 0, -1
-        for step, scratch in zip(self._steps, self._scratch, strict=True):
-            for slot in _targets(step):
+        for instruction, scratch in zip(self._instructions, self._scratch, strict=True):
+            for slot in _targets(instruction):
                 live += self._sizes[slot]
             if live + scratch > most:
-                most, position = live + scratch, step.position
-            for slot in step.freed:
+                most, position = live + scratch, instruction.position
+            for slot in instruction.freed:
                 live -= self._sizes[slot]
         return Peak(most, position)
 
 
-def _targets(step: Step) -> list[int]:
-    return [step.target] if isinstance(step.target, int) else step.target
+def _targets(instruction: Instruction) -> list[int]:
+    return [instruction.target] if isinstance(instruction.target, int) else instruction.target
 
 
 def _scatter(slots: list[Any], targets: list[int], arrays: Sequence[Array]) -> None:

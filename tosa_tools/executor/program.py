@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tosa_tools.errors import ExecutionError
 from tosa_tools.executor.binding import bind
-from tosa_tools.executor.coercion import coerce_inputs
 from tosa_tools.executor.kernels.registry import KERNELS, KernelError
 from tosa_tools.executor.plan import Plan, Run, Watch, byte_size, describe, place
 from tosa_tools.ir.allocation import rare_collections
@@ -46,14 +44,14 @@ class Program:
 
     def run(
         self,
-        inputs: Mapping[str, ArrayLike],
+        inputs: Mapping[str, Array],
         *,
         loop_limit: int = LOOP_LIMIT,
         memory_limit: int = MEMORY_LIMIT,
         watch: Watch | None = None,
     ) -> dict[str, Array]:
-        """The outputs by name, for any data that fits the inputs."""
-        arrays = coerce_inputs(self.graph, inputs)
+        """Like `execute`, with inputs and outputs by name."""
+        arrays = [inputs[value.name] for value in self.graph.main.inputs]
         results = self.execute(
             arrays, loop_limit=loop_limit, memory_limit=memory_limit, watch=watch
         )

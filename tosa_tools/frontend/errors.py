@@ -1,8 +1,5 @@
 """Why a node cannot be converted."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
-
 from tosa_tools.errors import TosaToolsError
 from tosa_tools.ir.graph import Value
 
@@ -34,21 +31,3 @@ class NotConstant(Unsupported):
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Malformed(reason)
-
-
-@dataclass(frozen=True)
-class Refusal:
-    code: str
-    message: str
-    node: str | None = None
-    op_type: str | None = None
-    opset: int | None = None
-    hint: str | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        opset = f", opset {self.opset}" if self.opset else ""
-        place = f"node '{self.node}' ({self.op_type}{opset}): " if self.op_type else ""
-        return place + self.message + (f"; {self.hint}" if self.hint else "")

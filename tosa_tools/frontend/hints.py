@@ -1,6 +1,5 @@
-"""The flag that would get a user past a refusal."""
+"""Suggests the option that would get a user past a refusal."""
 
-import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from onnx import NodeProto
@@ -10,6 +9,7 @@ from tosa_tools.frontend.errors import NotConstant, Unsupported
 from tosa_tools.frontend.protos import names_read
 from tosa_tools.frontend.tensors import MAX_RANK, Tensor
 from tosa_tools.ir.graph import Value
+from tosa_tools.messages import Message, Option, Placeholder
 
 # A larger input is data, not a setting that anyone would fix.
 _LARGEST_SETTING = 64
@@ -20,8 +20,8 @@ def hint_for(error: Unsupported) -> str | None:
     if not error.hint and isinstance(error, NotConstant):
         roots = _roots(error.value)
         if all(root.name and root.size <= _LARGEST_SETTING for root in roots):
-            flags = (f"--const {shlex.quote(f'{root.name}=VALUE')}" for root in roots)
-            return "fix it with " + " ".join(flags)
+            values = {root.name: Placeholder("VALUE") for root in roots}
+            return Message("fix it with ", Option("constants", values))
     return error.hint
 
 
@@ -50,8 +50,8 @@ def cut_hint(
                 cuts[name] = None
             elif isinstance(item, TensorList):
                 needed += sorted(names_read(producers.pop(name)))
-    flags = " ".join(f"--output {shlex.quote(name)}" for name in list(cuts)[:_MOST_CUTS])
-    return f"to cut the model before it, use {flags}" if cuts else None
+    option = Option("outputs", list(cuts)[:_MOST_CUTS])
+    return Message("to cut the model before it, use ", option) if cuts else None
 
 
 def _roots(value: Value) -> list[Value]:

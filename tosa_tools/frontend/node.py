@@ -12,7 +12,7 @@ LONGEST_UNROLLED = 1024
 
 
 @dataclass(frozen=True)
-class Options:
+class LoweringOptions:
     target: Target
     rnn: str  # 'auto', 'unroll' or 'loop'.
 
@@ -26,7 +26,7 @@ class Options:
 class Node:
     op_type: str
     opset: int
-    options: Options
+    options: LoweringOptions
     readers: Sequence[set[str]]  # For each output, the operator types that read it; '' is the edge.
     # From a body, its inputs, and which of its outputs to compute (None for all), to those.
     lower_graph: Callable[[onnx.GraphProto, Sequence[Item], Sequence[int] | None], list[Item]]

@@ -9,20 +9,22 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
-from tosa_tools.frontend.errors import Refusal
+from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint, wrong_option
 from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.messages import Message, Option, Placeholder
 from tosa_tools.spec.types import Array, Shape, lost_by_cast
 
 # A declared dimension: its size, its name, or None if it has neither.
 Declared = Sequence[int | str | None]
+_SIZE = Placeholder("SIZE")
 
 
 @dataclass
 class Pins:
     inputs: dict[str, tuple[np.dtype[Any], Shape]] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
-    refused: dict[str, Refusal] = field(default_factory=dict)
+    refused: dict[str, Diagnostic] = field(default_factory=dict)
 
 
 def pin_inputs(
@@ -34,11 +36,11 @@ def pin_inputs(
     declared = {about.name: about.type for about in graph.input}
     if len(declared) < len(graph.input) or "" in declared:
         raise UnreadableFileError("the model is damaged: its inputs need distinct names")
-    for flag, names in (("--shape", shapes), ("--const", constants)):
+    for keyword, names in (("shapes", shapes), ("constants", constants)):
         for name in names:
             if name not in declared:
-                raise UsageError(
-                    f"{flag}: no input is named '{name}'; {nearest_hint(name, declared)}"
+                raise wrong_option(
+                    keyword, f"no input is named '{name}'; {nearest_hint(name, declared)}"
                 )
     pinned = {name: _checked_shape(name, shapes[name], declared[name]) for name in shapes}
     sizes = _named_sizes(declared, pinned, dims)
@@ -48,7 +50,7 @@ def pin_inputs(
         if name in defaulted:
             continue
         if not about.HasField("tensor_type"):
-            pins.refused[name] = Refusal("unsupported", f"input '{name}' is not a tensor")
+            pins.refused[name] = Diagnostic("unsupported", f"input '{name}' is not a tensor")
             continue
         dtype, known = numpy_dtype(about.tensor_type.elem_type), _declared_shape(about)
         shape = pinned.get(name, known and [sizes.get(dim, dim) for dim in known])
@@ -82,17 +84,19 @@ def _fits(shape: Sequence[int], declared: Declared | None) -> bool:
     return len(shape) == len(declared) and all(a == b for a, b in pairs if isinstance(b, int))
 
 
-def _positive(what: str, size: Any) -> int:
+def _positive(keyword: str, name: str, size: Any) -> int:
     if not isinstance(size, int | np.integer) or size < 1:
-        raise UsageError(f"{what}: a size must be a whole number of at least 1, not {size!r}")
+        raise wrong_option(
+            keyword, f"for '{name}', a size must be a whole number of at least 1, not {size!r}"
+        )
     return index(size)
 
 
 def _checked_shape(name: str, given: Sequence[int], about: onnx.TypeProto) -> Shape:
-    shape = tuple(_positive(f"--shape {name}", size) for size in given)
+    shape = tuple(_positive("shapes", name, size) for size in given)
     if not _fits(shape, declared := _declared_shape(about)):
-        raise UsageError(
-            f"--shape {name}: the model wants {_show(declared or ())}, not {list(shape)}"
+        raise wrong_option(
+            "shapes", f"for '{name}', the model wants {_show(declared or ())}, not {list(shape)}"
         )
     return shape
 
@@ -100,7 +104,7 @@ def _checked_shape(name: str, given: Sequence[int], about: onnx.TypeProto) -> Sh
 def _named_sizes(
     declared: Mapping[str, onnx.TypeProto], pinned: Mapping[str, Shape], dims: Mapping[str, int]
 ) -> dict[int | str | None, int]:
-    """The size of each named dimension: from --dim, or from shapes that agree on it."""
+    """The size of each named dimension: from `dims`, or from shapes that agree on it."""
     seen: dict[str, set[int]] = {}
     for name, about in declared.items():
         for axis, dim in enumerate(_declared_shape(about) or ()):
@@ -108,9 +112,11 @@ def _named_sizes(
                 seen.setdefault(dim, set()).update(pinned.get(name, ())[axis : axis + 1])
     for dim, size in dims.items():
         if dim not in seen:
-            raise UsageError(f"--dim: no dimension is named '{dim}'; {nearest_hint(dim, seen)}")
-        if seen[dim] - {_positive(f"--dim {dim}", size)}:
-            raise UsageError(f"--dim {dim}={size} contradicts a --shape")
+            raise wrong_option("dims", f"no dimension is named '{dim}'; {nearest_hint(dim, seen)}")
+        if seen[dim] - {_positive("dims", dim, size)}:
+            raise UsageError(
+                Message(Option("dims", {dim: size}), " contradicts ", Option("shapes"))
+            )
         seen[dim] = {index(size)}
     return {dim: min(sizes) for dim, sizes in seen.items() if len(sizes) == 1}
 
@@ -126,24 +132,34 @@ def _checked_constant(
     except (ValueError, TypeError, OverflowError):
         fits = False
     if not fits:
-        raise UsageError(f"--const {name}: {given!r} is not a value of its type, {dtype}")
+        raise wrong_option(
+            "constants", f"for '{name}', {given!r} is not a value of its type, {dtype}"
+        )
     if shape is not None and data.size == 1 and not _fits(data.shape, shape):
         return np.full([dim if isinstance(dim, int) else 1 for dim in shape], data.reshape(()))
     if not _fits(data.shape, shape):
         wanted = _show(shape or ())
-        raise UsageError(f"--const {name}: the model wants {wanted}, not {list(data.shape)}")
+        raise wrong_option(
+            "constants", f"for '{name}', the model wants {wanted}, not {list(data.shape)}"
+        )
     return data
 
 
-def _unpinned(name: str, shape: Declared | None) -> Refusal:
+def _unpinned(name: str, shape: Declared | None) -> Diagnostic:
     if shape is None:
         message = f"input '{name}' has no declared shape"
-        return Refusal("unpinned", message, hint=f"give it with --shape {name}=SIZE,SIZE,...")
+        return Diagnostic(
+            "unpinned",
+            message,
+            hint=Message(
+                "give it with ", Option("shapes", {name: [_SIZE, _SIZE, Placeholder("...")]})
+            ),
+        )
     open_dims = {axis: dim for axis, dim in enumerate(shape) if not isinstance(dim, int)}
     listed = ", ".join(f"'{dim}'" if dim else f"axis {axis}" for axis, dim in open_dims.items())
-    sizes = ",".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in shape)
-    hint = f"pin it with --shape {name}={sizes}"
+    sizes = [dim if isinstance(dim, int) else _SIZE for dim in shape]
+    hint = Message("pin it with ", Option("shapes", {name: sizes}))
     if all(open_dims.values()):
-        hint += " or " + " ".join(f"--dim {dim}=SIZE" for dim in dict.fromkeys(open_dims.values()))
+        hint = Message(hint, " or ", Option("dims", dict.fromkeys(open_dims.values(), _SIZE)))
     message = f"input '{name}' has shape {_show(shape)}, with no size for {listed}"
-    return Refusal("unpinned", message, hint=hint)
+    return Diagnostic("unpinned", message, hint=hint)

@@ -10,15 +10,15 @@ import numpy as np
 import onnx
 from onnx import FunctionProto, GraphProto, NodeProto
 
+from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import ExecutionError
-from tosa_tools.frontend import functions, lowerings, protos
-from tosa_tools.frontend import ort_folding
+from tosa_tools.frontend import functions, lowerings, ort_folding, protos
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
-from tosa_tools.frontend.errors import Malformed, Refusal, Unsupported, require
+from tosa_tools.frontend.errors import Malformed, Unsupported, require
 from tosa_tools.frontend.hints import cut_hint, hint_for
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
-from tosa_tools.frontend.node import Node, Options
+from tosa_tools.frontend.node import LoweringOptions, Node
 from tosa_tools.frontend.registry import Lowering, find_lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder, workspace
@@ -51,8 +51,10 @@ class Scope:
 
 
 class Walker:
-    def __init__(self, model: onnx.ModelProto, folder: Path | None, options: Options) -> None:
-        self.refusals: dict[Refusal, None] = {}
+    def __init__(
+        self, model: onnx.ModelProto, folder: Path | None, options: LoweringOptions
+    ) -> None:
+        self.diagnostics: dict[Diagnostic, None] = {}
         self.warnings: dict[str, None] = {}
         self.dtypes_met: set[np.dtype[np.generic]] = set()
         self._model, self._folder, self._options = model, folder, options
@@ -65,7 +67,7 @@ class Walker:
     ) -> list[Tensor | None]:
         scope = Scope(ChainMap(dict(inputs)), protos.opsets_of(self._model.opset_import))
         results = self._lower_graph(self._model.graph, scope, outputs)
-        if self.refusals:
+        if self.diagnostics:
             self._suggest_cut(scope, outputs)
         for name, result in zip(outputs, results, strict=True):
             only_tensors([] if result is None else [result], f"output '{name}'")
@@ -74,9 +76,9 @@ class Walker:
     def _suggest_cut(self, scope: Scope, outputs: Sequence[str]) -> None:
         nodes, _ = protos.live_nodes(self._model.graph.node, outputs)
         hint = cut_hint(nodes, self._refused_results, scope.tensors, outputs)
-        self.refusals = {
+        self.diagnostics = {
             item if item.hint or item.code == Malformed.code else replace(item, hint=hint): None
-            for item in self.refusals
+            for item in self.diagnostics
         }
 
     def _lower_graph(
@@ -105,11 +107,11 @@ class Walker:
         if self._expanded_nodes > _MAX_EXPANDED_NODES and scope.caller:
             raise Unsupported(f"loops and functions expand to over {_MAX_EXPANDED_NODES} nodes")
         for node in nodes:
-            refused = len(self.refusals)
+            refused = len(self.diagnostics)
             results = self._try_node(
                 node, [readers.get(name, set()) for name in node.output], scope
             )
-            if len(self.refusals) > refused and not scope.depth:
+            if len(self.diagnostics) > refused and not scope.depth:
                 self._refused_results.update(filter(None, node.output))
             for name in filter(None, node.output):
                 scope.tensors[name] = result = results.get(name)
@@ -154,7 +156,10 @@ class Walker:
         if scope.caller:
             message += f" (inside {scope.caller.op_type} '{protos.node_name(scope.caller)}')"
         name, hint = protos.node_name(node), hint_for(error)
-        self.refusals[Refusal(error.code, message, name, node.op_type, opset, hint)] = None
+        diagnostic = Diagnostic(
+            error.code, message, node=name, op_type=node.op_type, opset=opset, hint=hint
+        )
+        self.diagnostics[diagnostic] = None
         return ort_folding.stand_ins(node, known, opset) if sound else {}
 
     def _lower_node(
@@ -227,17 +232,17 @@ class Walker:
         return Node(node.op_type, opset, self._options, readers, lower_graph, self._attempt, warn)
 
     def _attempt(self, lower: Callable[[], list[Item]]) -> list[Item] | None:
-        earlier, self.refusals = self.refusals, {}
+        earlier, self.diagnostics = self.diagnostics, {}
         lengths = len(builder().operators), len(workspace().regions)
         try:
             with suppress(Unsupported, BuildError, _Blocked):
                 results = lower()
-                if not self.refusals:
+                if not self.diagnostics:
                     return results
             del builder().operators[lengths[0] :], workspace().regions[lengths[1] :]
             return None
         finally:
-            self.refusals = earlier
+            self.diagnostics = earlier
 
     def _expand(
         self, function: FunctionProto, call: NodeProto, readers: list[set[str]], scope: Scope
@@ -261,4 +266,4 @@ def _literals(graph: GraphProto) -> set[str]:
 
 def _attach_label(x: Tensor, name: str) -> None:
     assert x.source is not None
-    x.source.labels += (Label(name, zero_point=-t.storage_offset(x.dtype)),)
+    x.source.labels += (Label(name, offset=t.storage_offset(x.dtype)),)

@@ -66,7 +66,7 @@ class Builder:
             dtype = dtype or checking.result_type(spec, call)
             checking.check_types(spec, call, [dtype] * len(spec.outputs))
             shape = checking.infer_shape(spec, call)
-        problems = [fault.message for fault in call.faults]
+        problems = [diagnostic.message for diagnostic in call.diagnostics]
         for limit, amount, what in call.demands:
             if amount > (most := getattr(LEVEL_8K, limit)):
                 problems.append(f"{what} is {amount}, but level 8K allows at most {most}")

@@ -45,37 +45,39 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def seal(draft: Graph, output_names: list[str]) -> Graph:
+def finalize(working: Graph) -> Graph:
     """Name and list every value, share equal constants, and drop the regions that nothing calls."""
-    by_name = draft.blocks_by_name()
-    reached = [draft.main]
+    by_name = working.blocks_by_name()
+    reached = [working.main]
     for block in reached:
         called = dict.fromkeys(name for operator in block.operators for name in operator.regions)
         reached.extend(by_name[name] for name in called)
-    blocks = [_Sealer(draft.main, output_names).sealed]
+    blocks = [_Finalizer(working.main, working.output_names).finalized]
     for block in dict.fromkeys(reached[1:]):
-        blocks.append(_Sealer(block, [f"result_{i}" for i in range(len(block.outputs))]).sealed)
-    return Graph(blocks, draft.record)
+        blocks.append(
+            _Finalizer(block, [f"result_{i}" for i in range(len(block.outputs))]).finalized
+        )
+    return Graph(blocks, working.record)
 
 
-class _Sealer:
-    def __init__(self, draft: Block, output_names: list[str]) -> None:
-        self.sealed = Block(draft.name)
+class _Finalizer:
+    def __init__(self, working: Block, output_names: list[str]) -> None:
+        self.finalized = Block(working.name)
         self._copies: dict[Value, Value] = {}
         self._pool = ConstantPool()
         self._counts = Counter[str]()
-        self._taken = {*output_names, *(value.name for value in draft.inputs)}
-        results = list(zip(draft.outputs, output_names, strict=True))
+        self._taken = {*output_names, *(value.name for value in working.inputs)}
+        results = list(zip(working.outputs, output_names, strict=True))
         self._wanted_names = dict(results[::-1])
-        for value in draft.inputs:
-            self.sealed.inputs.append(self._copy(value, value.name or self._fresh("argument")))
-        for operator in draft.operators:
+        for value in working.inputs:
+            self.finalized.inputs.append(self._copy(value, value.name or self._fresh("argument")))
+        for operator in working.operators:
             self._add(operator)
         named: dict[str, Value] = {}
         for value, name in results:
             if name not in named:
                 named[name] = self._result(value, name)
-            self.sealed.outputs.append(named[name])
+            self.finalized.outputs.append(named[name])
 
     def _fresh(self, stem: str) -> str:
         while True:
@@ -95,14 +97,14 @@ class _Sealer:
 
     def _copy(self, value: Value, name: str) -> Value:
         copy = Value(value.dtype, value.shape, name, value.data, labels=value.labels)
-        self.sealed.values.append(copy)
+        self.finalized.values.append(copy)
         self._copies[value] = copy
         return copy
 
     def _append(self, operator: Operator) -> None:
         for output in operator.outputs:
             output.producer = operator
-        self.sealed.operators.append(operator)
+        self.finalized.operators.append(operator)
 
     def _operand(self, value: Value) -> Value:
         if value.data is not None:
@@ -123,7 +125,7 @@ class _Sealer:
         if source.name == name:
             return source
         result = Value(value.dtype, value.shape, name)
-        self.sealed.values.append(result)
+        self.finalized.values.append(result)
         origin = value.producer.origin if value.producer else None
         self._append(Operator("IDENTITY", [source], [result], origin=origin))
         return result

@@ -1,8 +1,8 @@
 """Values, operators, blocks and the graph.
 
-A graph is in one of two forms. A *draft* is what the converter builds and the passes edit: its
-constants are values with `data` and no operator, and only its edge has names. A *sealed* graph
-is what a file holds: every value is named and listed, and each constant has its CONST operator.
+A graph is in one of two forms. The frontend builds, and the passes edit, a *working graph*: its
+constants are values with `data` and no operator, and only its inputs have names. A file holds a
+*finalised* graph: every value is named and listed, and each constant has its CONST operator.
 A graph that was read from a file may be wrong in any way, until the validator has passed it.
 """
 
@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from tosa_tools.ir.finding import Finding
+from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.provenance import Label, Origin, Record
 from tosa_tools.ir.qdq import spec_of
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.declaration import OperatorSpec, Trait
 from tosa_tools.spec.types import Array, DType, Shape
@@ -86,6 +87,16 @@ class Operator:
         return bool(self.spec.traits & trait)
 
     @property
+    def touches_floats(self) -> bool:
+        return any(value.dtype.is_float for value in (*self.inputs, *self.outputs))
+
+    @property
+    def quant_params(self) -> QuantParams:
+        """Return a Q/DQ operator's type, scale and zero point."""
+        params: QuantParams = self.attributes["params"]
+        return params
+
+    @property
     def regions(self) -> list[str]:
         if self.kind not in ("COND_IF", "WHILE_LOOP"):
             return []
@@ -144,12 +155,17 @@ class Graph:
     blocks: list[Block]
     record: Record | None = None
     version: str = "1.0.0"  # As the file was stamped.
-    flaws: list[Finding] = field(default_factory=list)  # What only the reader could see.
+    diagnostics: list[Diagnostic] = field(default_factory=list)  # What only the reader could see.
     upgraded: bool = False  # The file is 0.80, and this is its 1.0 form.
+    output_names: list[str] = field(default_factory=list)  # Of a working graph.
 
     @property
     def main(self) -> Block:
         return self.blocks[0]
+
+    def named_outputs(self) -> list[tuple[str, Value]]:
+        """Pair the outputs of a working graph with the names that they will have."""
+        return list(zip(self.output_names, self.main.outputs, strict=True))
 
     def blocks_by_name(self) -> dict[str, Block]:
         """What each name in a COND_IF or WHILE_LOOP refers to: a region first, else a block."""

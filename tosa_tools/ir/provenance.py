@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.types import Array
 
@@ -24,14 +25,13 @@ class Origin:
 class Label:
     """Says that a TOSA value stands for an ONNX tensor, and how to get the one from the other.
 
-    The ONNX tensor's elements, in flat order, are `shuffle.apply((stored - zero_point) * scale)`.
-    A tuple of scales runs along the stored value's last axis.
+    The ONNX tensor's elements, in flat order, are `shuffle.apply(params.dequantize(stored))`.
     """
 
     tensor: str
     shuffle: Shuffle = field(default_factory=Shuffle)
-    scale: float | tuple[float, ...] | None = None
-    zero_point: int = 0
+    params: QuantParams | None = None  # Set if integers stand for a float tensor.
+    offset: int = 0  # What an unsigned tensor's values are above the stored ones.
 
     def after(self, shuffle: Shuffle) -> "Label | None":
         """The label for a value that `shuffle` turns into the one that has this label."""
@@ -40,10 +40,10 @@ class Label:
 
     def read(self, stored: Array) -> Array:
         """The ONNX tensor's elements, flat."""
-        if self.scale is not None:
-            stored = (stored.astype(np.float64) - self.zero_point) * np.asarray(self.scale)
-        elif self.zero_point:
-            stored = stored.astype(np.int64) - self.zero_point
+        if self.params:
+            stored = self.params.dequantize(stored)
+        elif self.offset:
+            stored = stored.astype(np.int64) + self.offset
         return self.shuffle.apply(stored)
 
 
@@ -52,8 +52,7 @@ class Port:
     """How an input or output of the file relates to ONNX's tensor of the same name."""
 
     onnx_dtype: str  # As numpy names it. An unsigned type is stored as the same bits.
-    scale: float | None = None  # Where set, ONNX's value is `(stored - zero_point) * scale`.
-    zero_point: int | None = None
+    params: QuantParams | None = None  # Set if integers stand for ONNX's floats.
     perm: tuple[int, ...] | None = None  # Where set, stored is ONNX's tensor transposed by this.
 
 

@@ -1,7 +1,7 @@
 """Declares QUANTIZE and DEQUANTIZE, which exist only during conversion. No file holds them.
 
 They keep a quantised model's scales visible to the passes, until the quantiser replaces them.
-The integer stands for `(stored - zero_point) * scale`.
+Their one attribute, `params`, holds the `QuantParams` of the integer side.
 """
 
 from tosa_tools.spec.declaration import Operand, OperatorSpec, Trait, type_rows
@@ -18,7 +18,7 @@ _SPECS = OPERATORS | {
         (Operand("output", "out"),),
         type_rows("in out", *(f"{row.format(stored)}: PRO-FP" for stored in _STORED)),
         same_shape,
-        ("scale", "zero_point"),
+        ("params",),
         Trait.ELEMENTWISE,
     )
     for name, row in zip(QDQ, ("FP32 {}", "{} FP32"), strict=True)

@@ -1,170 +1,138 @@
-"""The converter's side of quantisation: its options, its data, and what it tells the user."""
+"""Holds the stages that quantise a model, and what they tell the user."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tosa_tools.data.coercion import Expected
-from tosa_tools.data.reader import Sources, read_samples
-from tosa_tools.data.samples import Sample, Samples
-from tosa_tools.errors import UsageError, nearest_hint
-from tosa_tools.frontend.errors import Refusal
-from tosa_tools.frontend.importer import Draft, refusal_error
-from tosa_tools.frontend.pins import Pins
-from tosa_tools.ir.finalize import seal
-from tosa_tools.ir.graph import Graph
-from tosa_tools.ir.provenance import Record
-from tosa_tools.passes.legalize import adapt_to_target
-from tosa_tools.passes.order import optimise, tidy_integers
-from tosa_tools.quantizer.accuracy import signal_to_noise
-from tosa_tools.quantizer.calibration import Progress, Statistics, calibrate
-from tosa_tools.quantizer.expansion import expand_drafts
-from tosa_tools.quantizer.masks import moderate_masks
-from tosa_tools.quantizer.preparation import prepare
-from tosa_tools.quantizer.stage import Failure, quantise
+from tosa_tools.data.reader import read_samples
+from tosa_tools.data.samples import Progress, Sample
+from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.errors import UsageError, cannot_convert, wrong_option
+from tosa_tools.ir.finalize import finalize
+from tosa_tools.ir.qdq import QDQ
+from tosa_tools.messages import Message, Option
+from tosa_tools.pipeline.conversion import Conversion
+from tosa_tools.quantizer import driver, masks, preparation
+from tosa_tools.quantizer.accuracy import measure_snr
+from tosa_tools.quantizer.calibration.observers import collect_statistics
+from tosa_tools.quantizer.planning import rules
+from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.spec.types import DType, is_float
-from tosa_tools.targets.registry import Target
 
 _POOR_DB, _USELESS_DB = 20.0, 3.0
 _MOST_LISTED = 20
 
 
-@dataclass(frozen=True)
-class Calibration:
-    activations: DType
-    samples: Samples
-    progress: Progress
-
-
-def check_states(draft: Draft, states: Mapping[str, str]) -> None:
-    main = draft.graph.main
-    inputs = {value.name: value for value in main.inputs}
-    outputs = dict(zip(draft.output_names, main.outputs, strict=True))
-    for pair in states.items():
-        for name, side, known in zip(pair, ("input", "output"), (inputs, outputs), strict=True):
-            if name not in known:
-                raise UsageError(
-                    f"--state: no {side} is named '{name}'; {nearest_hint(name, known)}"
-                )
-        state, result = inputs[pair[0]].type_text, outputs[pair[1]].type_text
-        if state != result:
-            raise UsageError(
-                f"--state {pair[0]}={pair[1]}: the input is {state}, the output {result}"
-            )
-    if len(set(states.values())) < len(states):
-        raise UsageError("--state: an output can feed only one input")
-    draft.record.states = dict(states)
-
-
-def read_calibration(pins: Pins, record: Record, sources: Sources) -> Samples:
-    """In the layout of the file's inputs. States may be left out, and are then fed back."""
+def read_calibration(conversion: Conversion) -> None:
+    """Open the samples, in the layout of the file's inputs. States may be left out."""
+    pins, record, options = conversion.pins, conversion.record, conversion.options
+    assert options.calibration is not None
+    record.quantize = options.quantize
     expected = [Expected(name, dtype, shape) for name, (dtype, shape) in pins.inputs.items()]
     expected += [Expected.constant(name, data) for name, data in pins.constants.items()]
     try:
-        samples = read_samples(expected, sources, optional=record.states)
+        samples = read_samples(expected, options.calibration, optional=record.states)
     except UsageError as error:
-        raise UsageError(f"--calibration: {error}") from None
+        raise wrong_option("calibration", error.headline) from None
 
     def checked() -> Iterator[Sample]:
         for sample in samples:
             for name, array in sample.arrays.items():
                 if is_float(array.dtype) and not np.isfinite(array).all():
-                    raise UsageError(
-                        f"--calibration: input '{name}' is not finite in {sample.name}"
+                    raise wrong_option(
+                        "calibration", f"input '{name}' is not finite in {sample.name}"
                     )
             arrays = sample.arrays.items()
             moved = {n: x.transpose(p) if (p := record.inputs[n].perm) else x for n, x in arrays}
             yield Sample(sample.name, moved)
 
-    return replace(samples, read=checked)
+    conversion.samples = replace(samples, read=checked)
 
 
-def finish(draft: Draft, target: Target, calibration: Calibration | None) -> Graph:
-    """The sealed graph, with as much in integers as the model's scales and the options ask for."""
-    graph, names = draft.graph, draft.output_names
-    is_quantised = any(op.kind in ("QUANTIZE", "DEQUANTIZE") for op in graph.operators())
-    everything = target.is_integer or calibration is not None
-    if not (is_quantised or everything):
-        if _is_dynamic(graph):
-            _list_floats(draft, [])
-        return seal(graph, names)
-    prepare(graph.main, everything)
-    adapt_to_target(graph, target)
-    optimise(graph)
-    if calibration is None:
-        return _in_integers(draft, target, None)
-    return _calibrated(draft, target, calibration)
+def _is_all_integer(conversion: Conversion) -> bool:
+    return conversion.options.target.is_integer or conversion.options.quantize is not None
 
 
-def _calibrated(draft: Draft, target: Target, calibration: Calibration) -> Graph:
-    """Each sample runs twice: to measure the ranges, and then the accuracy."""
-    graph, names, record = draft.graph, draft.output_names, draft.record
-    samples, total = calibration.samples, 2 * len(calibration.samples)
-
-    def progress_after(earlier: int) -> Progress:
-        return lambda done, _: calibration.progress(earlier + done, total)
-
-    reference = seal(graph, names)
-    moderate_masks(graph.main)
-    statistics = calibrate(
-        graph, names, samples, record.states, calibration.activations, progress_after(0)
-    )
-    sealed = _in_integers(draft, target, statistics)
-    record.snr_db = signal_to_noise(
-        reference, sealed, record, samples, progress_after(len(samples))
-    )
-    _judge(draft)
-    return sealed
+def decide_on_quantization(conversion: Conversion) -> None:
+    has_scales = any(operator.kind in QDQ for operator in conversion.graph.operators())
+    conversion.is_quantized = has_scales or _is_all_integer(conversion)
+    conversion.config = QuantConfig(conversion.options.target)
 
 
-def _in_integers(draft: Draft, target: Target, statistics: Statistics | None) -> Graph:
-    graph = draft.graph
-    failures = quantise(graph.main, draft.output_names, draft.record, target, statistics)
-    if target.is_integer and failures:
-        raise refusal_error([_refusal(failure, target) for failure in failures])
-    tidy_integers(graph)
-    adapt_to_target(graph, target)  # Some rewrites need to know the integer types.
-    _list_floats(draft, failures)
-    expand_drafts(graph)
-    return seal(graph, draft.output_names)
+def prepare(conversion: Conversion) -> None:
+    preparation.prepare(conversion.graph.main, _is_all_integer(conversion))
 
 
-def _is_dynamic(graph: Graph) -> bool:
-    return any(op.origin and "Quantize" in op.origin.op_type for op in graph.operators())
+def keep_float_graph(conversion: Conversion) -> None:
+    """Keep the graph that accuracy is measured against, before any rewrite changes a result."""
+    conversion.float_graph = finalize(conversion.graph)
 
 
-def _refusal(failure: Failure, target: Target) -> Refusal:
-    message = f"target '{target.name}' has no floats, but {failure.reason}"
-    origin = failure.origin
-    node, op_type = (origin.node, origin.op_type) if origin else (None, None)
-    return Refusal("not-integer", message, node, op_type, hint=failure.hint)
+def moderate_masks(conversion: Conversion) -> None:
+    masks.moderate_masks(conversion.graph.main)
 
 
-def _list_floats(draft: Draft, failures: Sequence[Failure]) -> None:
-    reasons = {failure.origin: f" ({failure.reason})" for failure in failures}
+def _progress_of_pass(conversion: Conversion, earlier_passes: int) -> Progress:
+    """Report one of the two passes over the samples: for the ranges, and for the accuracy."""
+    return lambda done, total: conversion.progress(earlier_passes * total + done, 2 * total)
+
+
+def calibrate(conversion: Conversion) -> None:
+    progress = _progress_of_pass(conversion, 0)
+    statistics = collect_statistics(conversion.graph, conversion.samples, progress)
+    conversion.config = replace(conversion.config, statistics=statistics)
+
+
+def plan_precisions(conversion: Conversion) -> None:
+    activations = DType(str(conversion.options.quantize).upper())
+    precisions = rules.plan_precisions(conversion.graph, activations)
+    conversion.config = replace(conversion.config, precisions=precisions)
+
+
+def lower_to_integers(conversion: Conversion) -> None:
+    result, target = driver.quantize(conversion.graph, conversion.config), conversion.config.target
+    if target.is_integer and result.diagnostics:
+        start = f"target '{target.name}' has no floats, but "
+        raise cannot_convert([replace(d, message=start + d.message) for d in result.diagnostics])
+    conversion.graph, conversion.float_reasons = result.graph, result.diagnostics
+
+
+def list_float_nodes(conversion: Conversion) -> None:
+    """Warn of the nodes that stay float in a model that is quantised, statically or dynamically."""
+    operators = list(conversion.graph.operators())
+    is_dynamic = any(op.origin and "Quantize" in op.origin.op_type for op in operators)
+    if not (conversion.is_quantized or is_dynamic):
+        return
     floats = {
         op.origin: None
-        for op in draft.graph.operators()
+        for op in operators
         if op.origin
-        and op.kind not in ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "TRANSPOSE", "CAST")
+        and op.kind not in (*QDQ, "RESHAPE", "TRANSPOSE", "CAST")
         and any(value.dtype.is_float for value in op.outputs)
     }
-    draft.float_nodes = list(floats)
+    conversion.float_nodes = list(floats)
     if floats:
-        listed = [f"{origin}{reasons.get(origin, '')}" for origin in floats]
+        reasons = {(d.node, d.op_type): f" ({d.message})" for d in conversion.float_reasons}
+        listed = [f"{each}{reasons.get((each.node, each.op_type), '')}" for each in floats]
         more = f", and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
-        draft.warnings.append(f"these stay float: {', '.join(listed[:_MOST_LISTED])}{more}")
+        conversion.warnings.append(f"these stay float: {', '.join(listed[:_MOST_LISTED])}{more}")
 
 
-def _judge(draft: Draft) -> None:
-    hint = "try --quantize int16" if draft.record.quantize == "int8" else None
+def measure_accuracy(conversion: Conversion) -> None:
+    """Record each output's signal-to-noise ratio. Warn of a poor one, and refuse a useless one."""
+    record, progress = conversion.record, _progress_of_pass(conversion, 1)
+    graphs = conversion.float_graph, conversion.model.graph
+    record.snr_db = measure_snr(*graphs, conversion.samples, progress)
+    hint = Message("try ", Option("quantize", "int16")) if record.quantize == "int8" else None
     useless = []
-    for name, snr in draft.record.snr_db.items():
+    for name, snr in record.snr_db.items():
         message = f"output '{name}' is only {snr:.1f} dB above its quantisation noise"
         if snr < _USELESS_DB:
-            useless.append(Refusal("inaccurate", message, hint=hint))
+            useless.append(Diagnostic("inaccurate", message, hint=hint))
         elif snr < _POOR_DB:
-            draft.warnings.append(f"{message}; {hint or 'see tosa-diff --layers'}")
+            advice = hint or Message("see ", Option("layers", True, function="diff"))
+            conversion.warnings.append(Message(message, "; ", advice))
     if useless:
-        raise refusal_error(useless)
+        raise cannot_convert(useless)

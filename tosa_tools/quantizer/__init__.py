@@ -1,1 +1,1 @@
-"""Calibration, and the one road from a float graph with scales to an integer graph."""
+"""Turns a float graph into an integer one, whether its scales are given or measured."""

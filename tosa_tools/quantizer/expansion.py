@@ -3,14 +3,17 @@
 import numpy as np
 
 from tosa_tools.ir.builder import Builder, filled
-from tosa_tools.ir.graph import Graph, Operator, Value
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.qdq import QDQ
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.types import DType
 
 
-def _quantize(builder: Builder, x: Value, dtype: DType, scale: float, point: int) -> Value:
-    """CAST rounds to the nearest even number and saturates, as ONNX does."""
-    steps = builder.multiply(x, filled(1 / scale, DType.FP32, x.rank))
+def _quantize(builder: Builder, x: Value, params: QuantParams) -> Value:
+    """Round with CAST, which takes ties to even and saturates, as ONNX does."""
+    dtype, point = params.dtype, params.zero_point
+    steps = builder.multiply(x, filled(1 / params.scale, DType.FP32, x.rank))
     if not point:
         return builder.cast(steps, dtype)
     if dtype is DType.INT8:
@@ -20,22 +23,19 @@ def _quantize(builder: Builder, x: Value, dtype: DType, scale: float, point: int
     return builder.cast(builder.emit("ADD", whole, filled(point, DType.INT32, x.rank)), dtype)
 
 
-def _dequantize(builder: Builder, x: Value, scale: float, point: int) -> Value:
+def _dequantize(builder: Builder, x: Value, params: QuantParams) -> Value:
     steps = builder.cast(x, DType.FP32)
-    if point:
-        steps = builder.emit("SUB", steps, filled(point, DType.FP32, x.rank))
-    return builder.multiply(steps, filled(scale, DType.FP32, x.rank))
+    if params.zero_point:
+        steps = builder.emit("SUB", steps, filled(params.zero_point, DType.FP32, x.rank))
+    return builder.multiply(steps, filled(params.scale, DType.FP32, x.rank))
 
 
 def _expand(builder: Builder, operator: Operator) -> Value | None:
-    if operator.kind not in ("QUANTIZE", "DEQUANTIZE"):
+    if operator.kind not in QDQ:
         return None
-    grid = operator.attributes["scale"], operator.attributes["zero_point"]
-    if operator.kind == "QUANTIZE":
-        return _quantize(builder, operator.inputs[0], operator.output.dtype, *grid)
-    return _dequantize(builder, operator.inputs[0], *grid)
+    expand = _quantize if operator.kind == "QUANTIZE" else _dequantize
+    return expand(builder, operator.inputs[0], operator.quant_params)
 
 
-def expand_drafts(graph: Graph) -> None:
-    for block in graph.blocks:
-        rewrite(block, _expand)
+def expand_qdq(block: Block) -> None:
+    rewrite(block, _expand)

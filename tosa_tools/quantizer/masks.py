@@ -1,14 +1,15 @@
 """Makes attention masks moderate.
 
 Before a softmax, a score is masked by adding or choosing a number such as -3.4e38 or -10000. No
-grid spans that and the scores too, and a far smaller number gives the same zero.
+scale spans that and the scores too, and a far smaller number gives the same zero.
 """
 
 import numpy as np
 
 from tosa_tools.ir.builder import constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.quantizer.ranges import less_its_maximum
+from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
 from tosa_tools.spec.declaration import Trait
 
 _MASKS = -9984.0  # -10000 as the 16-bit float types hold it, and all below.
@@ -20,7 +21,7 @@ def _passes_scores_on(operator: Operator) -> bool:
 
 
 def _scores(block: Block) -> set[Value]:
-    """The values that nothing but a softmax reads, moved or added to on the way."""
+    """Find the values that nothing but a softmax reads, moved or added to on the way."""
     users, scores = block.users(), set[Value]()
 
     def is_softmax(reader: Operator) -> bool:
@@ -28,8 +29,8 @@ def _scores(block: Block) -> set[Value]:
         if reader.output in block.outputs:
             return False
         if reader.kind == "REDUCE_MAX":
-            return all(less_its_maximum(each.output) is reader for each in after)
-        return bool(less_its_maximum(reader.output)) and all(each.kind == "EXP" for each in after)
+            return all(subtracted_maximum(each.output) is reader for each in after)
+        return bool(subtracted_maximum(reader.output)) and all(each.kind == "EXP" for each in after)
 
     for value in (operator.output for operator in reversed(block.operators)):
         if value not in block.outputs and all(
@@ -51,6 +52,7 @@ def _moderated(value: Value) -> Value:
 
 def moderate_masks(block: Block) -> None:
     scores = _scores(block)
-    for operator in block.operators:
-        if operator.output in scores and (_passes_scores_on(operator) or operator.kind == "MUL"):
-            operator.inputs = [_moderated(value) for value in operator.inputs]
+    with Editor(block) as editor:
+        for op in block.operators:
+            if op.output in scores and (_passes_scores_on(op) or op.kind == "MUL"):
+                editor.set_inputs(op, [_moderated(value) for value in op.inputs])

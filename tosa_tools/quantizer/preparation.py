@@ -4,75 +4,79 @@ import numpy as np
 
 from tosa_tools.executor.kernels.pooling import window_extents
 from tosa_tools.ir.builder import constant, zero
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.rewriting import Rewriter, rewrite
-from tosa_tools.quantizer.ranges import find_destinations, grid_of
+from tosa_tools.passes.rewriting import rewrite
+from tosa_tools.quantizer.analysis.consumers import find_consumer_params
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
 _LARGEST_AVERAGE = 1 << 15  # Elements, so that a sum of INT16 fits INT32.
 
 
-def _dequantised_from(value: Value) -> Operator | None:
+def _dequantized_from(value: Value) -> Operator | None:
     while value.producer and value.producer.has(Trait.MOVEMENT):
         value = value.producer.inputs[0]
     return value.made_by("DEQUANTIZE")
 
 
 def _filter(
-    rewriter: Rewriter, kind: str, x: Value, weights: Value, **geometry: tuple[int, ...]
+    editor: Editor, kind: str, x: Value, weights: Value, **geometry: tuple[int, ...]
 ) -> Value:
     none = zero(x.dtype)
     settings = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)} | geometry
-    return rewriter.emit(
+    return editor.emit(
         kind, x, weights, none, none, none, dtype=x.dtype, acc_type=DType.FP32, **settings
     )
 
 
-def _as_convolution(rewriter: Rewriter, operator: Operator) -> Value | None:
-    """Only CONV2D takes int8 weights with 16-bit data and a bias, and NPUs run it much faster."""
+def _as_convolution(editor: Editor, operator: Operator) -> Value | None:
+    """Write a MATMUL with constant weights as a CONV2D.
+
+    Only CONV2D takes int8 weights with 16-bit data and a bias, and NPUs run it much faster.
+    """
     x, weights = operator.inputs[:2]
     if weights.data is None or weights.shape[0] > 1:
         return None
     kernel = constant(weights.data[0].T[:, None, None, :])
-    y = _filter(rewriter, "CONV2D", rewriter.reshape(x, (1, *x.shape)), kernel)
-    return rewriter.cast(rewriter.reshape(y, operator.output.shape), operator.output.dtype)
+    y = _filter(editor, "CONV2D", editor.reshape(x, (1, *x.shape)), kernel)
+    return editor.cast(editor.reshape(y, operator.output.shape), operator.output.dtype)
 
 
-def _as_sum(rewriter: Rewriter, operator: Operator) -> Value:
-    """An average as an exact sum times one over the count, so that it is rounded only once."""
+def _as_sum(editor: Editor, operator: Operator) -> Value:
+    """Write an average as an exact sum times one over the count, so that it rounds only once."""
     x, about = operator.inputs[0], operator.attributes
     if about["kernel"] == x.shape[1:3] and not any(about["pad"]):
-        rows = rewriter.reshape(x, (x.shape[0], 1, x.shape[1] * x.shape[2], x.shape[3]))
-        total = rewriter.emit("REDUCE_SUM", rows, axis=2)
+        rows = editor.reshape(x, (x.shape[0], 1, x.shape[1] * x.shape[2], x.shape[3]))
+        total = editor.emit("REDUCE_SUM", rows, axis=2)
     else:
         ones = constant(np.ones((*about["kernel"], x.shape[3], 1)), x.dtype)
         total = _filter(
-            rewriter, "DEPTHWISE_CONV2D", x, ones, pad=about["pad"], stride=about["stride"]
+            editor, "DEPTHWISE_CONV2D", x, ones, pad=about["pad"], stride=about["stride"]
         )
     counts = [ends - starts for starts, ends in (window_extents(operator, axis) for axis in (1, 2))]
     shares = 1 / np.outer(*counts)
     shares = shares if np.ptp(shares) else shares[:1, :1]
-    return rewriter.multiply(total, constant(shares[None, :, :, None], x.dtype))
+    return editor.multiply(total, constant(shares[None, :, :, None], x.dtype))
 
 
 def prepare(block: Block, everything: bool) -> None:
-    """Unless `everything` becomes integer, only what reads dequantised data is touched."""
-    destinations = find_destinations(block)
+    """Rewrite all operators if `everything` becomes integer, else those on dequantised data."""
+    consumer_params = find_consumer_params(block)
 
-    def rule(rewriter: Rewriter, operator: Operator) -> Value | None:
+    def rule(editor: Editor, operator: Operator) -> Value | None:
         if operator.kind not in ("MATMUL", "AVG_POOL2D") or not operator.output.dtype.is_float:
             return None
-        source = _dequantised_from(operator.inputs[0])
+        source = _dequantized_from(operator.inputs[0])
         if not (everything or source):
             return None
         if operator.kind == "MATMUL":
-            return _as_convolution(rewriter, operator)
+            return _as_convolution(editor, operator)
         too_coarse = False
-        if source and (wanted := destinations.get(operator.output)):
-            given = grid_of(source)  # AVG_POOL2D rounds at this step, or 128 times finer for INT8.
+        if source and (wanted := consumer_params.get(operator.output)):
+            given = source.quant_params  # AVG_POOL2D rounds at this step, or at 1/128 for INT8.
             too_coarse = given.scale / (128 if given.dtype is DType.INT8 else 1) > wanted.scale
         too_large = np.prod(operator.attributes["kernel"]) > _LARGEST_AVERAGE
-        return _as_sum(rewriter, operator) if too_coarse or too_large else None
+        return _as_sum(editor, operator) if too_coarse or too_large else None
 
     rewrite(block, rule)

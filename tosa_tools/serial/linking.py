@@ -3,13 +3,12 @@
 from math import prod
 from typing import Any
 
+from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.files import Buffer
-from tosa_tools.ir.finding import Finding
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value, Variable
 from tosa_tools.serial import elements, record
 from tosa_tools.serial.decoding import DamageError
 from tosa_tools.serial.schema import Schema, Table
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, DType
@@ -27,12 +26,12 @@ def link(root: Table, schema: Schema, data: Buffer) -> Graph:
     graph = Graph([], version=version)
     # Arm's tools stamp a 1.0 graph as a draft of 1.1, so there the content decides.
     if stamp["_minor"] != 0 and not (stamp["_minor"] == 1 and stamp["_draft"]):
-        graph.flaws.append(Finding(Code.VERSION, f"is stamped {version}, not 1.0"))
+        graph.diagnostics.append(Diagnostic(Code.VERSION, f"is stamped {version}, not 1.0"))
     store = DataStore(data)
     for region in root["regions"]:
         for index, table in enumerate(region["blocks"]):
             check_names(region["name"], table["name"])
-            block = BlockLinker(table, schema, store, graph.flaws).block
+            block = BlockLinker(table, schema, store, graph.diagnostics).block
             if index == 0 and region["name"] != block.name:
                 block.region = region["name"]
             graph.blocks.append(block)
@@ -44,7 +43,7 @@ def link(root: Table, schema: Schema, data: Buffer) -> Graph:
 def ensure_entry_point(graph: Graph) -> None:
     """A file without blocks gets an empty one, so that `graph.main` is always there."""
     if not graph.blocks:
-        graph.flaws.append(Finding(Code.ENTRY_POINT, f"has no blocks, but needs '{MAIN}'"))
+        graph.diagnostics.append(Diagnostic(Code.ENTRY_POINT, f"has no blocks, but needs '{MAIN}'"))
         graph.blocks.append(Block(MAIN))
 
 
@@ -86,10 +85,10 @@ class BlockLinker:
     """A value that cannot be made sense of has the type UNKNOWN, and always a flaw."""
 
     def __init__(
-        self, table: Table, schema: Schema, store: DataStore, flaws: list[Finding]
+        self, table: Table, schema: Schema, store: DataStore, diagnostics: list[Diagnostic]
     ) -> None:
         self.block = block = Block(table["name"])
-        self._schema, self._store, self._flaws = schema, store, flaws
+        self._schema, self._store, self._diagnostics = schema, store, diagnostics
         self._stored: dict[Value, elements.Bytes] = {}
         block.values = [*map(self._tensor, table["tensors"]), *map(self._shape, table["shapes"])]
         self._by_name = {value.name: value for value in reversed(block.values)}
@@ -98,13 +97,19 @@ class BlockLinker:
             block.operators.append(self._operator(operator))
         block.outputs = self._resolve(table["outputs"], "an output of the block")
 
-    def _flaw(self, code: Code, message: str, tensor: str | None, kind: str | None = None) -> None:
+    def _report(
+        self, code: Code, message: str, tensor: str | None, kind: str | None = None
+    ) -> None:
         """With `kind`, it is about the operator that is being read."""
         index = len(self.block.operators) if kind else None
-        self._flaws.append(Finding(code, message, kind, self.block.name, index, tensor))
+        self._diagnostics.append(
+            Diagnostic(
+                code, message, operator=kind, block=self.block.name, index=index, tensor=tensor
+            )
+        )
 
     def _unusable(self, table: Table, code: Code, message: str) -> Value:
-        self._flaw(code, message, table["name"])
+        self._report(code, message, table["name"])
         return Value(DType.UNKNOWN, (), table["name"])
 
     def _tensor(self, table: Table) -> Value:
@@ -113,7 +118,7 @@ class BlockLinker:
             return self._unusable(table, *problem)
         if table["type"] == DType.SHAPE:
             message = "is a tensor of type SHAPE, but belongs in the block's list of shapes"
-            self._flaw(Code.DTYPE, message, table["name"])
+            self._report(Code.DTYPE, message, table["name"])
             return self._shape(table | {"rank": max(prod(table["shape"]), 0)})
         value = Value(_DTYPES[table["type"]], table["shape"], table["name"])
         if table["variable"]:
@@ -137,7 +142,7 @@ class BlockLinker:
         if value.dtype is not DType.SHAPE and min(value.shape, default=1) < 1:
             return None  # The validator reports the dimension.
         if problem := elements.length_problem(stored, value.dtype, value.shape):
-            self._flaw(Code.DATA_LENGTH, problem, value.name)
+            self._report(Code.DATA_LENGTH, problem, value.name)
             return None
         return elements.unpack(stored, value.dtype, value.shape)
 
@@ -147,7 +152,7 @@ class BlockLinker:
                 message = f"is {role}, but the block declares no such tensor or shape"
                 if self.block.name != MAIN:
                     message += "; a region sees only what it is passed"
-                self._flaw(Code.UNDEFINED_NAME, message, name, kind)
+                self._report(Code.UNDEFINED_NAME, message, name, kind)
                 self._by_name[name] = Value(DType.UNKNOWN, (), name)
         return [self._by_name[name] for name in names]
 
@@ -169,9 +174,9 @@ class BlockLinker:
         if (kind := operator.kind) in OPERATORS:
             self._read_attributes(operator, table)
         elif _is_named(table["op"]):
-            self._flaw(Code.NEWER, f"{kind} is an operator of TOSA 1.1, not of 1.0", None, kind)
+            self._report(Code.NEWER, f"{kind} is an operator of TOSA 1.1, not of 1.0", None, kind)
         else:
-            self._flaw(Code.BAD_ENUM, f"the opcode is {kind}, which is no operator", None, kind)
+            self._report(Code.BAD_ENUM, f"the opcode is {kind}, which is no operator", None, kind)
 
     def _read_attributes(self, operator: Operator, table: Table) -> None:
         kind, names, enums = operator.kind, operator.spec.attributes, self._schema.enums
@@ -181,10 +186,10 @@ class BlockLinker:
             return  # Arm's serializer writes the access to a variable so.
         if found not in (wanted, "NONE") or (names and stored is None):
             what = "no attribute table" if found in (wanted, "NONE") else f"attribute table {found}"
-            self._flaw(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}", None, kind)
+            self._report(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}", None, kind)
             return
         if kind == "CAST" and stored and stored["input_unsigned"]:
-            self._flaw(Code.NEWER, "input_unsigned is of TOSA 1.1, not of 1.0", None, kind)
+            self._report(Code.NEWER, "input_unsigned is of TOSA 1.1, not of 1.0", None, kind)
         for name in names:
             if (value := self._attribute(operator, name, stored[name])) is not None:
                 operator.attributes[name] = value
@@ -200,7 +205,7 @@ class BlockLinker:
         if not operator.inputs or (dtype := operator.inputs[0].dtype) is DType.UNKNOWN:
             return None
         if problem := elements.length_problem(stored, dtype, ()):
-            self._flaw(Code.DATA_LENGTH, f"{name} {problem}", None, operator.kind)
+            self._report(Code.DATA_LENGTH, f"{name} {problem}", None, operator.kind)
             return None
         return elements.unpack(stored, dtype, ())[()]
 

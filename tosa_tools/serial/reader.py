@@ -14,7 +14,7 @@ _UNSTAMPED = (-1, -1)  # An empty table, as some writers of 0.80 leave it.
 
 @rare_collections()
 def read_graph(data: Buffer, name: str) -> Graph:
-    """A faulty graph loads, with `flaws`. Its constants are views that keep `data` alive."""
+    """A faulty graph loads, with `diagnostics`. Its constants are views that keep `data` alive."""
     schema = load_schema("tosa_1_0")
     if data[4:8] != schema.identifier:
         found = identify(data)

@@ -3,14 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.provenance import Label, Origin, Port, Record
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
+from tosa_tools.spec.types import DType
 
 VERSION = 1
 _KEY = "tosa_tools"
@@ -31,7 +32,7 @@ def location_text(operator: Operator, inputs: Sequence[Value], record: Record | 
         if any(value.labels for value in values):
             note[key] = [[_label_to_json(label) for label in value.labels] for value in values]
     if record:
-        note["record"] = asdict(record)
+        note["record"] = _record_to_json(record)
     if not note:
         return operator.location
     if operator.location:
@@ -43,11 +44,29 @@ def _label_to_json(label: Label) -> dict[str, Any]:
     stored: dict[str, Any] = {"tensor": label.tensor}
     if not label.shuffle.is_identity:
         stored |= {"shape": label.shuffle.shape, "perm": label.shuffle.perm}
-    if label.scale is not None:
-        stored["scale"] = label.scale
-    if label.zero_point:
-        stored["zero_point"] = label.zero_point
+    if params := label.params:
+        stored["scale"] = params.scales if params.channel_scales else params.scale
+    if zero_point := params.zero_point if params else -label.offset:
+        stored["zero_point"] = zero_point
     return stored
+
+
+def _record_to_json(record: Record) -> dict[str, Any]:
+    sides = {"inputs": record.inputs, "outputs": record.outputs}
+    return vars(record) | {
+        key: {name: _port_to_json(port) for name, port in ports.items()}
+        for key, ports in sides.items()
+    }
+
+
+def _port_to_json(port: Port) -> dict[str, Any]:
+    scale, zero_point = (port.params.scale, port.params.zero_point) if port.params else (None, None)
+    return {
+        "onnx_dtype": port.onnx_dtype,
+        "scale": scale,
+        "zero_point": zero_point,
+        "perm": port.perm,
+    }
 
 
 def restore(block: Block) -> Record | None:
@@ -69,7 +88,7 @@ def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
     origin = None
     if "node" in note:
         origin = Origin(_a(str, note["node"]), _a(str, note.get("op_type")))
-    labelled = [
+    labeled = [
         (value, tuple(_label(item, value) for item in _a(list, items)))
         for key, values in (("labels", operator.outputs), ("input_labels", block.inputs))
         if key in note
@@ -77,7 +96,7 @@ def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
     ]
     record = _record(_a(dict, note["record"]), block) if "record" in note and first else None
     operator.location, operator.origin = _a(str, note.get("text", "")), origin
-    for value, labels in labelled:
+    for value, labels in labeled:
         value.labels = labels
     return record
 
@@ -116,30 +135,35 @@ def _label(item: Any, value: Value) -> Label:
         shuffle = Shuffle(shape, _permutation(stored["perm"], len(shape)))
         if min(shape, default=0) < 1 or math.prod(shape) != value.size:
             raise ValueError("not this value's shape")
-    scale = stored.get("scale")
-    if isinstance(scale, list):
-        scale = tuple(map(_number, scale))
-        if (len(scale),) not in ((1,), value.shape[-1:]):
-            raise ValueError("not one scale for each channel")
-    elif scale is not None:
-        scale = _number(scale)
-    zero_point = _integer(stored.get("zero_point", 0))
-    return Label(_a(str, stored.get("tensor")), shuffle, scale, zero_point)
+    tensor = _a(str, stored.get("tensor"))
+    if params := _params(stored, value):
+        return Label(tensor, shuffle, params)
+    return Label(tensor, shuffle, offset=-_integer(stored.get("zero_point", 0)))
 
 
-def _port(item: Any, rank: int | None) -> Port:
+def _params(stored: dict[str, Any], value: Value | None) -> QuantParams | None:
+    if (scale := stored.get("scale")) is None:
+        return None
+    dtype, zero_point = (
+        value.dtype if value else DType.UNKNOWN,
+        _integer(stored.get("zero_point") or 0),
+    )
+    if not isinstance(scale, list):
+        return QuantParams(dtype, _number(scale), zero_point)
+    if value is None or (len(scale),) not in ((1,), value.shape[-1:]):
+        raise ValueError("not one scale for each channel")
+    return QuantParams(dtype, 1.0, zero_point, tuple(map(_number, scale)))
+
+
+def _port(item: Any, value: Value | None) -> Port:
     stored = _a(dict, item)
-    scale, zero_point, perm = (stored.get(key) for key in ("scale", "zero_point", "perm"))
     if (dtype := _a(str, stored.get("onnx_dtype"))) not in np.sctypeDict:
         raise ValueError("not a numpy type")
-    if perm is not None:
-        perm = _permutation(perm, len(_a(list, perm)) if rank is None else rank)
-    return Port(
-        dtype,
-        None if scale is None else _number(scale),
-        None if zero_point is None else _integer(zero_point),
-        perm,
-    )
+    if (perm := stored.get("perm")) is not None:
+        perm = _permutation(perm, value.rank if value else len(_a(list, perm)))
+    if (params := _params(stored, value)) and params.channel_scales:
+        raise ValueError("not one scale")
+    return Port(dtype, params, perm)
 
 
 def _constant(item: Any) -> Any:
@@ -153,8 +177,8 @@ def _record(stored: dict[str, Any], block: Block) -> Record:
         return list(_a(dict, stored.get(key, {})).items())
 
     def ports(key: str, values: list[Value]) -> dict[str, Port]:
-        ranks = {value.name: value.rank for value in values}
-        return {name: _port(item, ranks.get(name)) for name, item in entries(key)}
+        by_name = {value.name: value for value in values}
+        return {name: _port(item, by_name.get(name)) for name, item in entries(key)}
 
     return Record(
         target=_a(str, stored.get("target", "generic")),

@@ -11,15 +11,15 @@ def with_plain_variables(graph: Graph) -> Graph:
     variables = [v.variable for block in graph.blocks for v in block.values if v.variable]
     if not variables:
         return graph
-    initialised = {v.name: v for v in variables if v.initial is not None}
-    return replace(graph, blocks=[_plain(block, initialised) for block in graph.blocks])
+    initialized = {v.name: v for v in variables if v.initial is not None}
+    return replace(graph, blocks=[_plain(block, initialized) for block in graph.blocks])
 
 
-def _plain(block: Block, initialised: dict[str, Variable]) -> Block:
+def _plain(block: Block, initialized: dict[str, Variable]) -> Block:
     taken = {value.name for value in block.values}
     names = (name for n in count(1) if (name := f"variable_{n}") not in taken)
     stored = {
-        v: replace(v, variable=initialised.get(v.variable.name, v.variable))
+        v: replace(v, variable=initialized.get(v.variable.name, v.variable))
         for v in block.values
         if v.variable
     }

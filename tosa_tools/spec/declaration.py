@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Any, NamedTuple, Protocol
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.spec.profiles import Need, need
 from tosa_tools.spec.types import Array, DType, Shape
 
@@ -17,12 +17,6 @@ class Tensor(Protocol):
     dtype: DType
     shape: Shape
     data: Array | None
-
-
-class Fault(NamedTuple):
-    code: Code
-    message: str
-    tensor: str | None = None
 
 
 class Demand(NamedTuple):
@@ -39,12 +33,12 @@ class Call:
 
     inputs: Sequence[Tensor]
     attributes: Mapping[str, Any]
-    faults: list[Fault] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
     demands: list[Demand] = field(default_factory=list)
     needs: list[Need] = field(default_factory=list)
 
     def fail(self, code: Code, message: str, tensor: Tensor | None = None) -> None:
-        self.faults.append(Fault(code, message, tensor.name if tensor else None))
+        self.diagnostics.append(Diagnostic(code, message, tensor=tensor.name if tensor else None))
 
     def demand(self, limit: str, amount: float, what: str) -> None:
         self.demands.append(Demand(limit, amount, what))

@@ -11,7 +11,7 @@ from tosa_tools.targets.npus import FILTERS, MAX_AXIS, MAX_INT32_DEPTH, MAX_STRI
 Reasons = Iterator[str]
 
 
-def refusals(npu: Npu, operator: Operator) -> Reasons:
+def exceeded_limits(npu: Npu, operator: Operator) -> Reasons:
     """Each completes a sentence that begins with the NPU's name. The operator is well formed."""
     kind = operator.kind
     if npu.types.get(kind) == ():
@@ -127,8 +127,8 @@ def _resize(npu: Npu, operator: Operator) -> Reasons:
     scale, offset = operator.inputs[1:3]
     if npu.enlargements is None or scale.data is None or offset.data is None:
         return
-    grids = [(*scale.data[2 * at : 2 * at + 2].tolist(), int(offset.data[at])) for at in (0, 1)]
-    if operator.attributes["mode"] != "NEAREST" or not _enlarges(npu, operator, grids):
+    axes = [(*scale.data[2 * at : 2 * at + 2].tolist(), int(offset.data[at])) for at in (0, 1)]
+    if operator.attributes["mode"] != "NEAREST" or not _enlarges(npu, operator, axes):
         factors = ", ".join(map(str, npu.enlargements))
         yield (
             f"resizes only one image, by NEAREST, with one factor k ({factors}) for both axes: "
@@ -136,18 +136,18 @@ def _resize(npu: Npu, operator: Operator) -> Reasons:
         )
 
 
-def _enlarges(npu: Npu, operator: Operator, grids: list[tuple[int, ...]]) -> bool:
+def _enlarges(npu: Npu, operator: Operator, axes: list[tuple[int, ...]]) -> bool:
     shape, result = operator.inputs[0].shape, operator.output.shape
-    is_still = all(unit == step and not offset for unit, step, offset in grids)
+    is_still = all(unit == step and not offset for unit, step, offset in axes)
     if shape[1:3] == (1, 1) or (shape == result and is_still):
         return True
     for k in npu.enlargements or ():
-        centred = all(
-            grid == (2 * k, 2, 1 - k) or (grid == (2, 2, 0) and size == 1)
-            for grid, size in zip(grids, shape[1:3], strict=True)
+        centered = all(
+            axis == (2 * k, 2, 1 - k) or (axis == (2, 2, 0) and size == 1)
+            for axis, size in zip(axes, shape[1:3], strict=True)
         )
         corners = result[1:3] == tuple((size - 1) * k + 1 for size in shape[1:3])
-        if centred or (corners and grids == [(k, 1, 0)] * 2):
+        if centered or (corners and axes == [(k, 1, 0)] * 2):
             return shape[0] == 1
     return False
 

@@ -10,6 +10,7 @@ from tosa_tools.spec.types import DType, Shape
 MAX_AXIS = 1 << 16  # Of one hardware operation. Vela splits most operators that have a longer one.
 MAX_STRIDE = 3  # Beyond it, Vela refuses the operator or splits it into very many.
 MAX_INT32_DEPTH = 1 << 14  # Behind two axes that an emulated TRANSPOSE exchanges.
+BIAS_BITS = 40
 FILTERS = ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D")
 
 
@@ -130,7 +131,7 @@ U55 = Npu(
     constant_weights=FILTERS,
     stores_int48=False,
     # Vela documents these two limits of the hardware, but compiles past them without a word.
-    bias_bits=40,
+    bias_bits=BIAS_BITS,
     weight_sum=127 << 16,
     any_stride=False,
     deep_kernels=False,

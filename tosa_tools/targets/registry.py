@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.spec.profiles import ALL_FEATURES, PRO_FP, PRO_INT
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.npus import U55, U85, Npu
+from tosa_tools.targets.npus import BIAS_BITS, U55, U85, Npu
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class Target:
     name: str
     features: frozenset[str]
     npu: Npu | None = None  # What its compiler asks beyond the profiles.
+    # Any integer file may yet go to an Ethos-U, which holds this many bits of a bias.
+    bias_bits: int = BIAS_BITS
 
     @property
     def is_integer(self) -> bool:
@@ -22,6 +24,11 @@ class Target:
     @property
     def has_control_flow(self) -> bool:
         return "EXT-CONTROLFLOW" in self.features
+
+    @property
+    def avoids_control_flow(self) -> bool:
+        """Return whether loops are unrolled by default. Vela calls its loops experimental."""
+        return self.is_integer
 
     def takes(self, kind: str, dtype: DType) -> bool:
         """Whether it has this operator at all, for data of this type."""

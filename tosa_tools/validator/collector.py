@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tosa_tools.ir.finding import Finding
+from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.ir.graph import Block, Graph, Operator
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.declaration import Demand
 from tosa_tools.spec.profiles import (
     EXTENSIONS,
@@ -42,20 +41,30 @@ def source_of(operator: Operator | None) -> str | None:
     return operator.location[:_MAX_SOURCE] or None
 
 
-class Survey:
+class Collector:
     def __init__(self, graph: Graph, features: frozenset[str], level: Level) -> None:
         self._features, self._level = features, level
         self._needs: dict[Need, bool] = {}
         self._fits_8k = True
         blocks = {block.name: block for block in reversed(graph.blocks)}
         self._order = {name: index for index, name in enumerate(reversed(blocks))}
-        self._findings = [_with_source(flaw, blocks) for flaw in graph.flaws]
+        self._diagnostics = [_with_source(diagnostic, blocks) for diagnostic in graph.diagnostics]
 
     def fail(self, place: Place, code: Code, message: str, tensor: str | None = None) -> None:
+        self.add(place, Diagnostic(code, message, tensor=tensor))
+
+    def add(self, place: Place, diagnostic: Diagnostic) -> None:
         operator = place.operator
         kind, source = operator.kind if operator else None, source_of(operator)
-        finding = Finding(code, message, kind, place.block.name, place.position, tensor, source)
-        self._findings.append(finding)
+        self._diagnostics.append(
+            replace(
+                diagnostic,
+                operator=kind,
+                block=place.block.name,
+                index=place.position,
+                source=source,
+            )
+        )
 
     def demand(self, place: Place, demand: Demand, tensor: str | None = None) -> None:
         limit, amount, what = demand
@@ -89,15 +98,15 @@ class Survey:
             tuple(name for name in EXTENSIONS if name in needed),
             (LEVEL_8K if self._fits_8k else LEVEL_NONE).name,
         )
-        return Report(sorted(dict.fromkeys(self._findings), key=self._file_order), requires)
+        return Report(sorted(dict.fromkeys(self._diagnostics), key=self._file_order), requires)
 
-    def _file_order(self, finding: Finding) -> tuple[int, int]:
-        block = -1 if finding.block is None else self._order.get(finding.block, -1)
-        return block, -1 if finding.index is None else finding.index
+    def _file_order(self, diagnostic: Diagnostic) -> tuple[int, int]:
+        block = -1 if diagnostic.block is None else self._order.get(diagnostic.block, -1)
+        return block, -1 if diagnostic.index is None else diagnostic.index
 
 
-def _with_source(flaw: Finding, blocks: dict[str, Block]) -> Finding:
-    block = blocks.get(flaw.block or "")
-    if block is None or flaw.index is None or flaw.index >= len(block.operators):
-        return flaw
-    return replace(flaw, source=source_of(block.operators[flaw.index]))
+def _with_source(diagnostic: Diagnostic, blocks: dict[str, Block]) -> Diagnostic:
+    block = blocks.get(diagnostic.block or "")
+    if block is None or diagnostic.index is None or diagnostic.index >= len(block.operators):
+        return diagnostic
+    return replace(diagnostic, source=source_of(block.operators[diagnostic.index]))

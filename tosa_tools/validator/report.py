@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tosa_tools.ir.finding import Finding
+from tosa_tools.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Requirements:
 class Report:
     """Where there are errors, `requires` covers the operators that could be made sense of."""
 
-    errors: list[Finding]
+    errors: list[Diagnostic]
     requires: Requirements
 
     @property

@@ -1,18 +1,18 @@
 """What a target refuses beyond its profiles."""
 
+from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.limits import refusals
+from tosa_tools.targets.limits import exceeded_limits
 from tosa_tools.targets.registry import Target
-from tosa_tools.validator.collector import Place, Survey
+from tosa_tools.validator.collector import Collector, Place
 
 
 class TargetCheck:
     """For one block."""
 
-    def __init__(self, block: Block, target: Target, survey: Survey) -> None:
-        self._block, self._target, self._survey = block, target, survey
+    def __init__(self, block: Block, target: Target, collector: Collector) -> None:
+        self._block, self._target, self._collector = block, target, collector
         self._users = block.users() if target.is_integer else {}
 
     def check_inputs(self) -> None:
@@ -21,7 +21,7 @@ class TargetCheck:
                 self._refuse_float(Place(self._block), value)
             if self._target.npu and value in self._block.outputs:
                 message = "is both an input and an output; Vela needs an IDENTITY between the two"
-                self._survey.fail(Place(self._block), Code.TARGET, message, value.name)
+                self._collector.fail(Place(self._block), Code.TARGET, message, value.name)
 
     def refuses_floats(self, place: Place, operator: Operator) -> bool:
         """One finding for each operator. That of its reader stands for a constant too."""
@@ -37,18 +37,18 @@ class TargetCheck:
             v.data is not None and v.data.shape != v.shape for v in operator.inputs
         ):
             return
-        reasons = list(refusals(npu, operator))
+        reasons = list(exceeded_limits(npu, operator))
         if not (reasons or npu.stores_int48) and self._stores_int48(operator):
             reasons = ["has INT48 only as a convolution's sum that one RESCALE alone reads"]
         for reason in reasons:
-            self._survey.fail(place, Code.TARGET, f"{npu.name} {reason}")
+            self._collector.fail(place, Code.TARGET, f"{npu.name} {reason}")
 
     def _is_refused(self, value: Value) -> bool:
         return self._target.is_integer and value.dtype.is_float
 
     def _refuse_float(self, place: Place, value: Value) -> None:
         message = f"is {value.dtype}, but target '{self._target.name}' has no float tensors"
-        self._survey.fail(place, Code.TARGET, message, value.name)
+        self._collector.fail(place, Code.TARGET, message, value.name)
 
     def _stores_int48(self, operator: Operator) -> bool:
         if operator.kind == "RESCALE":

@@ -11,7 +11,7 @@ from tests.support.spoiling import (
     hunt,
     images,
     noise,
-    quantised_cnn,
+    quantized_cnn,
     recurrent,
     spoiled,
 )
@@ -40,9 +40,9 @@ def test_cnn(weights, options):
 
 @pytest.mark.parametrize("form", ["qdq", "qoperator"])
 @pytest.mark.parametrize("target", ["generic", "integer"])
-def test_quantised_cnn(form, target):
-    assert hunt(quantised_cnn(form), target=target).ok
-    result = hunt(quantised_cnn(form), "scale2", target=target)
+def test_quantized_cnn(form, target):
+    assert hunt(quantized_cnn(form), target=target).ok
+    result = hunt(quantized_cnn(form), "scale2", target=target)
     assert diverging(result) == ["conv2"]
     assert result.first_divergence.tensor == "q2"
     assert result.to_json()["noise_ranking"][0]["node"] == "conv2"
@@ -105,7 +105,7 @@ def test_each_sample_may_take_another_branch():
         assert not hunt(model, "W2", data, target=target).ok
 
 
-def test_float_against_quantised_tosa():
+def test_float_against_quantized_tosa():
     exact, options = tosa_tools.convert(cnn()), {"quantize": "int8", "calibration": images(8)}
     for weights, expected in ((None, []), ("w2", ["conv2"])):
         rounded = tosa_tools.convert(spoiled(cnn(), weights) if weights else cnn(), **options)

@@ -10,18 +10,18 @@ import onnx
 import pytest
 
 import tosa_tools
-from tests.support.spoiling import cnn, hunt, images, quantised_cnn, recurrent, spoiled
+from tests.support.spoiling import cnn, hunt, images, quantized_cnn, recurrent, spoiled
 from tosa_tools.errors import UsageError
 
 CASES = {
     "float": (cnn, "w2", {}, ["Conv", "BatchNormalization"]),
     "qdq": (
-        lambda: quantised_cnn("qdq"),
+        lambda: quantized_cnn("qdq"),
         "scale2",
         {},
         ["DequantizeLinear", "DequantizeLinear", "Conv", "Relu", "QuantizeLinear"],
     ),
-    "qoperator": (lambda: quantised_cnn("qoperator"), "scale2", {}, ["QLinearConv"]),
+    "qoperator": (lambda: quantized_cnn("qoperator"), "scale2", {}, ["QLinearConv"]),
     "branch": (lambda: recurrent("LSTM", True), "R2", {"constants": {"rate": [1]}}, ["LSTM"]),
 }
 

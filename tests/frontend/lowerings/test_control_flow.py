@@ -91,7 +91,7 @@ def test_without_while_loop_a_bounded_loop_takes_every_turn(flat, go):
 
 def test_a_shape_cannot_depend_on_when_a_loop_ends():
     model = doubling("n", "float[] all")
-    assert "--const n=VALUE" in str(refusal(model))
+    assert "constants={'n': VALUE}" in str(refusal(model))
     assert "ends at run time" in str(refusal(model, constants={"n": 3, "go": True}))
 
 

@@ -166,4 +166,4 @@ def test_max_unpool_undoes_max_pool(side, kernel, stride):
 def test_compress(axis):
     x, keep = {"x": random((4, 5))}, {"keep": np.array([True, False, True, True])}
     check(single("Compress", x, keep, axis=axis), x)
-    assert "--const keep=VALUE" in str(refusal(single("Compress", x | keep, axis=axis)))
+    assert "constants={'keep': VALUE}" in str(refusal(single("Compress", x | keep, axis=axis)))

@@ -132,7 +132,7 @@ def test_zero_padding_stays_zero_before_a_max_pool_of_negative_data():
 def test_run_time_pads_are_refused_with_the_flag_that_fixes_them():
     inputs = {"x": random((2, 3)), "pads": np.array([1, 0, 0, 2])}
     model = single("Pad", inputs)
-    assert "--const pads=" in str(refusal(model))
+    assert "constants={'pads': VALUE}" in str(refusal(model))
     check(model, inputs, constants={"pads": [1, 0, 0, 2]})
 
 

@@ -242,7 +242,7 @@ def test_dynamic_quantize_lstm(direction, by_channel, dtype):
     assert {op.inputs[1].dtype for op in model.graph.operators() if op.kind == "MATMUL"} == {"INT8"}
 
 
-def test_dynamically_quantised_convolutions_share_one_layout():
+def test_dynamically_quantized_convolutions_share_one_layout():
     nodes = []
     for x, y in ("xa", "ab", "by"):
         nodes += [

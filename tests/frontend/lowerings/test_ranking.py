@@ -92,7 +92,7 @@ def test_constants_rank_with_all_64_bits():
 
 def test_top_k_needs_a_constant_k_that_fits():
     inputs = {"x": random((4,)), "k": np.array([2])}
-    assert "--const k=VALUE" in str(refusal(single("TopK", inputs, outputs="yi")))
+    assert "constants={'k': VALUE}" in str(refusal(single("TopK", inputs, outputs="yi")))
     assert "K is 5" in str(refusal(top_k_model(inputs["x"], 5)))
 
 

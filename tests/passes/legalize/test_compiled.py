@@ -58,7 +58,7 @@ FORMS += [(name, "ethos-u85", "int8") for name in ("frames", "patches", "overlap
 
 
 def decibels(converted, model, x):
-    given, made = converted.graph.record.inputs["x"], converted.graph.record.outputs["y"]
+    (given,), (made,) = converted.inputs, converted.outputs
     stored = np.rint(x / given.scale) + given.zero_point
     dtype = converted.graph.main.inputs[0].dtype
     y = converted.run({"x": stored.clip(*dtype.limits).astype(dtype.numpy)})["y"]

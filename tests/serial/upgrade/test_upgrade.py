@@ -6,8 +6,8 @@ from tests.serial.upgrade.cases import CASES, DOUBLE, FLAG, KEEP, NUMBER, ONE, W
 from tests.serial.upgrade.files import SCHEMA, STAMP, block, const, entries, file_of, op, tensor
 from tests.support.arm import assert_strictly_1_0, run_reference
 from tosa_tools import InvalidModelError, UnreadableFileError
+from tosa_tools.diagnostics import Code
 from tosa_tools.serial.upgrade.linking import with_variable_first
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.operators import OPERATORS
 
 PAIR, BYTES, SIZE = tensor("FP32", 2), tensor("INT8", 2), tensor("SHAPE")
@@ -108,18 +108,18 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("main", "code", "words"), FAULTS, ids=[row[2] for row in FAULTS])
-def test_a_fault_is_one_finding_and_nothing_is_written(main, code, words):
+def test_a_fault_is_one_diagnostic_and_nothing_is_written(main, code, words):
     model = model_of(file_of(main))
-    (finding,) = model.validate().errors
-    assert finding.code is code and words in finding.message
+    (diagnostic,) = model.validate().errors
+    assert diagnostic.code is code and words in diagnostic.message
     with pytest.raises(InvalidModelError):
         model.to_bytes()
 
 
-def test_a_finding_gives_the_place_before_and_after_the_upgrade():
+def test_a_diagnostic_gives_the_place_before_and_after_the_upgrade():
     main = faulty(op("MUL", "x x", "t"), op("RESERVED", "t", "y"), t=PAIR)
-    (finding,) = model_of(file_of(main)).validate().errors
-    assert (finding.index, finding.source) == (2, "0.80 operator 1, RESERVED")
+    (diagnostic,) = model_of(file_of(main)).validate().errors
+    assert (diagnostic.index, diagnostic.source) == (2, "0.80 operator 1, RESERVED")
 
 
 def test_new_names_avoid_those_of_the_file():

@@ -9,7 +9,7 @@ import onnx
 
 from tosa_tools.comparison.runners.base import Runner
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
-from tosa_tools.comparison.runners.ort.runtime import Call
+from tosa_tools.comparison.runners.ort.runtime import NodeCall
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.errors import NoReferenceError, UnpredictableError
@@ -177,7 +177,7 @@ class _Tracer:
     def _of(self, value: Any) -> dict[str, bool]:
         return self._sources[id(value)][1] if id(value) in self._sources else {}
 
-    def __call__(self, call: Call) -> Callable[[list[Any]], None]:
+    def __call__(self, call: NodeCall) -> Callable[[list[Any]], None]:
         for operand, within in _demands(call):
             for name, is_direct in self._of(call.input(operand)).items():
                 if is_direct and (within != _MASK or name in self._integers):
@@ -191,7 +191,7 @@ class _Tracer:
         if max(low, within[0]) <= min(high, within[1]):
             self._ranges[name] = max(low, within[0]), min(high, within[1])
 
-    def _follow(self, call: Call, results: list[Any]) -> None:
+    def _follow(self, call: NodeCall, results: list[Any]) -> None:
         moved = call.inputs if call.op_type == "Concat" else call.inputs[: call.op_type in _MOVES]
         sources = {name: own for x in moved for name, own in self._of(x).items()}
         if call.op_type in ("Add", "Mul", "Sub"):  # An index may be computed from an input.
@@ -202,7 +202,7 @@ class _Tracer:
             self._sources[id(result)] = result, sources
 
 
-def _demands(call: Call) -> Iterator[tuple[int, Range]]:
+def _demands(call: NodeCall) -> Iterator[tuple[int, Range]]:
     """The operands of this call that are valid, or meaningful, only within a range."""
     yield from _DOMAINS.get(call.op_type, {}).items()
     first, second = call.input(0), call.input(1)
@@ -228,7 +228,7 @@ def _demands(call: Call) -> Iterator[tuple[int, Range]]:
         yield 1, _MASK
 
 
-def _indexed_size(call: Call) -> int:
+def _indexed_size(call: NodeCall) -> int:
     data, indices = call.inputs[:2]
     if not call.op_type.endswith("ND"):
         return int(data.shape[call.get("axis", 0) % data.ndim])

@@ -11,7 +11,7 @@ _WEIGHTED = ("Conv", "MatMul", "Gemm", "LSTM", "GRU", "RNN", "Einsum", "Attentio
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class TracedNode:
     """A node of the reference. A key is a tensor's name, or whatever stands for a nameless one."""
 
     origin: Origin
@@ -27,7 +27,7 @@ class Group:
 
     tensor: str
     lead: Origin
-    steps: Sequence[Step]
+    steps: Sequence[TracedNode]
 
     @property
     def fused(self) -> list[str]:
@@ -39,7 +39,7 @@ class Group:
         return {step.origin.op_type for step in self.steps}
 
 
-def find_groups(steps: Sequence[Step], compared: Collection[str]) -> dict[str, Group]:
+def find_groups(steps: Sequence[TracedNode], compared: Collection[str]) -> dict[str, Group]:
     behind: dict[Hashable, frozenset[int]] = {}
     groups: dict[str, Group] = {}
     for index, step in enumerate(steps):
@@ -54,7 +54,7 @@ def find_groups(steps: Sequence[Step], compared: Collection[str]) -> dict[str, G
     return groups
 
 
-def _lead(steps: Sequence[Step]) -> Origin:
+def _lead(steps: Sequence[TracedNode]) -> Origin:
     """The node with the weights. Failing that, the last that does more than change the grid."""
     origins = list(dict.fromkeys(step.origin for step in steps))
     weighted = [o for o in origins if any(word in o.op_type for word in _WEIGHTED)]

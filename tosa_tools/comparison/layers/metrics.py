@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.comparison.layers.groups import Group
-from tosa_tools.comparison.metrics import decibels, finite_or_none
+from tosa_tools.comparison.metrics import finite_or_none
+from tosa_tools.data.snr import SignalToNoise
 from tosa_tools.spec.types import Array, Shape
 
 
@@ -15,8 +16,7 @@ from tosa_tools.spec.types import Array, Shape
 class Noise:
     """Over the elements that are finite on both sides."""
 
-    signal: float = 0.0
-    power: float = 0.0
+    snr: SignalToNoise = field(default_factory=SignalToNoise)
     largest: float = 0.0
     mismatches: int = 0  # Of NaN and infinity.
 
@@ -30,17 +30,16 @@ class Noise:
             wanted, error = wanted[finite], error[finite]
         if reference.dtype.kind in "iu" and reference.itemsize <= 2 and wanted.size > 1:
             wanted = wanted - wanted.mean()  # A zero point is no signal.
-        return Noise(energy(wanted), energy(error), float(error.max(initial=0)), mismatches)
+        return Noise(SignalToNoise.of(wanted, error), float(error.max(initial=0)), mismatches)
 
     def add(self, other: "Noise") -> None:
-        self.signal += other.signal
-        self.power += other.power
+        self.snr.add(other.snr)
         self.largest = max(self.largest, other.largest)
         self.mismatches += other.mismatches
 
     @property
     def snr_db(self) -> float:
-        return -math.inf if self.mismatches else decibels(self.signal, self.power)
+        return -math.inf if self.mismatches else self.snr.db
 
 
 def distance(reference: Array, candidate: Array) -> Array:

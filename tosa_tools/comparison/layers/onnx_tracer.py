@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.layers.groups import Step
-from tosa_tools.comparison.runners.ort.graphs import domain_of, reads, walk
+from tosa_tools.comparison.layers.groups import TracedNode
+from tosa_tools.comparison.onnx_graphs import domain_of, reads, walk
 from tosa_tools.comparison.runners.ort.stepping import Stepper
 from tosa_tools.errors import NoReferenceError
 from tosa_tools.frontend.protos import node_name
@@ -23,10 +23,10 @@ class Trace:
     """One run of the reference."""
 
     tensors: dict[str, Array] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TracedNode] = field(default_factory=list)
 
 
-class OnnxSide:
+class OnnxTracer:
     def __init__(
         self,
         model: onnx.ModelProto,
@@ -51,7 +51,7 @@ class OnnxSide:
         recorder = _Recorder(wanted, forced or {}, set(self._varying))
         feeds = dict(inputs)
         for name in self._varying:
-            recorder.trace.steps.append(Step(Origin(name, "Input"), (), (name,)))
+            recorder.trace.steps.append(TracedNode(Origin(name, "Input"), (), (name,)))
             feeds[name] = recorder.see(name, inputs[name])
         try:
             self._stepper.run(feeds, self._outputs, tap=recorder.tap)
@@ -84,7 +84,7 @@ class _Recorder:
         for part in _parts(node, read):
             sources, names = sorted(reads(part)), [name for name in part.output if name]
             is_constant = node.op_type in ("Shape", "Size") or self._varying.isdisjoint(sources)
-            self.trace.steps.append(Step(origin, sources, names, is_constant, part))
+            self.trace.steps.append(TracedNode(origin, sources, names, is_constant, part))
             if not is_constant:
                 self._varying.update(names)
             if self._wanted is not None:  # Weights too may be asked for.

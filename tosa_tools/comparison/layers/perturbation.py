@@ -14,12 +14,12 @@ from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 
 PROBES = 4
-_FP32_SHAKE = 4e-6  # The rounding of a long sum, as a share of its terms.
+_FP32_PERTURBATION = 4e-6  # The rounding of a long sum, as a share of its terms.
 # Moving this share of the codes by one step adds a little more noise than rounding them did.
 _MOVED_SHARE = 1 / 8
 
 
-class Shaker:
+class Perturbation:
     """Probes come in pairs of opposite sign, so that one of them crosses a tie."""
 
     def __init__(self, probe: int, is_calibrated: bool) -> None:
@@ -31,7 +31,7 @@ class Shaker:
         """An input of a layer, which both sides have alike."""
         if not value.dtype.is_float:
             return array
-        share = max(_FP32_SHAKE, float(ml_dtypes.finfo(array.dtype).eps))
+        share = max(_FP32_PERTURBATION, float(ml_dtypes.finfo(array.dtype).eps))
         signs = self._random.integers(0, 2, array.shape, np.int8) * 2 - 1
         moved = (array * (1 + np.float32(self._sign * share) * signs)).astype(array.dtype)
         return np.where(np.isfinite(moved), moved, array)
@@ -62,7 +62,7 @@ def with_other_weights(block: Block, probe: int) -> Block:
     random = np.random.default_rng([probe, 1])
     others: dict[Value, Value] = {}
 
-    def shaken(operator: Operator) -> Operator:
+    def perturbed(operator: Operator) -> Operator:
         if not operator.has(Trait.CONVOLUTION):
             return operator
         source, weights, *rest = operator.inputs
@@ -73,4 +73,4 @@ def with_other_weights(block: Block, probe: int) -> Block:
             others[weights] = Value(weights.dtype, weights.shape, weights.name, data)
         return replace(operator, inputs=[source, others[weights], *rest])
 
-    return replace(block, operators=list(map(shaken, block.operators)))
+    return replace(block, operators=list(map(perturbed, block.operators)))

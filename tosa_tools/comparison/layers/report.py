@@ -24,10 +24,10 @@ class Skipped:
 
 
 @dataclass
-class Findings:
+class LayerReport:
     layers: list[Layer]  # In graph order.
     not_compared: list[Skipped]
-    is_quantised: bool
+    is_quantized: bool
     arrays: dict[str, tuple[Array, Array]]  # Reference and candidate of the worst layers.
     warnings: list[str]
     repro: list[Path] = field(default_factory=list)  # The files that were written.
@@ -40,7 +40,7 @@ class Findings:
     def ranking(self) -> list[Layer]:
         """The layers of a quantised model that add noise, the noisiest first."""
         noisy = {x: x.own.snr_db for x in self.layers if x.own and x.own.snr_db < _NEGLIGIBLE_DB}
-        return sorted(noisy, key=noisy.__getitem__) if self.is_quantised else []
+        return sorted(noisy, key=noisy.__getitem__) if self.is_quantized else []
 
     def to_json(self) -> dict[str, Any]:
         first = self.first_divergence

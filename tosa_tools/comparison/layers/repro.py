@@ -8,12 +8,12 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
-from tosa_tools.comparison.layers.groups import Group, Step
-from tosa_tools.comparison.layers.onnx_tracer import OnnxSide
-from tosa_tools.comparison.runners.ort.graphs import subgraphs, walk
+from tosa_tools.comparison.layers.groups import Group, TracedNode
+from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer
+from tosa_tools.comparison.onnx_graphs import subgraphs, walk
 from tosa_tools.data.archive import write_npz
 from tosa_tools.data.reader import files_of
-from tosa_tools.errors import UsageError
+from tosa_tools.errors import UsageError, wrong_option
 from tosa_tools.files import refuse_overwriting, replacing
 from tosa_tools.frontend.loading import read_tensor
 from tosa_tools.spec.types import Array
@@ -23,7 +23,7 @@ MODEL, INPUTS, EXPECTED = FILES = ("model.onnx", "inputs.npz", "expected.npz")
 
 def check_folder(folder: Path, sources: Iterable[object]) -> None:
     if os.path.exists(folder) and not os.path.isdir(folder):
-        raise UsageError(f"--save-repro needs a folder, but {folder} is a file")
+        raise wrong_option("save_repro", f"it needs a folder, but {folder} is a file")
     read = list(files_of(_paths(sources)))
     for name in FILES:
         refuse_overwriting(folder / name, *read)
@@ -40,7 +40,7 @@ def _paths(sources: Iterable[object]) -> Iterator[str]:
 
 
 def write_repro(
-    folder: Path, reference: OnnxSide, group: Group, inputs: Mapping[str, Array]
+    folder: Path, reference: OnnxTracer, group: Group, inputs: Mapping[str, Array]
 ) -> list[Path]:
     steps = reference.trace(inputs, ()).steps
     kept = _with_scales(group, steps)
@@ -48,7 +48,7 @@ def write_repro(
     needed = {str(name): None for step in kept for name in step.reads if name not in made}
     tensors = reference.trace(inputs, {*needed, group.tensor}).tensors
     if not kept or not {*needed, group.tensor} <= tensors.keys():
-        raise UsageError(f"--save-repro: {group.lead} has no inputs that can be saved as tensors")
+        raise wrong_option("save_repro", f"{group.lead} has no inputs that can be saved as tensors")
     varying = {name for step in steps if not step.is_constant for name in step.writes}
     given = {name: tensors[name] for name in needed if name in varying}
     weights = {name: tensors[name] for name in needed if name not in varying}
@@ -58,7 +58,7 @@ def write_repro(
     return [folder / name for name in FILES]
 
 
-def _with_scales(group: Group, steps: Sequence[Step]) -> list[Step]:
+def _with_scales(group: Group, steps: Sequence[TracedNode]) -> list[TracedNode]:
     """With the DequantizeLinear nodes before it, without which it would convert as float."""
     read = {name for step in group.steps for name in step.reads}
     made = {name for step in group.steps for name in step.writes}
@@ -71,8 +71,8 @@ def _with_scales(group: Group, steps: Sequence[Step]) -> list[Step]:
 
 
 def _model(
-    reference: OnnxSide,
-    steps: Sequence[Step],
+    reference: OnnxTracer,
+    steps: Sequence[TracedNode],
     given: Mapping[str, Array],
     weights: Mapping[str, Array],
     expected: Mapping[str, Array],

@@ -14,14 +14,14 @@ from functools import partial
 import numpy as np
 
 from tosa_tools.comparison.layers.groups import Group, find_groups
-from tosa_tools.comparison.layers.labelled import Site
+from tosa_tools.comparison.layers.labeled import LabeledValue
 from tosa_tools.comparison.layers.matching import match_sites
 from tosa_tools.comparison.layers.metrics import Layer, Noise, distance
-from tosa_tools.comparison.layers.onnx_tracer import OnnxSide, Trace
+from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer, Trace
 from tosa_tools.comparison.layers.perturbation import PROBES
-from tosa_tools.comparison.layers.report import Findings, Skipped
-from tosa_tools.comparison.layers.tolerance import Allowance
-from tosa_tools.comparison.layers.tosa_tracer import TosaSide, kinds_behind, rounded_for
+from tosa_tools.comparison.layers.report import LayerReport, Skipped
+from tosa_tools.comparison.layers.tolerance import LayerTolerance
+from tosa_tools.comparison.layers.tosa_tracer import TosaTracer, kinds_behind, rounded_for
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.errors import ExecutionError
 from tosa_tools.ir.graph import Value
@@ -56,21 +56,21 @@ class _Sample:
 class Search:
     def __init__(
         self,
-        reference: OnnxSide | TosaSide,
-        candidate: TosaSide,
+        reference: OnnxTracer | TosaTracer,
+        candidate: TosaTracer,
         policy: Policy,
-        outputs: list[Site],
+        outputs: list[LabeledValue],
     ) -> None:
         """`outputs` say how the candidate holds its outputs, in case that no label does."""
         self.reference, self._candidate = reference, candidate
         self._policy, self._outputs = policy, outputs
-        self._sides = [side for side in (candidate, reference) if isinstance(side, TosaSide)]
-        self._is_calibrated = any(side.is_calibrated for side in self._sides)
+        self._tracers = [side for side in (candidate, reference) if isinstance(side, TosaTracer)]
+        self._is_calibrated = any(side.is_calibrated for side in self._tracers)
         # Against a float reference, calibration rounds each tensor once. Else each side may.
-        self._rounds_once = sum(side.is_calibrated for side in self._sides) == 1
-        self._sites: dict[str, list[Site]] = {}
+        self._rounds_once = sum(side.is_calibrated for side in self._tracers) == 1
+        self._sites: dict[str, list[LabeledValue]] = {}
         self._layers: dict[str, Layer] = {}
-        self._allowances: dict[str, Allowance] = {}
+        self._tolerances: dict[str, LayerTolerance] = {}
         self._nodes: dict[Origin, None] = {}  # Of the reference, in the order that they ran.
         self._worst: dict[str, Badness] = {}
         self._arrays: dict[str, tuple[Array, Array]] = {}
@@ -94,7 +94,7 @@ class Search:
     def _match(self, inputs: Inputs) -> None:
         warnings = match_sites(self.reference, self._candidate, inputs, self._outputs)
         self._warnings.update(dict.fromkeys(warnings))
-        for side in self._sides:
+        for side in self._tracers:
             for site in side.sites:
                 self._sites.setdefault(site.tensor, []).append(site)
 
@@ -116,7 +116,7 @@ class Search:
         if sizes := {site.value.size for site in sites} - {tensor.size}:
             layer.problem = f"{min(sizes)} elements, expected {tensor.size}"
         kinds = set().union(*(kinds_behind(site, stops) for site in sites))
-        self._allowances[group.tensor] = Allowance.of(
+        self._tolerances[group.tensor] = LayerTolerance.of(
             group, self._policy, layer.step or 0, kinds, self._rounds_once
         )
 
@@ -132,7 +132,7 @@ class Search:
         except ExecutionError as error:
             self._warnings[f"some layers cannot run on the reference's tensors: {error}"] = None
 
-    def _see_own(self, sample: _Sample, site: Site, got: Array) -> None:
+    def _see_own(self, sample: _Sample, site: LabeledValue, got: Array) -> None:
         if (expected := sample.expected.get(site.tensor)) is None:
             return
         forced = sample.forced[site.tensor]
@@ -142,7 +142,7 @@ class Search:
             is_closer = distance(forced, got) < distance(expected, got)
             expected = np.where(is_closer, forced.ravel(), expected.ravel())
         wanted = site.saturated(expected)
-        excess = self._allowances[site.tensor].excess(expected, wanted, got)
+        excess = self._tolerances[site.tensor].excess(expected, wanted, got)
         beyond = int((distance(expected, wanted) > site.step).sum()) if site.step else 0
         own = _Own(Noise.of(expected, got), beyond, excess if excess.any() else None)
         if known := sample.own.get(site.tensor):  # Of several values, the worst speaks.
@@ -158,7 +158,7 @@ class Search:
             name
             for name, own in sample.own.items()
             if (own.excess is not None or self._is_calibrated)
-            and not self._allowances[name].is_exact
+            and not self._tolerances[name].is_exact
         }
         spreads = self._spreads(sample, suspects) if suspects else {}
         for name in sample.own:
@@ -170,7 +170,7 @@ class Search:
 
     def _add_own(self, sample: _Sample, name: str, spread: Array | None) -> None:
         layer, own = self._layers[name], sample.own[name]
-        found, explained = self._allowances[name].weigh(sample.expected[name], own.excess, spread)
+        found, explained = self._tolerances[name].weigh(sample.expected[name], own.excess, spread)
         if self._is_calibrated or found > explained:
             layer.excess += found
             layer.explained += explained
@@ -187,32 +187,34 @@ class Search:
     def _spreads(self, sample: _Sample, suspects: set[str]) -> dict[str, Array]:
         """How far each element moves when the layer rounds in other ways."""
         spreads: dict[str, Array] = {}
-        settled: dict[Site, Array] = {}
+        settled: dict[LabeledValue, Array] = {}
 
-        def see(site: Site, got: Array) -> None:
+        def see(site: LabeledValue, got: Array) -> None:
             if site.tensor in suspects and settled.setdefault(site, got) is not got:
                 moved = distance(settled[site], got)
                 spreads[site.tensor] = np.maximum(moved, spreads.get(site.tensor, 0))
 
-        for side in self._sides:
+        for side in self._tracers:
             for probe in (None, *range(PROBES)):
                 with suppress(ExecutionError):  # A shaken index may be out of range.
                     side.run(sample.inputs, see, sample.forced, probe)
         return spreads
 
-    def _see_plain(self, sample: _Sample, totals: dict[str, Noise], site: Site, got: Array) -> None:
+    def _see_plain(
+        self, sample: _Sample, totals: dict[str, Noise], site: LabeledValue, got: Array
+    ) -> None:
         name = site.tensor
         if (reference := sample.tensors.get(name)) is None:
             return
         layer, noise = self._layers[name], Noise.of(reference, got)
         totals[name] = min(noise, totals.get(name, noise), key=lambda each: each.snr_db)
         if noise.snr_db < math.inf and not layer.drifts:
-            excess = self._allowances[name].excess(reference, site.saturated(reference), got)
+            excess = self._tolerances[name].excess(reference, site.saturated(reference), got)
             layer.drifts = bool(excess.any())
         if name in self._shown and name not in self._arrays:
             self._arrays[name] = reference, got.reshape(reference.shape)
 
-    def findings(self) -> Findings:
+    def report(self) -> LayerReport:
         order = {origin: index for index, origin in enumerate(self._nodes)}
         layers = sorted(self._layers.values(), key=lambda x: order[x.group.steps[-1].origin])
         leads = {layer.group.lead for layer in layers}
@@ -222,8 +224,8 @@ class Search:
             for origin in self._nodes
             if origin not in leads and origin.op_type not in ("Constant", "Input")
         ]
-        is_quantised = any(
-            layer.step or self._allowances[layer.tensor].policy.is_quantised for layer in layers
+        is_quantized = any(
+            layer.step or self._tolerances[layer.tensor].policy.is_quantized for layer in layers
         )
         arrays = {name: self._arrays[name] for name in self._shown if name in self._arrays}
-        return Findings(layers, skipped, is_quantised, arrays, list(self._warnings))
+        return LayerReport(layers, skipped, is_quantized, arrays, list(self._warnings))

@@ -32,7 +32,7 @@ _MARGIN = 1.6  # Over the largest move in any probe, which is itself well above 
 
 
 @dataclass(frozen=True)
-class Allowance:
+class LayerTolerance:
     policy: Policy
     step: float
     peak_share: float
@@ -42,13 +42,13 @@ class Allowance:
     @staticmethod
     def of(
         group: Group, policy: Policy, step: float, kinds: Collection[str], rounds_once: bool
-    ) -> "Allowance":
+    ) -> "LayerTolerance":
         """`kinds` are those of the TOSA operators that compute the layer."""
         types = group.op_types
         rounds = any(word in op_type for op_type in types for word in _ROUNDING)
         floor = 0.0 if types.isdisjoint(_SATURATING) else _SATURATING_ERROR
-        return Allowance(
-            replace(policy, floor=floor, is_quantised=rounds),
+        return LayerTolerance(
+            replace(policy, floor=floor, is_quantized=rounds),
             _ONE_STEP * step,
             _TABLE_SHARE if "TABLE" in kinds else 0.0,
             len(group.steps) == 1 and types <= _EXACT and "RESCALE" not in kinds,

@@ -59,9 +59,9 @@ def error_plot(
         parts.append(tag("text", mark[1], x=x, y=_TOP - 12, text_anchor=side, class_="bad"))
     keys = []
     for index, each in enumerate(series):
-        colour = f"series s{index % 6}{'' if each.has_line else ' hollow'}"
-        parts.append(tag("g", *_trace(each, labels, xs, axis), class_=colour))
-        keys.append(tag("span", tag("i", class_=colour), each.name))
+        color = f"series s{index % 6}{'' if each.has_line else ' hollow'}"
+        parts.append(tag("g", *_trace(each, labels, xs, axis), class_=color))
+        keys.append(tag("span", tag("i", class_=color), each.name))
     svg = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
     return tag("figure", svg, tag("figcaption", *keys, class_="legend"))
 
@@ -101,15 +101,15 @@ def _histogram(title: str, arrays: dict[str, Array], low: float, high: float) ->
     size = max(array.size for array in arrays.values())
     bins = min(max(7, math.isqrt(4 * size) | 1), _MOST_BINS)  # Odd, so that zero has its own.
     width, counts = high / 2 - low / 2, {}  # Halved, so that it cannot overflow.
-    for colour, array in arrays.items():
+    for color, array in arrays.items():
         shares = (array / 2 - low / 2) / width if width else np.full(size, 0.5)
         places = (shares * bins).clip(0, bins - 1).astype(int)
-        counts[colour] = np.bincount(places, minlength=bins)
+        counts[color] = np.bincount(places, minlength=bins)
     tallest, parts = max(each.max() for each in counts.values()), []
-    for colour, each in counts.items():
+    for color, each in counts.items():
         heights = np.sqrt(each / tallest) * 80  # The root keeps a few outliers visible.
         outline = "".join(f"V{88 - height:.1f}h{246 / bins:.2f}" for height in heights)
-        parts.append(tag("path", d=f"M2 88{outline}V88z", class_=f"bars {colour}"))
+        parts.append(tag("path", d=f"M2 88{outline}V88z", class_=f"bars {color}"))
     parts += [
         tag("text", number(low), x=2, y=103),
         tag("text", number(high), x=248, y=103, text_anchor="end"),

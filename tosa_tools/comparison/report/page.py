@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from tosa_tools import __version__
-from tosa_tools.comparison.metrics import Figures
+from tosa_tools.comparison.metrics import OutputMetrics
 from tosa_tools.comparison.report.charts import Series, error_plot, histograms
 from tosa_tools.comparison.report.markup import Markup, join, number, shortened, tag
 from tosa_tools.comparison.result import Result
@@ -52,8 +52,8 @@ def _section(title: str, note: object, *content: Markup) -> Markup:
 
 
 def _header(result: Result, reference: str, candidate: str) -> Markup:
-    sides = tag("code", candidate), " against ", tag("code", reference), f", on {result.data}."
-    lines = [tag("p", *sides)]
+    pair = tag("code", candidate), " against ", tag("code", reference), f", on {result.data}."
+    lines = [tag("p", *pair)]
     if first := result.first_divergence:
         node = f"{first.op_type} node ", tag("code", first.node)
         lines.append(tag("p", "First to diverge: ", *node, ", at ", tag("code", first.tensor), "."))
@@ -105,7 +105,7 @@ def _drift_plot(result: Result) -> Markup | None:
     return _section("Drift over time", note, plot)
 
 
-def _worst_first(outputs: list[Figures]) -> list[Figures]:
+def _worst_first(outputs: list[OutputMetrics]) -> list[OutputMetrics]:
     return sorted(outputs, key=lambda output: output.severity, reverse=True)
 
 
@@ -115,8 +115,8 @@ def _histograms(result: Result) -> Markup | None:
     alike = [(name, *pair) for name, pair in pairs.items() if pair[0].size == pair[1].size]
     if not (figures := [histograms(*each) for each in alike[:_MOST_HISTOGRAMS]]):
         return None
-    colours = {"s0": "reference", "s1": "candidate", "s3": "difference"}
-    keys = [tag("span", tag("i", class_=colour), name) for colour, name in colours.items()]
+    colors = {"s0": "reference", "s1": "candidate", "s3": "difference"}
+    keys = [tag("span", tag("i", class_=color), name) for color, name in colors.items()]
     legend = tag("span", *keys, "Heights are square roots of counts.", class_="legend")
     return _section("Worst tensors", legend, tag("div", *figures, class_="histograms"))
 
@@ -148,13 +148,13 @@ def _name(name: str) -> Markup:
     return tag("td", name, class_="name")
 
 
-def _output_table(outputs: list[Figures]) -> Markup:
+def _output_table(outputs: list[OutputMetrics]) -> Markup:
     headings = "Output", "Shape", ">Max abs error", ">Max rel error", ">SNR", ">Outside"
     rows = [("ok" if output.ok else "differs", list(_output_cells(output))) for output in outputs]
     return _table("outputs", [*headings, ">Passing atol", "Verdict"], rows)
 
 
-def _output_cells(output: Figures) -> Iterator[Markup]:
+def _output_cells(output: OutputMetrics) -> Iterator[Markup]:
     yield _name(output.name)
     yield tag("td", f"{output.dtype} {list(output.shape)}")
     for extreme in (output.largest_absolute, output.largest_relative):

@@ -10,13 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tosa_tools.errors import ExecutionError, UnpredictableError, UsageError
-from tosa_tools.executor.coercion import coerce_inputs
+from tosa_tools.data.stored import coerce_inputs
+from tosa_tools.errors import (
+    ExecutionError,
+    UnpredictableError,
+    UsageError,
+)
 from tosa_tools.ir.graph import Value
+from tosa_tools.messages import Message, Option
 from tosa_tools.model import Model
 from tosa_tools.spec.types import Array, DType
 
 # It can exit with 0 after a warning, and then computes with zeros.
+_OPTION = Option("executor", "reference")
 _COMPLAINT = re.compile(r"WARNING AT|ERROR_IF\(\)|REQUIRE\(\)|FATAL ERROR|ASSERTION|[Ee]rror")
 
 
@@ -34,9 +40,9 @@ class ArmExecutor:
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if self._variables and not self._is_fresh:
-            raise UsageError("--executor reference cannot keep variables from step to step")
+            raise UsageError(Message(_OPTION, " cannot keep variables from step to step"))
         self._is_fresh = False
-        arrays = coerce_inputs(self._graph, inputs)
+        arrays = list(coerce_inputs(self._graph, inputs).values())
         try:
             with tempfile.TemporaryDirectory(prefix="tosa-diff-") as folder:
                 self._prepare(Path(folder), arrays)
@@ -93,8 +99,11 @@ def _find_program() -> Path:
     )
     if path is None or not path.is_file():
         raise UsageError(
-            "--executor reference needs Arm's reference model, which is not installed; "
-            "get it with: pip install --upgrade tosa-tools"
+            Message(
+                _OPTION,
+                " needs Arm's reference model, which is not installed; "
+                "get it with: pip install --upgrade tosa-tools",
+            )
         )
     return path
 

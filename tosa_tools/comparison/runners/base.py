@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tosa_tools.comparison.bindings import Edge, Link
+from tosa_tools.comparison.bindings import Binding, Bindings
 from tosa_tools.data.samples import Samples
 from tosa_tools.spec.types import Array
 
@@ -25,23 +25,32 @@ class Executor(Protocol):
 @dataclass(frozen=True)
 class TosaRunner:
     model: Executor
-    edge: Edge
+    bindings: Bindings
     keeps_variables: bool = False
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if not self.keeps_variables:
             self.model.reset()
-        feeds = {link.value.name: link.to_tosa(inputs[link.name]) for link in self.edge.inputs}
+        feeds = {
+            binding.value.name: binding.to_tosa(inputs[binding.name])
+            for binding in self.bindings.inputs
+        }
         outputs = self.model.run(feeds)
-        return {link.name: link.to_onnx(outputs[link.value.name]) for link in self.edge.outputs}
+        return {
+            binding.name: binding.to_onnx(outputs[binding.value.name])
+            for binding in self.bindings.outputs
+        }
 
 
 class SavedRunner:
     """Plays back outputs that were saved, one sample for each call."""
 
-    def __init__(self, saved: Samples, links: Sequence[Link]) -> None:
-        self._saved, self._links = iter(saved), links
+    def __init__(self, saved: Samples, by_name: Sequence[Binding]) -> None:
+        self._saved, self._bind_all = iter(saved), by_name
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         arrays = next(self._saved).arrays
-        return {link.name: link.from_any_form(arrays[link.name], True) for link in self._links}
+        return {
+            binding.name: binding.from_any_form(arrays[binding.name], True)
+            for binding in self._bind_all
+        }

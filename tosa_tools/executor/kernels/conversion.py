@@ -50,15 +50,15 @@ def _cast(operator: Operator) -> Kernel:
 
 @kernel("QUANTIZE", scratch=_piecewise_scratch)
 def _quantize(operator: Operator) -> Kernel:
-    scale, dtype = np.float32(operator.attributes["scale"]), operator.output.dtype
-    zero_point = int(operator.attributes["zero_point"])
+    scale, dtype = np.float32(operator.quant_params.scale), operator.output.dtype
+    zero_point = operator.quant_params.zero_point
     return in_pieces(lambda x: _to_integer(x / scale, dtype, zero_point), dtype.numpy)
 
 
 @kernel("DEQUANTIZE", scratch=_piecewise_scratch)
 def _dequantize(operator: Operator) -> Kernel:
-    scale = np.float32(operator.attributes["scale"])
-    zero_point = np.int64(operator.attributes["zero_point"])
+    scale = np.float32(operator.quant_params.scale)
+    zero_point = np.int64(operator.quant_params.zero_point)
     return in_pieces(lambda x: (x - zero_point).astype(np.float32) * scale, np.dtype(np.float32))
 
 

@@ -70,9 +70,9 @@ def _windower(operator: Operator, taps: Shape, source: Factor) -> Callable[[Arra
     def windows(x: Array, working: Working) -> Array:
         if any(pad):
             padded = np.zeros(padded_shape, working)
-            padded[inside] = source.centred(x, working) if source.zero_point else x
+            padded[inside] = source.centered(x, working) if source.zero_point else x
         else:
-            padded = np.ascontiguousarray(source.centred(x, working))
+            padded = np.ascontiguousarray(source.centered(x, working))
         return np.ndarray(shape, working, padded, 0, [step * padded.itemsize for step in steps])
 
     return windows
@@ -109,7 +109,7 @@ def _dense(operator: Operator) -> Kernel:
     most = min(_PATCH_ROWS, max(1, _PATCH_ELEMENTS // depth))
     packed = _packer(
         operator,
-        lambda w: Product(weight.centred(w).reshape(channels, depth).T, source, result.dtype),
+        lambda w: Product(weight.centered(w).reshape(channels, depth).T, source, result.dtype),
     )
 
     def run(x: Array, w: Array, bias: Array) -> Array:
@@ -135,9 +135,9 @@ def _weights_and_bound(
 ) -> tuple[Array, float]:
     """The centred weights, in a type that holds every sum exactly, and a bound on those sums."""
     source, weight = _factors(operator)
-    centred = weight.centred(w)
-    bound = source.largest_sum(centred, summed) if source.dtype.is_integer else 0.0
-    return centred.astype(np.float32 if bound <= EXACT_IN_FP32 else np.float64, copy=False), bound
+    centered = weight.centered(w)
+    bound = source.largest_sum(centered, summed) if source.dtype.is_integer else 0.0
+    return centered.astype(np.float32 if bound <= EXACT_IN_FP32 else np.float64, copy=False), bound
 
 
 def _may_overflow(bound: float, dtype: DType) -> bool:
@@ -208,7 +208,7 @@ def _transposed(operator: Operator) -> Kernel:
 
     def run(x: Array, w: Array, bias: Array) -> Array:
         (weights, bound), (vertical, horizontal) = packed(w), placements()
-        x = source.centred(x, weights.dtype.type)
+        x = source.centered(x, weights.dtype.type)
         checked = _may_overflow(bound, result.dtype)
         sums = np.zeros(result.shape, np.int64 if checked else weights.dtype)
         for tap_y, from_y, to_y in vertical:

@@ -18,11 +18,11 @@ def _matmul(operator: Operator) -> Kernel:
         return lambda a, b: for_blas(a) @ dense(b)
     left, right = Factor(source, integer(operator, 2)), Factor(source, integer(operator, 3))
     recipe = operator.kind, left, right, result
-    packed = packer(operator.inputs[1], recipe, lambda b: Product(right.centred(b), left, result))
+    packed = packer(operator.inputs[1], recipe, lambda b: Product(right.centered(b), left, result))
 
     def run(a: Array, b: Array) -> Array:
         product = packed(b)
-        return product(left.centred(a, product.working)).astype(result.numpy, copy=False)
+        return product(left.centered(a, product.working)).astype(result.numpy, copy=False)
 
     return run
 

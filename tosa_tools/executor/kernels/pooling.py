@@ -91,12 +91,12 @@ def _average_pool(operator: Operator) -> Kernel:
     may_overflow = prod(operator.attributes["kernel"]) << dtype.bits > 1 << 31
 
     def run(x: Array) -> Array:
-        centred = np.subtract(x, input_zp, dtype=np.int64 if may_overflow else np.int32)
+        centered = np.subtract(x, input_zp, dtype=np.int64 if may_overflow else np.int32)
         if may_overflow:
-            _require_partial_sums(operator, centred)
+            _require_partial_sums(operator, centered)
         counts = _counts(operator)
         bits = np.frexp(counts - 1)[1].astype(np.int64)
-        result = _pool(operator, centred, np.add, 0) * ((((1 << 30) + 1) << bits) // counts)
+        result = _pool(operator, centered, np.add, 0) * ((((1 << 30) + 1) << bits) // counts)
         result += 1 << (29 + bits)
         result >>= 30 + bits
         result += output_zp

@@ -18,7 +18,7 @@ class Factor(NamedTuple):
     dtype: DType
     zero_point: int
 
-    def centred(self, x: Array, working: type[np.floating[Any]] = np.float32) -> Array:
+    def centered(self, x: Array, working: type[np.floating[Any]] = np.float32) -> Array:
         """The real values. Without a zero point, an array of the working type is not copied."""
         result = x.astype(working, copy=False)
         if self.zero_point:

@@ -9,7 +9,7 @@ import numpy as np
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape, elementwise, saturated
 from tosa_tools.frontend.tensors.casts import cast, widen
-from tosa_tools.frontend.tensors.core import Operand, Tensor, constant, storage_type
+from tosa_tools.frontend.tensors.core import Operand, Tensor, constant, overloads, storage_type
 from tosa_tools.ir.builder import zero
 from tosa_tools.ir.graph import Value
 from tosa_tools.spec.types import Array, DType
@@ -54,19 +54,23 @@ def _commutative(
     return x if _is_neutral(other, neutral, x) else _compute(kind, exact, [x, other], *settings)
 
 
+@overloads("+")
 def add(a: Operand, b: Operand) -> Tensor:
     return _commutative("ADD", np.add, 0, a, b)
 
 
+@overloads("*")
 def multiply(a: Operand, b: Operand) -> Tensor:
     return _commutative("MUL", np.multiply, 1, a, b, zero(DType.INT8))
 
 
+@overloads("-")
 def subtract(a: Operand, b: Operand) -> Tensor:
     x, other = alike(a, b)
     return x if _is_neutral(other, 0, x) else _compute("SUB", np.subtract, [x, other])
 
 
+@overloads("/")
 def divide(a: Operand, b: Operand) -> Tensor:
     """Integers truncate. Floats multiply by the reciprocal, which may cost one more rounding."""
     x, divisor = alike(a, b)
@@ -80,6 +84,7 @@ def divide(a: Operand, b: Operand) -> Tensor:
     return multiply(x, apply("RECIPROCAL", divisor))
 
 
+@overloads("neg")
 def negate(x: Tensor) -> Tensor:
     if not x.is_float:
         return subtract(0, x)

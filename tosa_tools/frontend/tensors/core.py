@@ -1,11 +1,11 @@
 """An ONNX tensor during conversion: an exact numpy constant, or a value of the TOSA draft."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -78,6 +78,19 @@ def working_in(place: Workspace) -> Iterator[None]:
             yield
     finally:
         _workspace.reset(token)
+
+
+# The functions behind Python's operators. The modules that build on Tensor register them.
+_OVERLOADS: dict[str, Callable[..., "Tensor"]] = {}
+Function = TypeVar("Function", bound=Callable[..., "Tensor"])
+
+
+def overloads(symbol: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        _OVERLOADS[symbol] = function
+        return function
+
+    return register
 
 
 class Tensor:
@@ -154,58 +167,58 @@ class Tensor:
         return self.reshape(*(1,) * (rank - self.rank), *self.shape)
 
     def __add__(self, other: "Operand") -> "Tensor":
-        return arithmetic.add(self, other)
+        return _OVERLOADS["+"](self, other)
 
     def __radd__(self, other: float) -> "Tensor":
-        return arithmetic.add(self, other)
+        return _OVERLOADS["+"](self, other)
 
     def __sub__(self, other: "Operand") -> "Tensor":
-        return arithmetic.subtract(self, other)
+        return _OVERLOADS["-"](self, other)
 
     def __rsub__(self, other: float) -> "Tensor":
-        return arithmetic.subtract(other, self)
+        return _OVERLOADS["-"](other, self)
 
     def __mul__(self, other: "Operand") -> "Tensor":
-        return arithmetic.multiply(self, other)
+        return _OVERLOADS["*"](self, other)
 
     def __rmul__(self, other: float) -> "Tensor":
-        return arithmetic.multiply(self, other)
+        return _OVERLOADS["*"](self, other)
 
     def __truediv__(self, other: "Operand") -> "Tensor":
-        return arithmetic.divide(self, other)
+        return _OVERLOADS["/"](self, other)
 
     def __rtruediv__(self, other: float) -> "Tensor":
-        return arithmetic.divide(other, self)
+        return _OVERLOADS["/"](other, self)
 
     def __neg__(self) -> "Tensor":
-        return arithmetic.negate(self)
+        return _OVERLOADS["neg"](self)
 
     def __lt__(self, other: "Operand") -> "Tensor":
-        return logic.greater(other, self)
+        return _OVERLOADS[">"](other, self)
 
     def __le__(self, other: "Operand") -> "Tensor":
-        return logic.greater_equal(other, self)
+        return _OVERLOADS[">="](other, self)
 
     def __gt__(self, other: "Operand") -> "Tensor":
-        return logic.greater(self, other)
+        return _OVERLOADS[">"](self, other)
 
     def __ge__(self, other: "Operand") -> "Tensor":
-        return logic.greater_equal(self, other)
+        return _OVERLOADS[">="](self, other)
 
     def __and__(self, other: "Operand") -> "Tensor":
-        return logic.bitwise("AND", self, other)
+        return _OVERLOADS["bitwise"]("AND", self, other)
 
     def __or__(self, other: "Operand") -> "Tensor":
-        return logic.bitwise("OR", self, other)
+        return _OVERLOADS["bitwise"]("OR", self, other)
 
     def __xor__(self, other: "Operand") -> "Tensor":
-        return logic.bitwise("XOR", self, other)
+        return _OVERLOADS["bitwise"]("XOR", self, other)
 
     def __invert__(self) -> "Tensor":
-        return logic.invert(self)
+        return _OVERLOADS["~"](self)
 
     def __matmul__(self, other: "Tensor") -> "Tensor":
-        return products.matmul(self, other)
+        return _OVERLOADS["@"](self, other)
 
     def __bool__(self) -> bool:
         raise NotImplementedError("a tensor has no truth value; test `is None`, or use `where`")
@@ -273,7 +286,3 @@ def _stored(data: Array) -> Array:
         if lost.any():
             raise Unsupported(f"the {data.dtype} constant {data[lost].flat[0]} does not fit {held}")
     return narrowed
-
-
-# These build on Tensor, whose operators call them.
-from tosa_tools.frontend.tensors import arithmetic, logic, products  # noqa: E402

@@ -8,7 +8,7 @@ import numpy as np
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape, elementwise, saturated
 from tosa_tools.frontend.tensors.casts import cast, widen
-from tosa_tools.frontend.tensors.core import Operand, Tensor, constant
+from tosa_tools.frontend.tensors.core import Operand, Tensor, constant, overloads
 
 _BITWISE = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
 
@@ -25,10 +25,12 @@ def equal(a: Operand, b: Operand) -> Tensor:
     return ~(x ^ y) if x.dtype.kind == "b" else _compare("EQUAL", np.equal, x, y)
 
 
+@overloads(">")
 def greater(a: Operand, b: Operand) -> Tensor:
     return _compare("GREATER", np.greater, a, b)
 
 
+@overloads(">=")
 def greater_equal(a: Operand, b: Operand) -> Tensor:
     return _compare("GREATER_EQUAL", np.greater_equal, a, b)
 
@@ -37,6 +39,7 @@ def is_nan(x: Tensor) -> Tensor:
     return ~equal(x, x)
 
 
+@overloads("bitwise")
 def bitwise(name: str, a: Operand, b: Operand) -> Tensor:
     """AND, OR or XOR, of truth values or of integers."""
     operands = alike(a, b)
@@ -48,6 +51,7 @@ def bitwise(name: str, a: Operand, b: Operand) -> Tensor:
     return cast(elementwise(f"BITWISE_{name}", _BITWISE[name], operands), dtype)
 
 
+@overloads("~")
 def invert(x: Tensor) -> Tensor:
     # Inverting an unsigned number commutes with its storage offset.
     return elementwise("LOGICAL_NOT" if x.dtype.kind == "b" else "BITWISE_NOT", np.invert, [x])

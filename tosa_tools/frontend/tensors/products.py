@@ -9,12 +9,21 @@ from numpy.typing import DTypeLike
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape
 from tosa_tools.frontend.tensors.casts import cast
-from tosa_tools.frontend.tensors.core import Tensor, check_size, constant, emit, full, storage_type
+from tosa_tools.frontend.tensors.core import (
+    Tensor,
+    check_size,
+    constant,
+    emit,
+    full,
+    overloads,
+    storage_type,
+)
 from tosa_tools.frontend.tensors.movement import broadcast_to, squeeze, unsqueeze
 from tosa_tools.frontend.tensors.reductions import reduce
 from tosa_tools.ir.builder import zero
 
 
+@overloads("@")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """As `numpy.matmul`."""
     a, b = alike(a, b)

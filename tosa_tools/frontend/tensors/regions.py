@@ -13,6 +13,7 @@ from tosa_tools.frontend.tensors.core import (
     wrap,
 )
 from tosa_tools.ir.builder import Builder
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 
 Body = Callable[..., Sequence[Tensor]]
@@ -40,9 +41,9 @@ def _capture(*blocks: Block) -> list[Value]:
     for block in blocks:
         passed = {value: Value(value.dtype, value.shape) for value in captured}
         block.inputs += passed.values()
-        block.outputs = [passed.get(value, value) for value in block.outputs]
-        for operator in block.operators:
-            operator.inputs = [passed.get(value, value) for value in operator.inputs]
+        with Editor(block) as editor:
+            for outer, inner in passed.items():
+                editor.replace_all_uses(outer, inner)
     return list(captured)
 
 

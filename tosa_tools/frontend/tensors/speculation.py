@@ -7,7 +7,8 @@ import numpy as np
 
 from tosa_tools.frontend.tensors.core import Tensor, Workspace, builder, working_in, workspace
 from tosa_tools.ir.builder import Builder, constant, filled
-from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.editing import Editor
+from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.types import DType
 
 Result = TypeVar("Result")
@@ -29,12 +30,18 @@ def speculate(needed: Tensor, body: Callable[[], Result]) -> Result:
     outer, inner = builder(), Builder(builder().origin)
     with working_in(Workspace(inner, workspace().regions)):
         result = body()
-    for operator in inner.operators:
-        for index, harmless in _harmless_operands(operator).items():
-            if (operand := operator.inputs[index]).data is None:
-                mask = needed.reshape(*(1,) * operand.rank).value
-                operator.inputs[index] = outer.emit("SELECT", mask, operand, harmless)
-        outer.append(operator)
+    block = Block("speculated", operators=inner.operators)
+    with Editor(block) as editor, working_in(Workspace(editor, workspace().regions)):
+        editor.origin = outer.origin
+        for operator in block.operators:
+            editor.insert_before(operator)
+            inputs = list(operator.inputs)
+            for index, harmless in _harmless_operands(operator).items():
+                if (operand := inputs[index]).data is None:
+                    mask = needed.reshape(*(1,) * operand.rank).value
+                    inputs[index] = editor.emit("SELECT", mask, operand, harmless)
+            editor.set_inputs(operator, inputs)
+    outer.operators += block.operators
     return result
 
 

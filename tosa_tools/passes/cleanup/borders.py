@@ -3,17 +3,18 @@
 import numpy as np
 
 from tosa_tools.ir.builder import shape_constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.profiles import LEVEL_8K
 
 
-def _merge_slice(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _merge_slice(editor: Editor, operator: Operator) -> Value | None:
     start, size = operator.setting(1), operator.setting(2)
-    if earlier := rewriter.sole_use(operator.inputs[0], "SLICE"):
+    if earlier := editor.sole_use(operator.inputs[0], "SLICE"):
         both = shape_constant((start + earlier.setting(1)).tolist())
-        return rewriter.again(operator, earlier.inputs[0], both)
-    if (pad := rewriter.sole_use(operator.inputs[0], "PAD")) is None:
+        return editor.copy(operator, earlier.inputs[0], both)
+    if (pad := editor.sole_use(operator.inputs[0], "PAD")) is None:
         return None
     source, start = pad.inputs[0], start - pad.setting(1)[::2]
     first, last = np.maximum(start, 0), np.minimum(start + size, source.shape)
@@ -21,14 +22,12 @@ def _merge_slice(rewriter: Rewriter, operator: Operator) -> Value | None:
         return None
     if tuple(last - first) != source.shape:
         kept = shape_constant(first.tolist()), shape_constant((last - first).tolist())
-        source = rewriter.again(operator, source, *kept)
+        source = editor.copy(operator, source, *kept)
     amounts = np.stack([first - start, start + size - last], 1).ravel()
-    return (
-        rewriter.again(pad, source, shape_constant(amounts.tolist())) if amounts.any() else source
-    )
+    return editor.copy(pad, source, shape_constant(amounts.tolist())) if amounts.any() else source
 
 
-def _absorb_pad(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _absorb_pad(editor: Editor, operator: Operator) -> Value | None:
     padded = operator.inputs[0]
     reshape = padded.made_by("RESHAPE")  # A 1-D convolution has one, to add an axis.
     pad = (reshape.inputs[0] if reshape else padded).made_by("PAD")
@@ -42,14 +41,14 @@ def _absorb_pad(rewriter: Rewriter, operator: Operator) -> Value | None:
     total = amounts[1:-1].ravel() + operator.attributes["pad"]
     if amounts[[0, -1]].any() or total.max() > LEVEL_8K.kernel:
         return None
-    source = rewriter.reshape(pad.inputs[0], (padded.shape - amounts.sum(1)).tolist())
-    return rewriter.again(operator, source, pad=tuple(total.tolist()))
+    source = editor.reshape(pad.inputs[0], (padded.shape - amounts.sum(1)).tolist())
+    return editor.copy(operator, source, pad=tuple(total.tolist()))
 
 
-def _merge(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _merge(editor: Editor, operator: Operator) -> Value | None:
     if operator.kind in ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D"):
-        return _absorb_pad(rewriter, operator)
-    return _merge_slice(rewriter, operator) if operator.kind == "SLICE" else None
+        return _absorb_pad(editor, operator)
+    return _merge_slice(editor, operator) if operator.kind == "SLICE" else None
 
 
 def merge_borders(block: Block) -> None:

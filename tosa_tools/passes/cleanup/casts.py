@@ -1,18 +1,19 @@
 """Lets a cast read past an earlier cast to a wider type, which lost nothing."""
 
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.types import DType
 
 
-def _skip(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _skip(editor: Editor, operator: Operator) -> Value | None:
     if operator.kind != "CAST" or (earlier := operator.inputs[0].made_by("CAST")) is None:
         return None
     source, between, result = earlier.inputs[0], earlier.output.dtype, operator.output.dtype
     if source.dtype.is_float:
         return source if source.dtype is result and between is DType.FP32 else None
     if between.is_integer and source.dtype.bits <= between.bits and not result.is_float:
-        return rewriter.cast(source, result)
+        return editor.cast(source, result)
     return None
 
 

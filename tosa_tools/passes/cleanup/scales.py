@@ -3,8 +3,9 @@
 import numpy as np
 
 from tosa_tools.ir.builder import constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.npus import FILTERS
@@ -52,44 +53,44 @@ def _rounded(exact: Array, like: Value, within: tuple[int, ...] | None = None) -
     return constant(stored, like.dtype)
 
 
-def _scaled(rewriter: Rewriter, operator: Operator, factor: Array) -> Value | None:
+def _scaled(editor: Editor, operator: Operator, factor: Array) -> Value | None:
     weights = operator.inputs[1]
-    if weights.data is None or rewriter.uses[weights] > 1:  # Shared weights stay shared.
+    if weights.data is None or editor.use_count(weights) > 1:  # Shared weights stay shared.
         return None
     summed_over = _SUMMED_AXES.get(operator.kind, tuple(range(1, weights.rank)))
     return _rounded(weights.data * _along_outputs(operator, factor), weights, summed_over)
 
 
-def _fold_after(rewriter: Rewriter, operator: Operator) -> Value | None:
-    weighted = rewriter.sole_use(_operands(operator)[0], *_WEIGHTED)
+def _fold_after(editor: Editor, operator: Operator) -> Value | None:
+    weighted = editor.sole_use(_operands(operator)[0], *_WEIGHTED)
     if weighted is None or (number := _channel_constant(operator)) is None:
         return None
     source, weights, bias = weighted.inputs[:3]
     if weighted.kind == "MATMUL":
-        scaled = _scaled(rewriter, weighted, number) if operator.kind == "MUL" else None
-        return scaled and rewriter.again(weighted, source, scaled)
+        scaled = _scaled(editor, weighted, number) if operator.kind == "MUL" else None
+        return scaled and editor.copy(weighted, source, scaled)
     if bias.data is None:
         return None
     if operator.kind == "MUL":
-        scaled, moved = _scaled(rewriter, weighted, number), _rounded(bias.data * number, bias)
+        scaled, moved = _scaled(editor, weighted, number), _rounded(bias.data * number, bias)
     else:
         scaled, moved = (
             weights,
             _rounded(bias.data + (number if operator.kind == "ADD" else -number), bias),
         )
-    return scaled and moved and rewriter.again(weighted, source, scaled, moved)
+    return scaled and moved and editor.copy(weighted, source, scaled, moved)
 
 
-def _fold_before(rewriter: Rewriter, operator: Operator) -> Value | None:
-    scale = rewriter.sole_use(operator.inputs[0], "MUL")
+def _fold_before(editor: Editor, operator: Operator) -> Value | None:
+    scale = editor.sole_use(operator.inputs[0], "MUL")
     if scale is None or (number := _channel_constant(scale)) is None or number.size > 1:
         return None
-    scaled = _scaled(rewriter, operator, number)
-    return scaled and rewriter.again(operator, _operands(scale)[0], scaled)
+    scaled = _scaled(editor, operator, number)
+    return scaled and editor.copy(operator, _operands(scale)[0], scaled)
 
 
-def _merge_factors(rewriter: Rewriter, operator: Operator) -> Value | None:
-    earlier = rewriter.sole_use(_operands(operator)[0], "MUL")
+def _merge_factors(editor: Editor, operator: Operator) -> Value | None:
+    earlier = editor.sole_use(_operands(operator)[0], "MUL")
     if earlier is None or operator.kind != "MUL" or operator.output.dtype is not DType.FP32:
         return None
     first, second = _channel_constant(earlier), _channel_constant(operator)
@@ -100,13 +101,13 @@ def _merge_factors(rewriter: Rewriter, operator: Operator) -> Value | None:
         return None
     source = _operands(earlier)[0]
     factor = (first * second).reshape([*(1,) * (source.rank - 1), -1][: source.rank])
-    return rewriter.again(operator, source, constant(factor, source.dtype))
+    return editor.copy(operator, source, constant(factor, source.dtype))
 
 
-def _fold(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _fold(editor: Editor, operator: Operator) -> Value | None:
     if operator.kind in ("MUL", "ADD", "SUB"):
-        return _fold_after(rewriter, operator) or _merge_factors(rewriter, operator)
-    return _fold_before(rewriter, operator) if operator.has(Trait.CONVOLUTION) else None
+        return _fold_after(editor, operator) or _merge_factors(editor, operator)
+    return _fold_before(editor, operator) if operator.has(Trait.CONVOLUTION) else None
 
 
 def fold_scales(block: Block) -> None:

@@ -8,11 +8,12 @@ that this makes redundant are left for `collapse_shuffles`.
 from collections.abc import Iterator, Mapping, Sequence
 
 from tosa_tools.ir.builder import shape_constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.groups import connected_groups
 from tosa_tools.ir.shuffle import Shuffle, invert
 from tosa_tools.passes.layout.shuffles import last_shuffle
-from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
@@ -78,15 +79,15 @@ class _Border:
         return sum(value.dtype.byte_size(value.size) for value in moved), len(moved), on_arrival
 
 
-def _reordered(rewriter: Rewriter, operator: Operator, inputs: list[Value], perm: Perm) -> Value:
+def _reordered(editor: Editor, operator: Operator, inputs: list[Value], perm: Perm) -> Value:
     if operator.has(Trait.ALONG_AXIS):
-        return rewriter.again(operator, *inputs, axis=perm.index(operator.attributes["axis"]))
+        return editor.copy(operator, *inputs, axis=perm.index(operator.attributes["axis"]))
     if operator.has(Trait.PER_AXIS):
         for setting in operator.inputs[1:]:
             if setting.dtype is DType.SHAPE and setting.data is not None:
                 entries = setting.data.reshape(len(perm), -1)[list(perm)]
                 inputs.append(shape_constant(entries.ravel().tolist()))
-    return rewriter.again(operator, *inputs)
+    return editor.copy(operator, *inputs)
 
 
 def choose_layouts(block: Block) -> None:
@@ -102,16 +103,16 @@ def choose_layouts(block: Block) -> None:
             chosen |= dict.fromkeys(group, best)
     in_order: dict[tuple[Value, Perm], Value] = {}
 
-    def rule(rewriter: Rewriter, operator: Operator) -> Value | None:
+    def rule(editor: Editor, operator: Operator) -> Value | None:
         if (perm := chosen.get(operator)) is None:
             return None
         for value in operator.data_inputs:
             if (value, perm) not in in_order:
-                in_order[value, perm] = rewriter.transpose(value, perm)
+                in_order[value, perm] = editor.transpose(value, perm)
         result = _reordered(
-            rewriter, operator, [in_order[v, perm] for v in operator.data_inputs], perm
+            editor, operator, [in_order[v, perm] for v in operator.data_inputs], perm
         )
-        restored = rewriter.transpose(result, invert(perm))
+        restored = editor.transpose(result, invert(perm))
         in_order[restored, perm] = result
         return restored
 

@@ -3,8 +3,9 @@
 from math import prod
 
 from tosa_tools.ir.builder import constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Shape
 
@@ -21,7 +22,7 @@ def _constant_for(value: Value, shape: Shape, earlier: Shape) -> Value | None:
     return None
 
 
-def _sink(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _sink(editor: Editor, operator: Operator) -> Value | None:
     if not any(value.made_by("RESHAPE") for value in operator.inputs):
         return None
     if not operator.has(Trait.ELEMENTWISE) or operator.attributes.get("per_channel"):
@@ -33,7 +34,7 @@ def _sink(rewriter: Rewriter, operator: Operator) -> Value | None:
         if (reshape := value.made_by("RESHAPE")) and value.shape == shape
     }
     # One reshape is added, so at least one must go.
-    if not any(rewriter.uses[value] <= operands.count(value) for value in sources):
+    if not any(editor.use_count(value) <= operands.count(value) for value in sources):
         return None
     earlier, moved = next(iter(sources.values())).shape, []
     for value in operands:
@@ -41,7 +42,7 @@ def _sink(rewriter: Rewriter, operator: Operator) -> Value | None:
         if source is None or (value.data is None and source.shape != earlier):
             return None
         moved.append(source)
-    return rewriter.reshape(rewriter.again(operator, *moved), shape)
+    return editor.reshape(editor.copy(operator, *moved), shape)
 
 
 def sink_reshapes(block: Block) -> None:

@@ -1,9 +1,10 @@
 """Collapses chains of reshapes and transposes."""
 
 from tosa_tools.ir.builder import Builder, constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.shuffle import Shuffle, invert
-from tosa_tools.passes.rewriting import Rewriter, rewrite
+from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import Shape
 
@@ -54,28 +55,28 @@ def _emit(builder: Builder, source: Value, shuffle: Shuffle, target: Shape) -> V
     )
 
 
-def _collapse(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _collapse(editor: Editor, operator: Operator) -> Value | None:
     if (own := operator.shuffle) is None:
         return None
     given, target = operator.inputs[0], operator.output.shape
     source, earlier = last_shuffle(given)
     if operator.kind == "TRANSPOSE":
         if own.is_identity:
-            return rewriter.reshape(before_reshapes(given), target)
+            return editor.reshape(before_reshapes(given), target)
         both = None if earlier.is_identity else earlier.then(own)
-        return None if both is None else _emit(rewriter, source, both, target)
-    if rewriter.sole_use(given, "TRANSPOSE"):
+        return None if both is None else _emit(editor, source, both, target)
+    if editor.sole_use(given, "TRANSPOSE"):
         for start in (before_reshapes(source), source):
             if direct := _direct_perm(start.shape, earlier, target):
-                return rewriter.transpose(start, direct)
-    return rewriter.reshape(before_reshapes(given), target) if given.made_by("RESHAPE") else None
+                return editor.transpose(start, direct)
+    return editor.reshape(before_reshapes(given), target) if given.made_by("RESHAPE") else None
 
 
 def collapse_shuffles(block: Block) -> None:
     rewrite(block, _collapse)
 
 
-def _absorb(rewriter: Rewriter, operator: Operator) -> Value | None:
+def _absorb(editor: Editor, operator: Operator) -> Value | None:
     if operator.kind != "MATMUL" or (weights := operator.inputs[1].data) is None:
         return None
     left = operator.inputs[0]
@@ -83,7 +84,7 @@ def _absorb(rewriter: Rewriter, operator: Operator) -> Value | None:
     rows = left.size // left.shape[2]
     if shuffle.is_identity or (rows > 1 and (shuffle.perm[0] or shuffle.shape[0] % rows)):
         return None
-    if rewriter.uses[operator.inputs[1]] > 1:
+    if editor.use_count(operator.inputs[1]) > 1:
         return None
     # Each row is shuffled alike, so the weights can be shuffled the other way instead.
     back = Shuffle((shuffle.shape[0] // rows, *shuffle.shape[1:]), shuffle.perm).inverse
@@ -91,8 +92,8 @@ def _absorb(rewriter: Rewriter, operator: Operator) -> Value | None:
     moved = weights.reshape(batch, *back.shape, columns).transpose(
         0, *(i + 1 for i in back.perm), -1
     )
-    return rewriter.again(
-        operator, rewriter.reshape(source, left.shape), constant(moved.reshape(weights.shape))
+    return editor.copy(
+        operator, editor.reshape(source, left.shape), constant(moved.reshape(weights.shape))
     )
 
 

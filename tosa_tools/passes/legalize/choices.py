@@ -3,9 +3,9 @@
 import numpy as np
 
 from tosa_tools.ir.builder import Builder, constant, filled
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import known
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.npus import Npu
@@ -55,15 +55,15 @@ def _leak(builder: Builder, operator: Operator) -> Value | None:
     return builder.emit("ADD", builder.emit("MAXIMUM", x, origin), below)
 
 
-def select_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def select_by_arithmetic(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     if operator.kind != "SELECT" or npu.has_bool or operator.output.dtype is DType.BOOL:
         return None
     if (mask := known(operator.inputs[0])) is not None:
-        return _blend(rewriter, operator, mask)
-    return _leak(rewriter, operator) if operator.output.dtype.is_float else None
+        return _blend(editor, operator, mask)
+    return _leak(editor, operator) if operator.output.dtype.is_float else None
 
 
-def argmax_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def argmax_by_arithmetic(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Marks each maximum with its distance from the end, so that the first has the largest mark."""
     if operator.kind != "ARGMAX" or npu.argmax_length is None:
         return None
@@ -72,12 +72,12 @@ def argmax_by_arithmetic(npu: Npu, rewriter: Rewriter, operator: Operator) -> Va
     is_native = npu.takes("ARGMAX", x.dtype) and size <= npu.argmax_length
     if is_native or x.dtype.is_float or size > DType.INT16.limits[1]:
         return None
-    peak = rewriter.cast(rewriter.emit("REDUCE_MAX", x, axis=axis), wide)
-    just_below = rewriter.emit("SUB", peak, filled(1, wide, x.rank))
-    excess = rewriter.emit("SUB", rewriter.cast(x, wide), just_below)
-    is_peak = rewriter.emit("MAXIMUM", excess, filled(0, wide, x.rank))
+    peak = editor.cast(editor.emit("REDUCE_MAX", x, axis=axis), wide)
+    just_below = editor.emit("SUB", peak, filled(1, wide, x.rank))
+    excess = editor.emit("SUB", editor.cast(x, wide), just_below)
+    is_peak = editor.emit("MAXIMUM", excess, filled(0, wide, x.rank))
     distances = np.arange(size, 0, -1).reshape(with_size((1,) * x.rank, axis, size))
-    marks = rewriter.rescale(rewriter.multiply(is_peak, constant(distances, wide)), DType.INT16)
-    largest = rewriter.cast(rewriter.emit("REDUCE_MAX", marks, axis=axis), wide)
-    index = rewriter.emit("SUB", filled(size, wide, x.rank), largest)
-    return rewriter.reshape(index, operator.output.shape)
+    marks = editor.rescale(editor.multiply(is_peak, constant(distances, wide)), DType.INT16)
+    largest = editor.cast(editor.emit("REDUCE_MAX", marks, axis=axis), wide)
+    index = editor.emit("SUB", filled(size, wide, x.rank), largest)
+    return editor.reshape(index, operator.output.shape)

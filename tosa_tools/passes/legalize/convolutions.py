@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.ir.builder import constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import cut, every_nth, join, pad, swap_middle
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, steps_taken
 
@@ -20,33 +20,31 @@ def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
 
 
 def as_conv2d(
-    rewriter: Rewriter, operator: Operator, x: Value, weights: Array, bias: Value, **window: Any
+    editor: Editor, operator: Operator, x: Value, weights: Array, bias: Value, **window: Any
 ) -> Value:
     """A CONV2D with the zero points and the types of another convolution."""
     operands = x, constant(weights, operator.inputs[1].dtype), bias, *operator.inputs[3:]
     attributes: dict[str, Any] = {"stride": (1, 1), "dilation": (1, 1), "pad": (0,) * 4} | window
-    return rewriter.emit(
-        "CONV2D", *operands, acc_type=operator.attributes["acc_type"], **attributes
-    )
+    return editor.emit("CONV2D", *operands, acc_type=operator.attributes["acc_type"], **attributes)
 
 
-def flatten_conv3d(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def flatten_conv3d(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """The planes under a window become channels, and the result's planes become the batch."""
     if operator.kind != "CONV3D" or (weights := operator.inputs[1].data) is None:
         return None
     stride, dilation, pads = (operator.attributes[name] for name in ("stride", "dilation", "pad"))
     if npu.takes("CONV3D", DType.INT16) and max(stride[1:]) <= MAX_STRIDE:
         return None
-    x = pad(rewriter, operator.inputs[0], (0, 0, *pads[:2]), operator.inputs[3])
+    x = pad(editor, operator.inputs[0], (0, 0, *pads[:2]), operator.inputs[3])
     batch, depth = operator.output.shape[:2]
     starts = range(0, weights.shape[1] * dilation[0], dilation[0])
     planes = [range(start, start + depth * stride[0], stride[0]) for start in starts]
-    x = join(rewriter, [every_nth(rewriter, x, 1, picked) for picked in planes], 4)
-    x = rewriter.reshape(x, (batch * depth, *x.shape[2:]))
+    x = join(editor, [every_nth(editor, x, 1, picked) for picked in planes], 4)
+    x = editor.reshape(x, (batch * depth, *x.shape[2:]))
     weights = weights.transpose(0, 2, 3, 1, 4).reshape(len(weights), *weights.shape[2:4], -1)
     window = {"stride": stride[1:], "dilation": dilation[1:], "pad": pads[2:]}
-    result = as_conv2d(rewriter, operator, x, weights, operator.inputs[2], **window)
-    return rewriter.reshape(result, operator.output.shape)
+    result = as_conv2d(editor, operator, x, weights, operator.inputs[2], **window)
+    return editor.reshape(result, operator.output.shape)
 
 
 def _filters_by_phase(operator: Operator, weights: Array) -> Array:
@@ -59,7 +57,7 @@ def _filters_by_phase(operator: Operator, weights: Array) -> Array:
     return phases.transpose(2, 4, 0, 1, 3, 5).reshape(-1, rows, columns, channels)
 
 
-def untranspose_convolution(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """A CONV2D computes each phase as channels, which are then interleaved."""
     if operator.kind != "TRANSPOSE_CONV2D":
         return None
@@ -78,21 +76,21 @@ def untranspose_convolution(npu: Npu, rewriter: Rewriter, operator: Operator) ->
         last = (start + sizes[axis] - 1) // step
         pads += [filters.shape[axis] - 1 - first, last + 1 - x.shape[axis]]
     biases = constant(np.resize(bias, len(filters)), operator.inputs[2].dtype)
-    y = as_conv2d(rewriter, operator, x, filters, biases, pad=tuple(pads))
+    y = as_conv2d(editor, operator, x, filters, biases, pad=tuple(pads))
     (batch, rows, columns, _), (down, across) = y.shape, stride
-    y = swap_middle(rewriter, y, (batch * rows, columns, down, across * sizes[3]))
-    y = rewriter.reshape(y, (batch, rows * down, columns * across, sizes[3]))
+    y = swap_middle(editor, y, (batch * rows, columns, down, across * sizes[3]))
+    y = editor.reshape(y, (batch, rows * down, columns * across, sizes[3]))
     for axis, start in skipped.items():
-        y = cut(rewriter, y, axis, start, sizes[axis])
+        y = cut(editor, y, axis, start, sizes[axis])
     return y
 
 
-def repeat_wide_sums(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def repeat_wide_sums(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Where an INT48 sum cannot be stored, each RESCALE of it gets its own convolution."""
     if operator.kind != "RESCALE" or npu.stores_int48:
         return None
     total = operator.inputs[0]
     producer = total.made_by(*FILTERS)
-    if producer is None or total.dtype is not DType.INT48 or rewriter.uses[total] == 1:
+    if producer is None or total.dtype is not DType.INT48 or editor.use_count(total) == 1:
         return None
-    return rewriter.again(operator, rewriter.again(producer))
+    return editor.copy(operator, editor.copy(producer))

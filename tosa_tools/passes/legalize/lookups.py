@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import cut, join, known, slices_needed, take
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.shapes import sizes_around
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.npus import Npu
@@ -12,7 +12,7 @@ from tosa_tools.targets.npus import Npu
 _MOST_SLICES = 2048  # Each is an operator of its own, in the file and on the NPU.
 
 
-def _pick_rows(rewriter: Rewriter, sources: list[Value], indices: Array) -> Value | None:
+def _pick_rows(editor: Editor, sources: list[Value], indices: Array) -> Value | None:
     """GATHER from the sources, joined along their rows."""
     batch, _, width = sources[0].shape
     count = sum(source.shape[1] for source in sources)
@@ -22,11 +22,11 @@ def _pick_rows(rewriter: Rewriter, sources: list[Value], indices: Array) -> Valu
     if slices_needed(picked) > _MOST_SLICES:
         return None
     shape = (batch, count, width) if is_shared else (1, batch * count, width)
-    values = rewriter.reshape(join(rewriter, sources, 1), shape)
-    return rewriter.reshape(take(rewriter, values, 1, picked), (*indices.shape, width))
+    values = editor.reshape(join(editor, sources, 1), shape)
+    return editor.reshape(take(editor, values, 1, picked), (*indices.shape, width))
 
 
-def slice_lookup(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def slice_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """GATHER and SCATTER at constant indices."""
     if operator.kind not in ("GATHER", "SCATTER") or npu.takes(operator.kind, DType.INT8):
         return None
@@ -35,29 +35,29 @@ def slice_lookup(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | No
     if indices is None or indices.min() < 0 or indices.max() >= count:
         return None
     if operator.kind == "GATHER":
-        return _pick_rows(rewriter, [values], indices)
+        return _pick_rows(editor, [values], indices)
     sources = np.tile(np.arange(count), (batch, 1))
     np.put_along_axis(sources, indices, count + np.arange(indices.shape[1]), 1)
-    return _pick_rows(rewriter, [values, operator.inputs[2]], sources)
+    return _pick_rows(editor, [values, operator.inputs[2]], sources)
 
 
-def move_axis_into_reach(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def move_axis_to_supported_place(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """REVERSE gets an axis after its own, and ARGMAX gets its own as the last of two."""
     if operator.kind not in ("REVERSE", "ARGMAX"):
         return None
     x, axis = operator.inputs[0], operator.attributes["axis"]
     outer, size, inner = shape = sizes_around(x.shape, axis)
     if operator.kind == "REVERSE" and not npu.reverses(x.shape, axis):
-        result = rewriter.again(operator, rewriter.reshape(x, shape), axis=1)
+        result = editor.copy(operator, editor.reshape(x, shape), axis=1)
     elif operator.kind == "ARGMAX" and not npu.searches(x.shape, axis):
-        rows = rewriter.transpose(rewriter.reshape(x, shape), (0, 2, 1))
-        result = rewriter.again(operator, rewriter.reshape(rows, (outer * inner, size)), axis=1)
+        rows = editor.transpose(editor.reshape(x, shape), (0, 2, 1))
+        result = editor.copy(operator, editor.reshape(rows, (outer * inner, size)), axis=1)
     else:
         return None
-    return rewriter.reshape(result, operator.output.shape)
+    return editor.reshape(result, operator.output.shape)
 
 
-def split_transpose(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def split_transpose(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """One that is too large goes in parts."""
     if operator.kind != "TRANSPOSE":
         return None
@@ -66,10 +66,10 @@ def split_transpose(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value |
 
     def transposed(part: Value) -> Value:
         if npu.transposes(part.shape, perm, widest):
-            return rewriter.transpose(part, perm)
+            return editor.transpose(part, perm)
         size = max(part.shape)
         axis, half = part.shape.index(size), size // 2
-        halves = cut(rewriter, part, axis, 0, half), cut(rewriter, part, axis, half, size - half)
-        return join(rewriter, [*map(transposed, halves)], perm.index(axis))
+        halves = cut(editor, part, axis, 0, half), cut(editor, part, axis, half, size - half)
+        return join(editor, [*map(transposed, halves)], perm.index(axis))
 
     return None if npu.transposes(x.shape, perm, widest) else transposed(x)

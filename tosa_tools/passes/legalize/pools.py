@@ -6,10 +6,10 @@ import numpy as np
 
 from tosa_tools.executor.kernels.pooling import window_extents
 from tosa_tools.ir.builder import constant, zero
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import swap_middle
 from tosa_tools.passes.legalize.strides import strides_too_far
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import Array
 from tosa_tools.targets.npus import Npu
@@ -21,7 +21,7 @@ def _share_inside(operator: Operator, axis: int) -> Array:
     return np.asarray((ends - starts) / operator.attributes["kernel"][axis - 1])
 
 
-def average_by_convolution(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def average_by_convolution(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """A convolution counts the padding, so the windows at the border are scaled up after it."""
     if operator.kind != "AVG_POOL2D" or not (x := operator.inputs[0]).dtype.is_float:
         return None
@@ -31,12 +31,12 @@ def average_by_convolution(npu: Npu, rewriter: Rewriter, operator: Operator) -> 
     weights = constant(np.full((*kernel, x.shape[3], 1), 1 / prod(kernel)), x.dtype)
     window = {name: operator.attributes[name] for name in ("stride", "pad", "acc_type")}
     nothing = (zero(x.dtype) for _ in range(3))
-    means = rewriter.emit("DEPTHWISE_CONV2D", x, weights, *nothing, dilation=(1, 1), **window)
+    means = editor.emit("DEPTHWISE_CONV2D", x, weights, *nothing, dilation=(1, 1), **window)
     shares = np.outer(_share_inside(operator, 1), _share_inside(operator, 2))
-    return rewriter.multiply(means, constant(1 / shares[None, :, :, None], x.dtype))
+    return editor.multiply(means, constant(1 / shares[None, :, :, None], x.dtype))
 
 
-def pool_patches(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def pool_patches(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Windows that tile the input become rows, and a row is pooled whole."""
     if not strides_too_far(operator, "AVG_POOL2D", "MAX_POOL2D"):
         return None
@@ -46,7 +46,7 @@ def pool_patches(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | No
     abut = (rows == 1 or stride[0] == height) and (columns == 1 or stride[1] == width)
     if any(operator.attributes["pad"]) or not abut or height * width > LEVEL_8K.kernel:
         return None
-    patches = swap_middle(rewriter, x, (batch * rows, height, columns, width * channels))
-    patches = rewriter.reshape(patches, (1, batch * rows * columns, height * width, channels))
-    pooled = rewriter.again(operator, patches, kernel=(1, height * width), stride=(1, 1))
-    return rewriter.reshape(pooled, operator.output.shape)
+    patches = swap_middle(editor, x, (batch * rows, height, columns, width * channels))
+    patches = editor.reshape(patches, (1, batch * rows * columns, height * width, channels))
+    pooled = editor.copy(operator, patches, kernel=(1, height * width), stride=(1, 1))
+    return editor.reshape(pooled, operator.output.shape)

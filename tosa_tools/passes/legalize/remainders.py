@@ -1,13 +1,13 @@
 """Spares an NPU the SLICE that TOSA's exact-division rule puts before a strided 1x1 filter."""
 
 from tosa_tools.ir.builder import constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.convolutions import zero_weights
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.targets.npus import Npu
 
 
-def cover_remainder(_: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def cover_remainder(_: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Zero weights cover the last row and column instead.
 
     Vela stores whatever a SLICE reads in a slower format, which in a ResNet costs half as many
@@ -28,4 +28,4 @@ def cover_remainder(_: Npu, rewriter: Rewriter, operator: Operator) -> Value | N
         return None
     grown = zero_weights(operator, (weights.shape[0], 1 + rows, 1 + columns, weights.shape[3]))
     grown[:, :1, :1] = weights.data
-    return rewriter.again(operator, whole, constant(grown, weights.dtype))
+    return editor.copy(operator, whole, constant(grown, weights.dtype))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tosa_tools.ir.builder import constant, shape_constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import take
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.operators.tensor import RESIZE_MAX_SIZE
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array
@@ -33,28 +33,26 @@ def _repeats(operator: Operator, times: int) -> bool:
     )
 
 
-def _enlarge(rewriter: Rewriter, operator: Operator, times: int) -> Value:
+def _enlarge(editor: Editor, operator: Operator, times: int) -> Value:
     """With centred pixels. The images of a batch can be stacked, since no two rows mix."""
     x = operator.inputs[0]
-    stacked = rewriter.reshape(x, (1, x.shape[0] * x.shape[1], *x.shape[2:]))
+    stacked = editor.reshape(x, (1, x.shape[0] * x.shape[1], *x.shape[2:]))
     settings = (2 * times, 2) * 2, (1 - times,) * 2, (times - 1,) * 2
-    result = rewriter.again(operator, stacked, *map(shape_constant, settings))
-    return rewriter.reshape(result, operator.output.shape)
+    result = editor.copy(operator, stacked, *map(shape_constant, settings))
+    return editor.reshape(result, operator.output.shape)
 
 
-def _interpolate(rewriter: Rewriter, x: Value, axis: int, places: Array) -> Value:
+def _interpolate(editor: Editor, x: Value, axis: int, places: Array) -> Value:
     before = np.floor(places).astype(int)
-    first, shares = take(rewriter, x, axis, before.tolist()), places - before
+    first, shares = take(editor, x, axis, before.tolist()), places - before
     if not shares.any():
         return first
-    second = take(rewriter, x, axis, np.minimum(before + 1, x.shape[axis] - 1).tolist())
+    second = take(editor, x, axis, np.minimum(before + 1, x.shape[axis] - 1).tolist())
     share = constant(shares.reshape(with_size((1,) * x.rank, axis, -1)), x.dtype)
-    return rewriter.emit(
-        "ADD", first, rewriter.multiply(rewriter.emit("SUB", second, first), share)
-    )
+    return editor.emit("ADD", first, editor.multiply(editor.emit("SUB", second, first), share))
 
 
-def simplify_resize(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def simplify_resize(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     if operator.kind != "RESIZE" or npu.enlargements is None:
         return None
     x, sizes = operator.inputs[0], operator.output.shape
@@ -64,9 +62,9 @@ def simplify_resize(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value |
     times = sizes[1] // x.shape[1]
     fits = sizes[0] * sizes[1] <= RESIZE_MAX_SIZE
     if is_nearest and fits and times in npu.enlargements and _repeats(operator, times):
-        return _enlarge(rewriter, operator, times)
+        return _enlarge(editor, operator, times)
     # The axis that grows less comes first, which keeps what lies between small.
     for axis in sorted((1, 2), key=lambda at: sizes[at] / operator.inputs[0].shape[at]):
         places = _places(operator, axis)
-        x = _interpolate(rewriter, x, axis, _nearest(places) if is_nearest else places)
+        x = _interpolate(editor, x, axis, _nearest(places) if is_nearest else places)
     return x

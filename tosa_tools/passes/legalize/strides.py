@@ -5,10 +5,10 @@ from math import prod
 import numpy as np
 
 from tosa_tools.ir.builder import constant
+from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.convolutions import as_conv2d, zero_weights
 from tosa_tools.passes.legalize.movement import cut, every_nth, pad, swap_middle
-from tosa_tools.passes.rewriting import Rewriter
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array
 from tosa_tools.targets.npus import MAX_STRIDE, Npu, steps_taken
@@ -25,15 +25,15 @@ def _native_part(stride: int) -> int:
     return max(factor for factor in range(1, MAX_STRIDE + 1) if stride % factor == 0)
 
 
-def drop_idle_strides(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def drop_idle_strides(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """A single window along an axis never takes its step."""
     if not strides_too_far(operator, *_WINDOWED):
         return None
     stride = steps_taken(operator.attributes["stride"], operator.output.shape)
-    return rewriter.again(operator, stride=stride)
+    return editor.copy(operator, stride=stride)
 
 
-def densify_depthwise(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def densify_depthwise(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """With few channels, products with zeros cost less than the windows that would be dropped."""
     if not strides_too_far(operator, "DEPTHWISE_CONV2D"):
         return None
@@ -46,7 +46,7 @@ def densify_depthwise(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value
     for channel in range(channels):
         dense[channel, ..., channel] = weights.data[:, :, channel].transpose(2, 0, 1)
     window = {name: operator.attributes[name] for name in ("stride", "dilation", "pad")}
-    return as_conv2d(rewriter, operator, x, dense.reshape(-1, *dense.shape[2:]), bias, **window)
+    return as_conv2d(editor, operator, x, dense.reshape(-1, *dense.shape[2:]), bias, **window)
 
 
 def _fold_weights(operator: Operator, weights: Array, axis: int) -> Array:
@@ -59,16 +59,16 @@ def _fold_weights(operator: Operator, weights: Array, axis: int) -> Array:
     return np.moveaxis(spread.reshape(with_size(weights.shape, axis, taps, phases)), axis + 1, 3)
 
 
-def _fold_input(rewriter: Rewriter, x: Value, axis: int, step: int, phases: int) -> Value:
+def _fold_input(editor: Editor, x: Value, axis: int, step: int, phases: int) -> Value:
     """The first `phases` of every `step` elements along the axis move into the channels."""
     count, channels = x.shape[axis] // step, x.shape[3]
     outer, between = prod(x.shape[:axis]) * count, prod(x.shape[axis + 1 : 3])
-    rows = cut(rewriter, rewriter.reshape(x, (outer, step, between * channels)), 1, 0, phases)
-    folded = swap_middle(rewriter, rows, (outer, phases, between, channels))
-    return rewriter.reshape(folded, (*with_size(x.shape[:3], axis, count), phases * channels))
+    rows = cut(editor, editor.reshape(x, (outer, step, between * channels)), 1, 0, phases)
+    folded = swap_middle(editor, rows, (outer, phases, between, channels))
+    return editor.reshape(folded, (*with_size(x.shape[:3], axis, count), phases * channels))
 
 
-def fold_strides(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def fold_strides(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Space to depth, and then a CONV2D with a stride of 1."""
     if not strides_too_far(operator, "CONV2D") or (weights := operator.inputs[1].data) is None:
         return None
@@ -82,20 +82,20 @@ def fold_strides(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | No
         length = (operator.output.shape[axis] + weights.shape[axis] - 1) * step
         before = pads[2 * axis - 2]
         amounts = *(0, 0) * axis, before, length - before - x.shape[axis]
-        x = pad(rewriter, x, amounts, operator.inputs[3])
-        x = _fold_input(rewriter, x, axis, step, folded.shape[3])
+        x = pad(editor, x, amounts, operator.inputs[3])
+        x = _fold_input(editor, x, axis, step, folded.shape[3])
         stride[axis - 1] = dilation[axis - 1] = 1
         pads[2 * axis - 2 : 2 * axis] = 0, 0
     window = {"stride": tuple(stride), "dilation": tuple(dilation), "pad": tuple(pads)}
-    return rewriter.again(operator, x, constant(weights, operator.inputs[1].dtype), **window)
+    return editor.copy(operator, x, constant(weights, operator.inputs[1].dtype), **window)
 
 
-def thin_out_afterwards(npu: Npu, rewriter: Rewriter, operator: Operator) -> Value | None:
+def thin_out_afterwards(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Computes windows at a shorter stride, and keeps those that were asked for."""
     if not strides_too_far(operator, "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D"):
         return None
     stride = operator.attributes["stride"]
-    y = rewriter.again(operator, stride=tuple(map(_native_part, stride)))
+    y = editor.copy(operator, stride=tuple(map(_native_part, stride)))
     for axis, step in enumerate(stride, 1):
-        y = every_nth(rewriter, y, axis, range(0, y.shape[axis], step // _native_part(step)))
+        y = every_nth(editor, y, axis, range(0, y.shape[axis], step // _native_part(step)))
     return y

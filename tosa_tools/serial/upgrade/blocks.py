@@ -4,41 +4,51 @@ from collections import Counter
 from dataclasses import replace
 from itertools import count
 
-from tosa_tools.ir.finding import Finding
+from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.serial.upgrade.operators import upgrade_operator
-from tosa_tools.serial.upgrade.rewrite import ObstacleError, Rewrite, Source
-from tosa_tools.spec.codes import Code
+from tosa_tools.serial.upgrade.rewrite import Rewrite, Source, UpgradeError
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.types import DType
 
 
-def upgrade_block(source: Source, flaws: list[Finding]) -> list[Finding]:
-    """Changes the block in place. Returns `flaws` and its own, at the operators' new positions.
+def upgrade_block(source: Source, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    """Upgrade a block in place, and return all its diagnostics at the operators' new positions.
 
-    An operator that cannot be upgraded stays as it is, without attributes, and has a flaw.
+    An operator that cannot be upgraded stays as it is, without attributes, and is reported.
     """
-    block, flaws = source.block, list(flaws)
-    flawed, used = {flaw.index for flaw in flaws}, _used(block)
+    block, diagnostics = source.block, list(diagnostics)
+    reported, used = {diagnostic.index for diagnostic in diagnostics}, _used(block)
     upgraded, stand_ins = _Upgraded(block), list(block.operators)
     for index, old in enumerate(block.operators):
         try:
-            operators = [old] if index in flawed else _rewrite(source, old)
-        except ObstacleError as error:
-            flaws.append(Finding(error.code, str(error), old.kind, block.name, index, error.tensor))
+            operators = [old] if index in reported else _rewrite(source, old)
+        except UpgradeError as error:
+            diagnostics.append(
+                Diagnostic(
+                    error.code,
+                    str(error),
+                    operator=old.kind,
+                    block=block.name,
+                    index=index,
+                    tensor=error.tensor,
+                )
+            )
             operators = [old]
         upgraded.add(old, operators)
         stand_ins[index] = operators[-1]
     read_out = {v: upgraded.read_out(v) for v in dict.fromkeys(block.outputs) if v.variable}
     block.operators, block.outputs = upgraded.operators, [read_out.get(v, v) for v in block.outputs]
-    _drop_unread_constants(block, {stand_ins[f.index] for f in flaws if f.index is not None})
+    _drop_unread_constants(block, {stand_ins[f.index] for f in diagnostics if f.index is not None})
     gone = (used | set(upgraded.values)) - _used(block)
     block.values = [value for value in block.values + upgraded.values if value not in gone]
     _flatten_shapes(block)
     positions = {operator: index for index, operator in enumerate(block.operators)}
     return [
-        flaw if flaw.index is None else replace(flaw, index=positions[stand_ins[flaw.index]])
-        for flaw in flaws
+        diagnostic
+        if diagnostic.index is None
+        else replace(diagnostic, index=positions[stand_ins[diagnostic.index]])
+        for diagnostic in diagnostics
     ]
 
 
@@ -48,7 +58,7 @@ def _rewrite(source: Source, old: Operator) -> list[Operator]:
         if empty or value.dtype is DType.UNKNOWN:
             if old.kind in OPERATORS:
                 return [old]  # The value has a finding, and the validator passes over its users.
-            raise ObstacleError(Code.NO_UPGRADE, "is faulty, so this cannot be upgraded", value)
+            raise UpgradeError(Code.NO_UPGRADE, "is faulty, so this cannot be upgraded", value)
     op = Rewrite(source, old)
     if old.kind not in ("IDENTITY", "CONST"):  # In 1.0 only IDENTITY touches a variable.
         reads = {v: _stand_in(source, v) for v in old.inputs if v.variable}
@@ -112,13 +122,13 @@ def _used(block: Block) -> set[Value]:
     return used.union(block.inputs, block.outputs)
 
 
-def _drop_unread_constants(block: Block, flawed: set[Operator]) -> None:
+def _drop_unread_constants(block: Block, reported: set[Operator]) -> None:
     """Such as operands that became attributes. One that is at fault stays to be reported."""
     needed = {*block.users(), *block.inputs, *block.outputs}
     writers = Counter(value for operator in block.operators for value in operator.outputs)
 
     def is_unread(operator: Operator) -> bool:
-        if operator.kind not in ("CONST", "CONST_SHAPE") or operator in flawed:
+        if operator.kind not in ("CONST", "CONST_SHAPE") or operator in reported:
             return False
         if operator.inputs or len(operator.outputs) != 1:
             return False

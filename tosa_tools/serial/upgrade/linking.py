@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.files import Buffer
-from tosa_tools.ir.finding import Finding
 from tosa_tools.ir.graph import MAIN, Graph, Operator, Value
 from tosa_tools.serial import elements
 from tosa_tools.serial.decoding import DamageError, decode
@@ -20,7 +20,6 @@ from tosa_tools.serial.linking import (
 from tosa_tools.serial.schema import Schema, Table, load_schema
 from tosa_tools.serial.upgrade.blocks import upgrade_block
 from tosa_tools.serial.upgrade.rewrite import Source
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.types import Array, DType, Shape
 
 _SIGNED = {"UINT8": "INT8", "UINT16": "INT16"}
@@ -34,9 +33,9 @@ def read_upgraded(data: Buffer, stamped: bool) -> Graph:
     graph, store = Graph([], version=version, upgraded=True), DataStore(data)
     for region, table in _entry_point_first(root["regions"]):
         check_names(region, table["name"])
-        flaws: list[Finding] = []
-        linker = _Linker(table, schema, store, flaws)
-        graph.flaws += upgrade_block(linker.source, flaws)
+        diagnostics: list[Diagnostic] = []
+        linker = _Linker(table, schema, store, diagnostics)
+        graph.diagnostics += upgrade_block(linker.source, diagnostics)
         if region != table["name"]:
             linker.block.region = region
         graph.blocks.append(linker.block)
@@ -85,11 +84,13 @@ def _operators(block: Table) -> list[Table]:
 class _Linker(BlockLinker):
     """Leaves the operators as 0.80 has them, and shapes with the rank that 0.80 gave them."""
 
-    def __init__(self, table: Table, schema: Schema, store: DataStore, flaws: list[Finding]):
+    def __init__(
+        self, table: Table, schema: Schema, store: DataStore, diagnostics: list[Diagnostic]
+    ):
         self._unsigned: set[Value] = set()
         self._tables: dict[Operator, tuple[str, Table]] = {}
         table = table | {"shapes": (), "operators": _operators(table)}
-        super().__init__(table, schema, store, flaws)
+        super().__init__(table, schema, store, diagnostics)
         self.source = Source(self.block, self._tables, self._unsigned)
 
     def _tensor(self, table: Table) -> Value:

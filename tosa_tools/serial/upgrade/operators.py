@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from math import prod
 
+from tosa_tools.diagnostics import Code
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.serial.upgrade import products, shapes
 from tosa_tools.serial.upgrade.rescale import rescale
-from tosa_tools.serial.upgrade.rewrite import ObstacleError, Rewrite, as_signed, checked_constant
-from tosa_tools.spec.codes import Code
+from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError, as_signed, checked_constant
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import DType
@@ -51,7 +51,7 @@ def upgrade_operator(op: Rewrite) -> None:
     for value in op.inputs + op.outputs:
         if value in op.source.unsigned and op.kind not in _TAKE_UNSIGNED:
             message = f"is U{value.dtype}, and {op.kind} has no 1.0 form for unsigned data"
-            raise ObstacleError(Code.NO_UPGRADE, message, value)
+            raise UpgradeError(Code.NO_UPGRADE, message, value)
     gives_shape = len(op.outputs) == 1 and op.output.dtype is DType.SHAPE
     if gives_shape and op.kind not in ("COND_IF", "WHILE_LOOP", "CUSTOM"):
         shapes.fold(op)
@@ -61,9 +61,9 @@ def upgrade_operator(op: Rewrite) -> None:
 
 def _check_kind(op: Rewrite) -> None:
     if op.kind == "RESERVED":
-        raise ObstacleError(Code.NO_UPGRADE, "RESERVED has no meaning in 0.80, and no 1.0 form")
+        raise UpgradeError(Code.NO_UPGRADE, "RESERVED has no meaning in 0.80, and no 1.0 form")
     if op.kind not in OPERATORS and op.kind not in _RULES:
-        raise ObstacleError(Code.BAD_ENUM, f"the opcode is {op.kind}, which is no operator of 0.80")
+        raise UpgradeError(Code.BAD_ENUM, f"the opcode is {op.kind}, which is no operator of 0.80")
 
 
 def _check_table(op: Rewrite) -> None:
@@ -74,7 +74,7 @@ def _check_table(op: Rewrite) -> None:
         optional = op.kind in _SELF_SUFFICIENT and len(op.inputs) >= _SELF_SUFFICIENT[op.kind]
         if found != "NONE" or not optional:
             what = "no attribute table" if found == "NONE" else f"attribute table {found}"
-            raise ObstacleError(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}")
+            raise UpgradeError(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}")
 
 
 def _unchanged(op: Rewrite) -> None:
@@ -83,7 +83,7 @@ def _unchanged(op: Rewrite) -> None:
 
 def _dim(op: Rewrite) -> None:
     op.expect(1)
-    raise ObstacleError(Code.DTYPE, f"output is {op.output.dtype}, but must be SHAPE", op.output)
+    raise UpgradeError(Code.DTYPE, f"output is {op.output.dtype}, but must be SHAPE", op.output)
 
 
 def _average_pool(op: Rewrite) -> None:
@@ -159,7 +159,7 @@ def _reshape(op: Rewrite) -> None:
     entries = [] if shape.data is None else shape.data.tolist()
     if len(entries) > LEVEL_NONE.rank:
         message = f"new_shape has {len(entries)} entries, but no level allows that rank"
-        raise ObstacleError(Code.LEVEL, message)
+        raise UpgradeError(Code.LEVEL, message)
     if entries.count(-1) == 1 and (rest := -prod(entries)) > 0 and source.size % rest == 0:
         filled = [source.size // rest if entry == -1 else entry for entry in entries]
         shape = checked_constant("new_shape", filled, DType.SHAPE)

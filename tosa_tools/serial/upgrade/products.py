@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Value
-from tosa_tools.serial.upgrade.rewrite import ObstacleError, Rewrite
-from tosa_tools.spec.codes import Code
+from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError
 from tosa_tools.spec.types import DType, Shape
 
 _POINTWISE = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)}
@@ -23,7 +23,7 @@ def transposed_convolution(op: Rewrite) -> None:
     )
     if stated and not agrees:
         message = f"output_shape is {list(stated)}, but the output has shape {list(shape)}"
-        raise ObstacleError(Code.OUTPUT_SHAPE, message, op.output)
+        raise UpgradeError(Code.OUTPUT_SHAPE, message, op.output)
     convolution(op)
 
 
@@ -33,7 +33,7 @@ def fully_connected(op: Rewrite) -> None:
     source, weight, _ = op.inputs
     if weight.dtype is DType.INT4 and weight.data is None:
         message = "has no 1.0 form with INT4 weights that are not constant: RESHAPE lacks INT4"
-        raise ObstacleError(Code.NO_UPGRADE, message, weight)
+        raise UpgradeError(Code.NO_UPGRADE, message, weight)
     result = Value(op.output.dtype, image_shape(op.output))
     source, weight = (op.reshape(value, image_shape(value)) for value in (source, weight))
     _convolve(op, "CONV2D", source, weight, result, **_POINTWISE)
@@ -43,12 +43,12 @@ def fully_connected(op: Rewrite) -> None:
         op.source.lifted[op.output] = result  # Each RESCALE reshapes its own result instead.
     else:
         message = "has no 1.0 form unless only RESCALE reads its result: RESHAPE lacks INT48"
-        raise ObstacleError(Code.NO_UPGRADE, message, op.output)
+        raise UpgradeError(Code.NO_UPGRADE, message, op.output)
 
 
 def image_shape(matrix: Value) -> Shape:
     if matrix.rank != 2:
-        raise ObstacleError(Code.RANK, f"has rank {matrix.rank}, but needs rank 2", matrix)
+        raise UpgradeError(Code.RANK, f"has rank {matrix.rank}, but needs rank 2", matrix)
     return matrix.shape[0], 1, 1, matrix.shape[1]
 
 

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
+from tosa_tools.diagnostics import Code
 from tosa_tools.ir.builder import filled
 from tosa_tools.ir.graph import Value
 from tosa_tools.serial.upgrade.products import image_shape
-from tosa_tools.serial.upgrade.rewrite import ObstacleError, Rewrite, as_signed, checked_constant
-from tosa_tools.spec.codes import Code
+from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError, as_signed, checked_constant
 from tosa_tools.spec.types import DType
 
 _NARROW = (DType.INT8, DType.INT16)
 _UINT16_MAX = 0xFFFF
 
 
-class _Side(NamedTuple):
+class _RescaleOperand(NamedTuple):
     value: Value
     zero_point: int = 0  # As its bits read when signed.
     unsigned: bool = False
@@ -23,10 +23,10 @@ class _Side(NamedTuple):
         """As INT16 with its top bit flipped it would have a zero point, which INT16 may not."""
         return self.value.dtype is DType.INT16 and self.zero_point == 0
 
-    def flipped(self) -> "_Side":
+    def flipped(self) -> "_RescaleOperand":
         """A signed value that is lower by half the range, as is its zero point."""
         value = Value(self.value.dtype, self.value.shape)
-        return _Side(value, self.zero_point ^ value.dtype.limits[0])
+        return _RescaleOperand(value, self.zero_point ^ value.dtype.limits[0])
 
 
 def rescale(op: Rewrite) -> None:
@@ -41,36 +41,36 @@ def rescale(op: Rewrite) -> None:
     op.reshape_into(image, op.output)
 
 
-def _side(op: Rewrite, side: str, value: Value) -> _Side:
+def _side(op: Rewrite, side: str, value: Value) -> _RescaleOperand:
     name = f"{side}_zp"
     if not value.dtype.is_integer:
-        raise ObstacleError(Code.DTYPE, f"{side} is {value.dtype}, but must hold integers", value)
+        raise UpgradeError(Code.DTYPE, f"{side} is {value.dtype}, but must hold integers", value)
     if not (op.table[f"{side}_unsigned"] or value in op.source.unsigned):
-        return _Side(value, op.table[name])
+        return _RescaleOperand(value, op.table[name])
     if value.dtype not in _NARROW:
         message = f"an unsigned {value.dtype} {side} has no 1.0 form; only INT8 and INT16 have"
-        raise ObstacleError(Code.NO_UPGRADE, message, value)
+        raise UpgradeError(Code.NO_UPGRADE, message, value)
     point = as_signed(name, op.table[name], value.dtype)
     if value.dtype is DType.INT16 and point not in (0, value.dtype.limits[0]):
         message = f"{name} is {op.table[name]}, but must be 0 or 32768 for unsigned INT16"
-        raise ObstacleError(Code.ZERO_POINT, message)
-    return _Side(value, point, True)
+        raise UpgradeError(Code.ZERO_POINT, message)
+    return _RescaleOperand(value, point, True)
 
 
-def _check_pair(source: _Side, result: _Side) -> None:
+def _check_pair(source: _RescaleOperand, result: _RescaleOperand) -> None:
     for one, other in ((source, result), (result, source)):
         if one.unsigned and (one.value.dtype, other.value.dtype) == (DType.INT16, DType.INT32):
             message = "0.80 does not allow unsigned INT16 on one side and INT32 on the other"
-            raise ObstacleError(Code.UNSIGNED, message, one.value)
+            raise UpgradeError(Code.UNSIGNED, message, one.value)
 
 
-def _rescale(op: Rewrite, source: _Side, result: _Side) -> None:
+def _rescale(op: Rewrite, source: _RescaleOperand, result: _RescaleOperand) -> None:
     if source.unsigned and (result.unsigned or result.value.dtype not in _NARROW):
         source = _made_signed(op, source)
     if not result.unsigned or source.value.dtype in _NARROW:
         _scale(op, source, result)
     elif result.needs_32_bits:
-        _scale(op, source, wide := _Side(Value(DType.INT32, result.value.shape)))
+        _scale(op, source, wide := _RescaleOperand(Value(DType.INT32, result.value.shape)))
         clipped = _apply(op, "MINIMUM", _apply(op, "MAXIMUM", wide.value, 0), _UINT16_MAX)
         op.emit("CAST", [clipped], result.value)
     else:
@@ -78,9 +78,11 @@ def _rescale(op: Rewrite, source: _Side, result: _Side) -> None:
         _flip(op, signed.value, result.value)
 
 
-def _made_signed(op: Rewrite, source: _Side) -> _Side:
+def _made_signed(op: Rewrite, source: _RescaleOperand) -> _RescaleOperand:
     if source.needs_32_bits:
-        return _Side(_apply(op, "BITWISE_AND", op.cast(source.value, DType.INT32), _UINT16_MAX))
+        return _RescaleOperand(
+            _apply(op, "BITWISE_AND", op.cast(source.value, DType.INT32), _UINT16_MAX)
+        )
     signed = source.flipped()
     _flip(op, source.value, signed.value)
     return signed
@@ -96,7 +98,7 @@ def _apply(op: Rewrite, kind: str, value: Value, number: int) -> Value:
     return result
 
 
-def _scale(op: Rewrite, source: _Side, result: _Side) -> None:
+def _scale(op: Rewrite, source: _RescaleOperand, result: _RescaleOperand) -> None:
     inputs = [
         source.value,
         op.setting("multiplier", 1, DType.INT32 if op.table["scale32"] else DType.INT16),

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from tosa_tools.diagnostics import Code
 from tosa_tools.ir.builder import DEFAULT_ATTRIBUTES, constant, shape_constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.qdq import spec_of
 from tosa_tools.serial import elements
 from tosa_tools.serial.schema import Table
-from tosa_tools.spec.codes import Code
 from tosa_tools.spec.types import DType, Shape
 
 _MAX_SETTING = 1 << 12  # Entries of an operand that is copied; TABLE's 513 are the most in use.
 
 
-class ObstacleError(Exception):
+class UpgradeError(Exception):
     """The operator is faulty, or has no 1.0 form. It becomes a finding."""
 
     def __init__(self, code: Code, message: str, value: Value | None = None) -> None:
@@ -61,7 +61,7 @@ class Rewrite:
         if len(self.inputs) not in counts or len(self.outputs) != 1:
             found = f"has {len(self.inputs)} inputs and {len(self.outputs)} outputs"
             wanted = " or ".join(map(str, counts))
-            raise ObstacleError(Code.OPERAND_COUNT, f"{found}, but needs {wanted} and 1")
+            raise UpgradeError(Code.OPERAND_COUNT, f"{found}, but needs {wanted} and 1")
 
     def emit(self, kind: str, inputs: Sequence[Value], *outputs: Value, **given: Any) -> None:
         """Attributes that are not given are those of the same name in the 0.80 table."""
@@ -97,16 +97,16 @@ class Rewrite:
             return listed
         operand = self.inputs[position]
         if not (operand.dtype.is_integer or operand.dtype is DType.SHAPE):
-            raise ObstacleError(Code.DTYPE, f"{name} is {operand.dtype}, not integers", operand)
+            raise UpgradeError(Code.DTYPE, f"{name} is {operand.dtype}, not integers", operand)
         if operand.data is None:
             message = f"{name} is known only at run time, and has no 1.0 form unless it is constant"
-            raise ObstacleError(Code.NO_UPGRADE, message, operand)
+            raise UpgradeError(Code.NO_UPGRADE, message, operand)
         if operand.size > _MAX_SETTING:
-            raise ObstacleError(Code.SHAPE, f"{name} has {operand.size} entries", operand)
+            raise UpgradeError(Code.SHAPE, f"{name} has {operand.size} entries", operand)
         given = tuple(operand.data.ravel().tolist())
         if stored and listed != given:
             message = f"{name} is given as an attribute and as an operand, and the two differ"
-            raise ObstacleError(Code.ATTRIBUTE, message, operand)
+            raise UpgradeError(Code.ATTRIBUTE, message, operand)
         return given
 
     def setting(self, name: str, position: int, dtype: DType) -> Value:
@@ -122,13 +122,13 @@ class Rewrite:
     def zero_point(self, name: str, like: Value) -> Value:
         point = self.table[name]
         if point and not like.dtype.is_integer:
-            raise ObstacleError(Code.ZERO_POINT, f"{name} is {point}, but {like.dtype} has none")
+            raise UpgradeError(Code.ZERO_POINT, f"{name} is {point}, but {like.dtype} has none")
         return checked_constant(name, [point], like.dtype)
 
     def float_attribute(self, name: str, dtype: DType) -> Any:
         stored = self.table[name]
         if problem := elements.length_problem(stored, DType.FP32, ()):
-            raise ObstacleError(Code.DATA_LENGTH, f"{name} {problem}")
+            raise UpgradeError(Code.DATA_LENGTH, f"{name} {problem}")
         with np.errstate(all="ignore"):
             return elements.unpack(stored, DType.FP32, ()).astype(dtype.numpy)[()]
 
@@ -136,10 +136,10 @@ class Rewrite:
 def checked_constant(name: str, entries: Sequence[int], dtype: DType) -> Value:
     low, high = (0, 1) if dtype is DType.BOOL else dtype.limits
     if not entries and dtype is not DType.SHAPE:
-        raise ObstacleError(Code.ATTRIBUTE, f"{name} is missing")
+        raise UpgradeError(Code.ATTRIBUTE, f"{name} is missing")
     for entry in entries:
         if not low <= entry <= high:
-            raise ObstacleError(Code.ATTRIBUTE, f"{name} holds {entry}, which does not fit {dtype}")
+            raise UpgradeError(Code.ATTRIBUTE, f"{name} holds {entry}, which does not fit {dtype}")
     return constant(entries, dtype)
 
 
@@ -147,5 +147,5 @@ def as_signed(name: str, number: int, dtype: DType) -> int:
     """The same bits as an unsigned number, which writers store in either reading."""
     low, high = dtype.limits
     if not low <= number <= high - low:
-        raise ObstacleError(Code.ATTRIBUTE, f"{name} is {number}, which does not fit U{dtype}")
+        raise UpgradeError(Code.ATTRIBUTE, f"{name} is {number}, which does not fit U{dtype}")
     return number if number <= high else number + 2 * low

@@ -5,16 +5,16 @@ from operator import add, mul, sub
 
 import numpy as np
 
+from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Value
-from tosa_tools.serial.upgrade.rewrite import ObstacleError, Rewrite
-from tosa_tools.spec.codes import Code
+from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, DType
 
 
 def _divide(left: int, right: int) -> int:
     if right == 0:
-        raise ObstacleError(Code.UNPREDICTABLE, "divides a shape by zero")
+        raise UpgradeError(Code.UNPREDICTABLE, "divides a shape by zero")
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
@@ -35,7 +35,7 @@ def fold(op: Rewrite) -> None:
                 f"output has shape {list(op.output.shape)}, "
                 f"but the operands give {list(entries.shape)}"
             )
-            raise ObstacleError(Code.OUTPUT_SHAPE, message, op.output)
+            raise UpgradeError(Code.OUTPUT_SHAPE, message, op.output)
         op.output.data = entries.reshape(op.output.shape)
     op.emit("CONST_SHAPE", op.inputs if op.kind == "CONST" else [], op.output)
 
@@ -49,7 +49,7 @@ def _evaluate(op: Rewrite) -> Array:
     if op.kind == "CONCAT":
         return _concatenate(op)
     if op.kind not in ("REVERSE", "IDENTITY"):
-        raise ObstacleError(Code.DTYPE, "output is SHAPE, which is not supported", op.output)
+        raise UpgradeError(Code.DTYPE, "output is SHAPE, which is not supported", op.output)
     op.expect(1)
     entries = _known(op.inputs[0])
     return np.flip(entries, _axis(op, entries.ndim)) if op.kind == "REVERSE" else entries
@@ -57,16 +57,16 @@ def _evaluate(op: Rewrite) -> Array:
 
 def _known(value: Value) -> Array:
     if value.dtype is not DType.SHAPE:
-        raise ObstacleError(Code.DTYPE, f"is {value.dtype}, but must be SHAPE", value)
+        raise UpgradeError(Code.DTYPE, f"is {value.dtype}, but must be SHAPE", value)
     if value.data is None:
         message = "computes on a shape that is known only at run time, which has no 1.0 form"
-        raise ObstacleError(Code.NO_UPGRADE, message, value)
+        raise UpgradeError(Code.NO_UPGRADE, message, value)
     return value.data
 
 
 def _axis(op: Rewrite, rank: int) -> int:
     if not 0 <= (axis := int(op.table["axis"])) < rank:
-        raise ObstacleError(Code.ATTRIBUTE, f"axis is {axis}, but must be from 0 to {rank - 1}")
+        raise UpgradeError(Code.ATTRIBUTE, f"axis is {axis}, but must be from 0 to {rank - 1}")
     return axis
 
 
@@ -74,19 +74,19 @@ def _calculate(op: Rewrite) -> Array:
     op.expect(*((2, 3) if op.kind == "MUL" else (2,)))  # A shape ignores MUL's shift.
     left, right = map(_known, op.inputs[:2])
     if left.size != 1 or right.size != 1:
-        raise ObstacleError(Code.RANK, "arithmetic on shapes needs operands of rank 0")
+        raise UpgradeError(Code.RANK, "arithmetic on shapes needs operands of rank 0")
     result, (low, high) = _ARITHMETIC[op.kind](left.item(), right.item()), DType.SHAPE.limits
     if not low <= result <= high:
-        raise ObstacleError(Code.UNPREDICTABLE, f"gives {result}, which does not fit a shape")
+        raise UpgradeError(Code.UNPREDICTABLE, f"gives {result}, which does not fit a shape")
     return np.array(result, np.int64)
 
 
 def _concatenate(op: Rewrite) -> Array:
     if not 1 <= (count := len(op.inputs)) <= LEVEL_NONE.tensor_list:
         message = f"has {count} inputs, but needs 1 to {LEVEL_NONE.tensor_list}"
-        raise ObstacleError(Code.OPERAND_COUNT, message)
+        raise UpgradeError(Code.OPERAND_COUNT, message)
     parts = [np.atleast_1d(_known(value)) for value in op.inputs]
     axis = _axis(op, parts[0].ndim)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-        raise ObstacleError(Code.SHAPE, "its inputs must agree in every dimension but the axis")
+        raise UpgradeError(Code.SHAPE, "its inputs must agree in every dimension but the axis")
     return np.concatenate(parts, axis)

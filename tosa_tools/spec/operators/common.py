@@ -1,6 +1,6 @@
 """Type rows and checks that several families share."""
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call
 from tosa_tools.spec.types import DType, Shape, format_scalar
 

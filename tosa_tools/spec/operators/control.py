@@ -2,7 +2,7 @@
 
 from math import prod
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call, OperatorSpec, Rule, Trait, type_rows
 from tosa_tools.spec.operators.common import EITHER
 from tosa_tools.spec.types import DType

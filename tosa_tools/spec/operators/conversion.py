@@ -1,6 +1,6 @@
 """CAST and RESCALE."""
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     BY_RULE,
     Call,

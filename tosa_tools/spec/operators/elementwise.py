@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     Call,
     Operand,

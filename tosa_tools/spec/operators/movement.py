@@ -2,7 +2,7 @@
 
 from math import prod
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     Call,
     Operand,

@@ -1,6 +1,6 @@
 """MATMUL, the Fourier transforms and RESIZE."""
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     Call,
     Operand,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tosa_tools.spec.codes import Code
+from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call, Operand, OperatorSpec, Rule, Trait, scalar, type_rows
 from tosa_tools.spec.operators.common import (
     FLOATS,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosa_tools.comparison.runners.ort.runtime import Call
+from tosa_tools.comparison.runners.ort.runtime import NodeCall
 from tosa_tools.spec.types import Array
 
 # The positions of each operator's weights and of their zero point.
@@ -24,7 +24,7 @@ WEIGHTS = {
 }
 
 
-def without_saturation(call: Call) -> Call:
+def without_saturation(call: NodeCall) -> NodeCall:
     if call.op_type not in WEIGHTS or _is_signed(call.input(0)):
         return call
     inputs = list(call.inputs)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.comparison.runners.ort import windows
-from tosa_tools.comparison.runners.ort.runtime import Call
+from tosa_tools.comparison.runners.ort.runtime import NodeCall
 from tosa_tools.comparison.runners.ort.windows import Run
 from tosa_tools.errors import NoReferenceError
 
@@ -30,21 +30,21 @@ _BATCHED_INPUTS = (0, 5, 6)  # X, initial_h and initial_c.
 @dataclass(frozen=True)
 class Rewrite:
     # Judged by attributes alone. If no node of a model is doubtful, it is first tried whole.
-    is_doubtful: Callable[[Call], bool]
-    apply: Callable[[Call, Run], list[Any]]
+    is_doubtful: Callable[[NodeCall], bool]
+    apply: Callable[[NodeCall, Run], list[Any]]
 
 
-def _is_doubtful_recurrent(call: Call) -> bool:
+def _is_doubtful_recurrent(call: NodeCall) -> bool:
     has_parameters = any(name.lower() in _ALPHAS for name in call.get("activations", []))
     is_sized = "hidden_size" in call.attributes
     return has_parameters or _has_softplus(call) or bool(call.get("layout")) or not is_sized
 
 
-def _has_softplus(call: Call) -> bool:
+def _has_softplus(call: NodeCall) -> bool:
     return any(name.lower() == "softplus" for name in call.get("activations", []))
 
 
-def _without_overflow(call: Call, run: Run) -> list[Any]:
+def _without_overflow(call: NodeCall, run: Run) -> list[Any]:
     """onnxruntime's Softplus overflows from about 88. That shows in the states, if not in Y."""
     if not _has_softplus(call):
         return run(call)
@@ -54,7 +54,7 @@ def _without_overflow(call: Call, run: Run) -> list[Any]:
     return [x if wanted else None for x, wanted in zip(results, call.outputs, strict=False)]
 
 
-def _recurrent(call: Call, run: Run) -> list[Any]:
+def _recurrent(call: NodeCall, run: Run) -> list[Any]:
     call = call.with_attributes(
         activation_alpha=_parameters(call, "activation_alpha", _ALPHAS),
         activation_beta=_parameters(call, "activation_beta", _BETAS),
@@ -76,7 +76,7 @@ def _recurrent(call: Call, run: Run) -> list[Any]:
     ]
 
 
-def _parameters(call: Call, attribute: str, defaults: dict[str, float | None]) -> list[float]:
+def _parameters(call: NodeCall, attribute: str, defaults: dict[str, float | None]) -> list[float]:
     """Every value spelled out, since onnxruntime's own defaults are not the specification's."""
     given, values = iter(call.get(attribute, [])), []
     for name in call.get("activations", []):
@@ -89,11 +89,11 @@ def _parameters(call: Call, attribute: str, defaults: dict[str, float | None]) -
     return values
 
 
-def _is_doubtful_pad(call: Call) -> bool:
+def _is_doubtful_pad(call: NodeCall) -> bool:
     return call.get("mode", "constant") in ("reflect", "wrap")
 
 
-def _pad(call: Call, run: Run) -> list[Any]:
+def _pad(call: NodeCall, run: Run) -> list[Any]:
     """Crops first. A pad that is longer than its dimension repeats, as in numpy."""
     x, mode = call.inputs[0], call.get("mode", "constant")
     pads = call.get("pads", call.get("paddings", [])) if call.opset < 11 else call.inputs[1]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.runners.ort.graphs import domain_of, needed_for, reads, walk
+from tosa_tools.comparison.onnx_graphs import domain_of, needed_for, reads, walk
 from tosa_tools.comparison.runners.ort.products import WEIGHTS
 from tosa_tools.comparison.runners.ort.rewrites import REWRITES
-from tosa_tools.comparison.runners.ort.runtime import Call, RefusalError, Session
+from tosa_tools.comparison.runners.ort.runtime import NodeCall, OrtError, Session
 from tosa_tools.comparison.runners.ort.stepping import Observer, Stepper
 from tosa_tools.comparison.runners.ort.windows import holds_minus_infinity
 from tosa_tools.errors import NoReferenceError
@@ -59,7 +59,7 @@ class OnnxRunner:
         try:
             self._session = self._session or Session(self._trimmed(feeds), self._folder)
             results = dict(zip(self._asked, self._session.run(feeds), strict=True))
-        except RefusalError:
+        except OrtError:
             # Node by node, the cause is either avoided or named.
             self._is_trusted, self._session = False, None
             return None
@@ -102,5 +102,7 @@ def _is_doubtful(node: onnx.NodeProto) -> bool:
         return False
     if any(attribute.ref_attr_name for attribute in node.attribute):
         return True
-    call = Call(node.op_type, 0, [], {attribute.name: attribute for attribute in node.attribute})
+    call = NodeCall(
+        node.op_type, 0, [], {attribute.name: attribute for attribute in node.attribute}
+    )
     return REWRITES[node.op_type].is_doubtful(call)

@@ -25,19 +25,19 @@ _FAILURES: tuple[type[Exception], ...] = (
 )
 
 
-class RefusalError(NoReferenceError):
+class OrtError(NoReferenceError):
     """onnxruntime will not load or run what it was given."""
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _ort_errors() -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:
         # Drops its prefix, and the C++ source line and signature.
         reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
         reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason)
-        raise RefusalError(reason) from None
+        raise OrtError(reason) from None
 
 
 class Session:
@@ -50,7 +50,7 @@ class Session:
         if folder:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(folder))
-        with _refusals():
+        with _ort_errors():
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
             )
@@ -58,7 +58,7 @@ class Session:
         self._has_narrow_floats = any("bfloat" in name or "float8" in name for name in types)
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        with _refusals():
+        with _ort_errors():
             if not self._has_narrow_floats:
                 return list(self._session.run(None, dict(feeds)))
             held = {name: np.array(array, order="C") for name, array in feeds.items()}
@@ -82,7 +82,7 @@ def _from_native(value: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class Call:
+class NodeCall:
     """One operator with the values that it is applied to. An omitted input is None."""
 
     op_type: str
@@ -98,7 +98,7 @@ class Call:
     def input(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
 
-    def with_attributes(self, **values: Any) -> "Call":
+    def with_attributes(self, **values: Any) -> "NodeCall":
         """None, or an empty list, removes an attribute."""
         kept = {name: a for name, a in self.attributes.items() if name not in values}
         new = {k: helper.make_attribute(k, v) for k, v in values.items() if v not in (None, [])}
@@ -126,7 +126,7 @@ class Kernels:
     def __init__(self) -> None:
         self._sessions: dict[tuple[object, ...], Session] = {}
 
-    def run(self, call: Call) -> list[Any]:
+    def run(self, call: NodeCall) -> list[Any]:
         feeds = {f"input{i}": value for i, value in enumerate(call.inputs) if value is not None}
         key = (
             *(call.domain, call.op_type, call.opset, *call.outputs),
@@ -140,7 +140,7 @@ class Kernels:
         return [next(results) if wanted else None for wanted in call.outputs]
 
 
-def _is_too_old(call: Call) -> bool:
+def _is_too_old(call: NodeCall) -> bool:
     return not call.domain and call.opset < _OLDEST_OPSET
 
 
@@ -151,7 +151,7 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
         return model  # onnxruntime has kernels for many old operators, and refuses the rest.
 
 
-def _model_of(call: Call, feeds: Mapping[str, Any]) -> onnx.ModelProto:
+def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
     inputs = ["" if value is None else f"input{i}" for i, value in enumerate(call.inputs)]
     outputs = [f"output{i}" if wanted else "" for i, wanted in enumerate(call.outputs)]
     node = helper.make_node(call.op_type, inputs, outputs, domain=call.domain)

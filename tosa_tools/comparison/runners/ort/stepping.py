@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.runners.ort.graphs import describe, domain_of, needed_for, reads
+from tosa_tools.comparison.onnx_graphs import describe, domain_of, needed_for, reads
 from tosa_tools.comparison.runners.ort.products import without_saturation
 from tosa_tools.comparison.runners.ort.rewrites import REWRITES
-from tosa_tools.comparison.runners.ort.runtime import Call, Kernels
+from tosa_tools.comparison.runners.ort.runtime import Kernels, NodeCall
 from tosa_tools.comparison.runners.ort.widening import run_widening
 from tosa_tools.errors import NoReferenceError
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
 from tosa_tools.spec.types import Array
 
 # Is shown each call before it runs, and may return a function that is then shown the results.
-Observer = Callable[[Call], Callable[[list[Any]], None] | None]
+Observer = Callable[[NodeCall], Callable[[list[Any]], None] | None]
 
 # Is shown a node that has run, a reader of the tensors in its scope, and its results, which it may
 # replace. It sees the main graph and the branches taken, where each node runs at most once.
@@ -112,7 +112,7 @@ class Stepper:
         inputs = [self._value(name, scope) for name in node.input]
         wanted = [bool(name) for name in node.output]
         opset = scope.opsets.get(domain, 1)
-        call = Call(node.op_type, opset, inputs, _attributes(node, scope), wanted, domain)
+        call = NodeCall(node.op_type, opset, inputs, _attributes(node, scope), wanted, domain)
         if function := self._functions.get((domain, node.op_type, node.overload)):
             return self._function(function, call, scope)
         if not domain and call.op_type in ("If", "Loop", "Scan"):
@@ -124,7 +124,7 @@ class Stepper:
             show_results(results)
         return results
 
-    def _operator(self, call: Call) -> list[Any]:
+    def _operator(self, call: NodeCall) -> list[Any]:
         call = without_saturation(call)
         if call.domain:
             return self._run_kernel(call)
@@ -134,7 +134,7 @@ class Stepper:
             return rewrite.apply(call, self._run_kernel)
         return self._run_kernel(call)
 
-    def _function(self, function: onnx.FunctionProto, call: Call, scope: _Scope) -> list[Any]:
+    def _function(self, function: onnx.FunctionProto, call: NodeCall, scope: _Scope) -> list[Any]:
         if scope.depth > _DEEPEST_CALL:
             raise NoReferenceError("its function calls itself")
         inner = _Scope(
@@ -151,11 +151,11 @@ class Stepper:
         inner = replace(scope, values=scope.values.new_child(self._initializers(graph) | given))
         return self._nodes(graph.node, [value.name for value in graph.output], inner)
 
-    def _if(self, call: Call, scope: _Scope) -> list[Any]:
+    def _if(self, call: NodeCall, scope: _Scope) -> list[Any]:
         branch = "then_branch" if call.inputs[0].all() else "else_branch"
         return self._graph(call.get(branch), [], scope)
 
-    def _loop(self, call: Call, scope: _Scope) -> list[Any]:
+    def _loop(self, call: NodeCall, scope: _Scope) -> list[Any]:
         trips, condition, carried = call.input(0), call.input(1), list(call.inputs[2:])
         going = np.array(True) if condition is None else condition
         rows: list[list[Any]] = []
@@ -168,7 +168,7 @@ class Stepper:
             rows.append(results[len(carried) :])
         return carried + _stacked(rows, len(call.outputs) - len(carried))
 
-    def _scan(self, call: Call, scope: _Scope) -> list[Any]:
+    def _scan(self, call: NodeCall, scope: _Scope) -> list[Any]:
         if call.opset < 9:
             return self._run_kernel(call)
         held = len(call.inputs) - call.get("num_scan_inputs")
@@ -198,7 +198,7 @@ def _attributes(node: onnx.NodeProto, scope: _Scope) -> dict[str, onnx.Attribute
     return found
 
 
-def _scan_order(call: Call, side: str, index: int) -> tuple[int, int]:
+def _scan_order(call: NodeCall, side: str, index: int) -> tuple[int, int]:
     axes, directions = call.get(f"scan_{side}_axes"), call.get(f"scan_{side}_directions")
     return axes[index] if axes else 0, -1 if directions and directions[index] else 1
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx.defs import OpSchema
 
-from tosa_tools.comparison.runners.ort.runtime import Call, Kernels, RefusalError
+from tosa_tools.comparison.runners.ort.runtime import Kernels, NodeCall, OrtError
 from tosa_tools.spec.types import is_float
 
 _INTEGER_STAND_INS = ("int32", "uint32", "int64", "float64", "float32")
@@ -17,16 +17,16 @@ _ONNX_NAMES = {"float32": "float", "float64": "double"}
 _TYPE_BOUND = ("BitCast", "QuantizeLinear", "QLinearConv", "QLinearMatMul")
 
 
-def run_widening(kernels: Kernels, call: Call) -> list[Any]:
+def run_widening(kernels: Kernels, call: NodeCall) -> list[Any]:
     try:
         return kernels.run(call)
-    except RefusalError as refusal:
-        if not any(phrase in str(refusal) for phrase in _NO_KERNEL):
+    except OrtError as error:
+        if not any(phrase in str(error) for phrase in _NO_KERNEL):
             raise
         for wider, own_types in _alternatives(call):
             try:
                 results = kernels.run(wider)
-            except RefusalError:
+            except OrtError:
                 continue
             with np.errstate(all="ignore"):
                 pairs = zip(results, own_types, strict=True)
@@ -34,7 +34,7 @@ def run_widening(kernels: Kernels, call: Call) -> list[Any]:
         raise
 
 
-def _alternatives(call: Call) -> Iterator[tuple[Call, list[Any]]]:
+def _alternatives(call: NodeCall) -> Iterator[tuple[NodeCall, list[Any]]]:
     """The call with one type parameter changed, and the type that each output goes back to."""
     schema = call.schema
     if schema is None or call.op_type in _TYPE_BOUND:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.comparison.runners.ort.runtime import Call
+from tosa_tools.comparison.runners.ort.runtime import NodeCall
 from tosa_tools.errors import NoReferenceError
 from tosa_tools.spec.types import Array, Shape, is_float
 
-Run = Callable[[Call], list[Any]]
+Run = Callable[[NodeCall], list[Any]]
 
 _POOL_OPSET = 19  # From here on, all three pools have dilations.
 _GLOBAL_LP_OPSET = 21  # onnxruntime has no later kernel, and later opsets only add types.
@@ -27,14 +27,14 @@ class _Axis:
     span: int  # From the start of the first window to the end of the last.
 
 
-def is_doubtful_convolution(call: Call) -> bool:
+def is_doubtful_convolution(call: NodeCall) -> bool:
     if not call.get("auto_pad", "").startswith("SAME"):
         return False
     may_skip = max(call.get("strides") or [1]) > min(call.get("kernel_shape") or [1])
     return bool(may_skip or max(call.get("dilations") or [1]) > 1)
 
 
-def is_doubtful_pool(call: Call) -> bool:
+def is_doubtful_pool(call: NodeCall) -> bool:
     if call.get("auto_pad", "NOTSET") != "NOTSET":
         return bool(call.get("ceil_mode")) or is_doubtful_convolution(call)
     widest = max(call.get("pads") or [0])
@@ -42,7 +42,7 @@ def is_doubtful_pool(call: Call) -> bool:
     return bool(widest >= (1 if is_dilated else min(call.get("kernel_shape") or [1])))
 
 
-def _axes(call: Call, sizes: Shape, kernel: Shape) -> list[_Axis]:
+def _axes(call: NodeCall, sizes: Shape, kernel: Shape) -> list[_Axis]:
     rank, mode = len(sizes), call.get("auto_pad", "NOTSET")
     strides, dilations = call.get("strides") or [1] * rank, call.get("dilations") or [1] * rank
     pads = (call.get("pads") if mode == "NOTSET" else None) or [0] * 2 * rank
@@ -67,7 +67,7 @@ def _axes(call: Call, sizes: Shape, kernel: Shape) -> list[_Axis]:
     return axes
 
 
-def convolution(call: Call, run: Run) -> list[Any]:
+def convolution(call: NodeCall, run: Run) -> list[Any]:
     if not is_doubtful_convolution(call):
         return run(call)
     weights = call.inputs[3 if call.op_type == "QLinearConv" else 1]
@@ -76,7 +76,7 @@ def convolution(call: Call, run: Run) -> list[Any]:
     return run(call.with_attributes(auto_pad=None, pads=pads))
 
 
-def pool(call: Call, run: Run) -> list[Any]:
+def pool(call: NodeCall, run: Run) -> list[Any]:
     x = call.inputs[0]
     if not is_doubtful_pool(call) and not (call.op_type == "MaxPool" and holds_minus_infinity(x)):
         return run(call)
@@ -100,14 +100,14 @@ def holds_minus_infinity(x: Array) -> bool:
     return is_float(x.dtype) and bool((x == -np.inf).any())
 
 
-def global_max_pool(call: Call, run: Run) -> list[Any]:
+def global_max_pool(call: NodeCall, run: Run) -> list[Any]:
     x = call.inputs[0]
     if not holds_minus_infinity(x):
         return run(call)
     return pool(replace(call, op_type="MaxPool").with_attributes(kernel_shape=x.shape[2:]), run)
 
 
-def global_lp_pool(call: Call, run: Run) -> list[Any]:
+def global_lp_pool(call: NodeCall, run: Run) -> list[Any]:
     return run(replace(call, opset=min(call.opset, _GLOBAL_LP_OPSET)))
 
 
@@ -127,7 +127,7 @@ def _lowest(dtype: np.dtype[Any]) -> float:
     return float(np.iinfo(dtype).min)
 
 
-def _max_pool(plain: Call, axes: list[_Axis], column_major: bool, run: Run) -> list[Any]:
+def _max_pool(plain: NodeCall, axes: list[_Axis], column_major: bool, run: Run) -> list[Any]:
     """Works in float64, where padding can lie below every real element.
 
     ONNX says nothing of a window that is wholly in padding: it gives the lowest value, at index -1.

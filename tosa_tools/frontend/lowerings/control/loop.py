@@ -83,7 +83,7 @@ class Body:
 @lowering(
     "Loop",
     containers=True,
-    note=f"Unrolled up to {LONGEST_UNROLLED} turns, as `--rnn` says. If the trip count is not "
+    note=f"Unrolled up to {LONGEST_UNROLLED} turns, by default. If the trip count is not "
     "known, it can have no scan output, and its states must keep their shapes. "
     "As in onnxruntime, the body's condition counts even if the node is given none.",
 )

@@ -28,7 +28,7 @@ def _in_fp32(x: Tensor) -> Tensor:
     return t.cast(x, np.float32) if x.dtype.itemsize < 4 else x
 
 
-def _centred(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
+def _centered(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
     """Less its mean; the mean; and the variance, from the deviations so that nothing cancels."""
     axes = list(axes)
     mean = t.mean(x, axes)
@@ -74,7 +74,7 @@ def batch_normalization(
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    deviation, _, variance = _centred(x, range(2, x.rank))
+    deviation, _, variance = _centered(x, range(2, x.rank))
     factor = t.apply("RSQRT", variance + epsilon) * _by_channel(scale, x, "scale")
     return deviation * factor + _by_channel(bias, x, "B")
 
@@ -120,7 +120,7 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     node.warn_unless_fp32("stash_type", stash_type)
-    deviation, mean, variance = _centred(_in_fp32(x), range(x.axis(axis), x.rank))
+    deviation, mean, variance = _centered(_in_fp32(x), range(x.axis(axis), x.rank))
     factor = t.apply("RSQRT", variance + epsilon)
     y = t.cast(_affine(deviation * factor, scale, bias), x.dtype)
     if stash_type != TensorProto.FLOAT and (node.wants(1) or node.wants(2)):
@@ -155,7 +155,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 def mean_variance_normalization(
     x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
-    deviation, _, variance = _centred(x, axes or range(x.rank))
+    deviation, _, variance = _centered(x, axes or range(x.rank))
     return deviation / (t.sqrt(variance) + epsilon)
 
 

@@ -103,7 +103,7 @@ def _keys(distance: Array, a: float) -> Array:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ResizeParams:
     """Along one axis, RESIZE reads output `i` at `(i * step + offset) / unit`."""
 
     unit: int = 1
@@ -137,25 +137,25 @@ def _ratios(axis: Axis) -> Iterator[tuple[int, int]]:
         yield ratio.denominator * multiple, ratio.numerator * multiple
 
 
-def linear_grid(axis: Axis) -> Grid | None:
+def linear_params(axis: Axis) -> ResizeParams | None:
     places = axis.positions()
     wanted = places.clip(0, axis.size - 1)
     for unit, step in _ratios(axis):
-        grid = Grid(unit, step, round(places[0] * unit))
-        close = np.abs(grid.positions(axis) - wanted) <= _POSITION_ERROR * (wanted + 1)
-        if grid.is_allowed(axis) and close.all():
-            return grid
+        params = ResizeParams(unit, step, round(places[0] * unit))
+        close = np.abs(params.positions(axis) - wanted) <= _POSITION_ERROR * (wanted + 1)
+        if params.is_allowed(axis) and close.all():
+            return params
     return None
 
 
-def nearest_grid(axis: Axis, indices: Array) -> Grid | None:
+def nearest_params(axis: Axis, indices: Array) -> ResizeParams | None:
     for unit, step in _ratios(axis):
         # The least offset that reaches each index; `unit` more passes it. The ends are clamped.
         least = indices.astype(np.int64) * unit - unit // 2 - np.arange(axis.count) * step
         low = least[indices > 0].max(initial=-unit)
         high = least[indices < axis.size - 1].min(initial=_MAX_REDUCTION * unit) + unit - 1
         # Centred pixels are what devices take most readily.
-        grid = Grid(unit, step, int(min(max((step - unit) // 2, low), high)))
-        if grid.is_allowed(axis) and (np.floor(grid.positions(axis) + 0.5) == indices).all():
-            return grid
+        params = ResizeParams(unit, step, int(min(max((step - unit) // 2, low), high)))
+        if params.is_allowed(axis) and (np.floor(params.positions(axis) + 0.5) == indices).all():
+            return params
     return None

@@ -8,7 +8,12 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
-from tosa_tools.frontend.lowerings.nn.resampling import Axis, Grid, linear_grid, nearest_grid
+from tosa_tools.frontend.lowerings.nn.resampling import (
+    Axis,
+    ResizeParams,
+    linear_params,
+    nearest_params,
+)
 from tosa_tools.frontend.lowerings.nn.windows import channels_first, channels_last
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
@@ -33,11 +38,11 @@ class _Method:
     antialias: bool = False
     exclude_outside: bool = False
 
-    def grid(self, axis: Axis) -> Grid | None:
+    def params(self, axis: Axis) -> ResizeParams | None:
         if self.mode == "nearest":
-            return nearest_grid(axis, axis.nearest(self.rounding))
+            return nearest_params(axis, axis.nearest(self.rounding))
         plain = self.cubic is None and not (self.antialias and axis.scale < 1)
-        return linear_grid(axis) if plain else None
+        return linear_params(axis) if plain else None
 
     def resample(self, x: Tensor, at: int, axis: Axis) -> Tensor:
         if self.mode == "nearest":
@@ -166,25 +171,31 @@ def _is_unchanged(axis: Axis) -> bool:
 def _by_axis(x: Tensor, plan: Mapping[int, Axis], method: _Method) -> Tensor:
     """RESIZE takes the axes that it can, two neighbours at a time, and the rest are gathered."""
     native = x.data is None and t.storage_type(x.dtype) in (DType.FP32, DType.FP16, DType.INT8)
-    grids = {at: grid for at, axis in plan.items() if native and (grid := method.grid(axis))}
+    params_by_axis = {
+        at: params for at, axis in plan.items() if native and (params := method.params(axis))
+    }
     for at, axis in plan.items():
-        if at not in grids:
+        if at not in params_by_axis:
             x = method.resample(x, at, axis)
-    while grids:
-        last = max(grids)
-        pair = {at: (plan[at], grids.pop(at)) for at in (last - 1, last) if at in grids}
+    while params_by_axis:
+        last = max(params_by_axis)
+        pair = {
+            at: (plan[at], params_by_axis.pop(at))
+            for at in (last - 1, last)
+            if at in params_by_axis
+        }
         x = _native(x, pair, "NEAREST" if method.mode == "nearest" else "BILINEAR")
     return x
 
 
-def _native(x: Tensor, pair: Mapping[int, tuple[Axis, Grid]], mode: str) -> Tensor:
+def _native(x: Tensor, pair: Mapping[int, tuple[Axis, ResizeParams]], mode: str) -> Tensor:
     if min(pair) >= 2 and x.rank <= 5:
         moved = {at - 1: about for at, about in pair.items()}
         return channels_first(_emit(channels_last(x), moved, mode))
     return _emit(x, pair, mode)
 
 
-def _emit(x: Tensor, pair: Mapping[int, tuple[Axis, Grid]], mode: str) -> Tensor:
+def _emit(x: Tensor, pair: Mapping[int, tuple[Axis, ResizeParams]], mode: str) -> Tensor:
     """One RESIZE of one axis, or of two neighbours."""
     shape = [pair[at][0].count if at in pair else size for at, size in enumerate(x.shape)]
     if x.rank == 4 and set(pair) <= {1, 2} and max(x.shape[1:3]) <= RESIZE_MAX_SIZE:

@@ -147,10 +147,10 @@ def roi_align(
     (batch, channels, height, width), boxes = x.shape, rois.shape[0]
     if not boxes:
         return t.full((0, channels, output_height, output_width), 0, x.dtype)
-    centred = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
-    corners = rois.reshape(boxes, 2, 2) * spatial_scale - 0.5 * centred
+    centered = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
+    corners = rois.reshape(boxes, 2, 2) * spatial_scale - 0.5 * centered
     start, end = t.split(corners, 1, [1, 1])
-    extent = end - start if centred else t.maximum(end - start, 1)
+    extent = end - start if centered else t.maximum(end - start, 1)
     (rows, row_shares), (columns, column_shares) = (
         _bin_samples(t.pick(start, 2, at), t.pick(extent, 2, at), bins, size, sampling_ratio)
         for at, bins, size in ((1, output_height, height), (0, output_width, width))

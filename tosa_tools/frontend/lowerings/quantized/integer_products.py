@@ -143,10 +143,10 @@ def dynamic_quantize_lstm(
     input_forget: int = 0,
 ) -> list[Tensor | None]:
     operands = {"W": (w, w_scale, w_zero), "R": (r, r_scale, r_zero)}
-    for name, (weights, *grid) in operands.items():
+    for name, (weights, *params) in operands.items():
         require(weights.rank == 3, f"{name} needs three axes")
         fitting = (weights.shape[:1], weights.shape[::2])
-        require(all(item.shape in fitting for item in grid), f"the scales do not suit {name}")
+        require(all(item.shape in fitting for item in params), f"the scales do not suit {name}")
 
     def product(name: str, side: int) -> Callable[[Tensor], Tensor]:
         weights, scale, zero = (t.pick(item, 0, side) for item in operands[name])

@@ -1,7 +1,7 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 
-With one constant scale they become the draft operators that the quantiser works from. Any other
-form is written out as float arithmetic.
+With one constant scale they become QUANTIZE and DEQUANTIZE, which the quantiser works from. Any
+other form is written out as float arithmetic.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.lowerings.math.casting import cast_like
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.types import is_float
 
 
@@ -35,14 +36,14 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return parameter.reshape(*t.with_size((1,) * x.rank, axis, -1))
 
 
-def _single_grid(dtype: np.dtype[Any], scale: Tensor, zero: Tensor) -> dict[str, Any] | None:
-    """The attributes of a draft operator, if one constant scale and zero point serve all."""
+def _per_tensor(dtype: np.dtype[Any], scale: Tensor, zero: Tensor) -> QuantParams | None:
+    """Return the parameters, if one constant scale and zero point serve the whole tensor."""
     if dtype.kind not in "iu" or scale.data is None or zero.data is None:
         return None
     step, point = float(scale.data.flat[0]), int(zero.data.flat[0])
     if not (0 < step < np.inf and (scale.data == step).all() and (zero.data == point).all()):
         return None
-    return {"scale": step, "zero_point": point - t.storage_offset(dtype)}
+    return QuantParams(t.storage_type(dtype), step, point - t.storage_offset(dtype))
 
 
 @lowering("QuantizeLinear", domain=MICROSOFT)
@@ -70,8 +71,8 @@ def quantize(
     scale, zero = (_spread(item, x, axis, block_size) for item in (scale, zero_point))
     if is_float(dtype):
         return cast_like(x / scale + zero, zero_point, saturate=saturate)
-    if x.data is None and (grid := _single_grid(dtype, scale, zero)):
-        return t.elementwise("QUANTIZE", None, [x], dtype=dtype, **grid)
+    if x.data is None and (params := _per_tensor(dtype, scale, zero)):
+        return t.elementwise("QUANTIZE", None, [x], dtype=dtype, params=params)
     return _codes(_nearest(x / scale), zero, dtype)
 
 
@@ -105,8 +106,10 @@ def dequantize(
     dtype = numpy_dtype(output_dtype) if output_dtype else scale.dtype
     given = t.constant(0, np.float32) if zero_point is None else zero_point
     scale, zero = (_spread(item, x, axis, block_size) for item in (scale, given))
-    if x.data is None and (grid := _single_grid(x.dtype, scale, zero)):
-        return t.cast(t.elementwise("DEQUANTIZE", None, [x], dtype=np.float32, **grid), dtype)
+    if x.data is None and (params := _per_tensor(x.dtype, scale, zero)):
+        return t.cast(
+            t.elementwise("DEQUANTIZE", None, [x], dtype=np.float32, params=params), dtype
+        )
     return t.cast((t.cast(x, np.float32) - zero) * scale, dtype)
 
 

@@ -1,0 +1,47 @@
+"""Feeds a model's state outputs back to its state inputs, from one sample to the next."""
+
+from collections.abc import Callable, Mapping
+
+from tosa_tools.errors import nearest_hint, wrong_option
+from tosa_tools.spec.types import Array
+
+Run = Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+def check_states(
+    states: Mapping[str, str], inputs: Mapping[str, str], outputs: Mapping[str, str]
+) -> None:
+    """Require each state to pair an input with an output of the same type and shape.
+
+    `inputs` and `outputs` give each tensor's type and shape as text.
+    """
+    for state, output in states.items():
+        for name, side, known in ((state, "input", inputs), (output, "output", outputs)):
+            if name not in known:
+                hint = nearest_hint(name, known)
+                raise wrong_option("states", f"no {side} is named '{name}'; {hint}")
+        if inputs[state] != outputs[output]:
+            raise wrong_option(
+                "states",
+                f"output '{output}' ({outputs[output]}) "
+                f"does not fit input '{state}' ({inputs[state]})",
+            )
+
+
+class StateFeedback:
+    """Runs a model sample by sample, and gives it the states that it computed last.
+
+    The first sample may bring states of its own. Otherwise they start from `initial`.
+    """
+
+    def __init__(self, run: Run, states: Mapping[str, str], initial: Mapping[str, Array]) -> None:
+        self._run, self._states, self._initial = run, states, initial
+        self._carried: dict[str, Array] = {}
+        self.latest_inputs: dict[str, Array] = {}
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        self.latest_inputs = {**self._initial, **inputs, **self._carried}
+        outputs = self._run(self.latest_inputs)
+        # Saved outputs need no state, and may lack it.
+        self._carried = {name: outputs[x] for name, x in self._states.items() if x in outputs}
+        return outputs

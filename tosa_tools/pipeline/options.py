@@ -1,0 +1,53 @@
+"""Holds the options of a conversion, and checks them against each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from numpy.typing import ArrayLike
+
+from tosa_tools.data.reader import Sources
+from tosa_tools.errors import UsageError, check_choice
+from tosa_tools.frontend.node import LoweringOptions
+from tosa_tools.messages import Message, Option
+from tosa_tools.targets.registry import Target
+
+_UNROLL = Option("rnn", "unroll")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the keyword of `convert` with that name."""
+
+    shapes: Mapping[str, Sequence[int]]
+    dims: Mapping[str, int]
+    constants: Mapping[str, ArrayLike]
+    outputs: Sequence[str] | None
+    target: Target
+    rnn: str
+    io_layout: str
+    quantize: str | None
+    calibration: Sources | None
+    states: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        check_choice("rnn", self.rnn, ("auto", "unroll", "loop"))
+        if self.quantize is not None:
+            check_choice("quantize", self.quantize, ("int8", "int16"))
+        if self.rnn == "loop" and not self.target.has_control_flow:
+            raise UsageError(
+                Message(f"target '{self.target.name}' has no WHILE_LOOP; use ", _UNROLL)
+            )
+        if self.rnn == "loop" and self.quantize:
+            reason = " gives each step its own scales, so it needs "
+            raise UsageError(Message(Option("quantize"), reason, _UNROLL))
+        if (self.quantize is None) != (self.calibration is None):
+            both = Option("quantize"), " and ", Option("calibration")
+            raise UsageError(Message(*both, " need each other"))
+        check_choice("io_layout", self.io_layout, ("onnx", "nhwc"))
+
+    @property
+    def for_lowerings(self) -> LoweringOptions:
+        if self.quantize or (self.target.avoids_control_flow and self.rnn != "loop"):
+            flat = replace(self.target, features=self.target.features - {"EXT-CONTROLFLOW"})
+            return LoweringOptions(flat, "unroll")
+        return LoweringOptions(self.target, self.rnn)

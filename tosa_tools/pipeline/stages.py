@@ -1,0 +1,130 @@
+"""Lists the stages of a conversion, in the order that they run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from tosa_tools.ir.dead_code import remove_dead_code
+from tosa_tools.ir.graph import Block, Graph
+from tosa_tools.passes.cleanup.borders import merge_borders
+from tosa_tools.passes.cleanup.casts import skip_lossless_casts
+from tosa_tools.passes.cleanup.duplicates import merge_duplicates
+from tosa_tools.passes.cleanup.scales import fold_scales
+from tosa_tools.passes.layout.axis_order import choose_layouts
+from tosa_tools.passes.layout.reshapes import sink_reshapes
+from tosa_tools.passes.layout.shuffles import absorb_shuffles_into_weights, collapse_shuffles
+from tosa_tools.passes.legalize import (
+    choices,
+    convolutions,
+    lookups,
+    pools,
+    remainders,
+    resizes,
+    strides,
+)
+from tosa_tools.passes.rewriting import rewrite
+from tosa_tools.pipeline import quantization, steps
+from tosa_tools.pipeline.conversion import Conversion
+from tosa_tools.quantizer.expansion import expand_qdq
+from tosa_tools.targets.registry import Target
+
+_TIDY = (collapse_shuffles, merge_duplicates)
+_ARRANGE = (choose_layouts, *_TIDY, sink_reshapes, collapse_shuffles)
+FLOAT_PASSES = (
+    remove_dead_code,
+    skip_lossless_casts,
+    *_TIDY,
+    absorb_shuffles_into_weights,
+    *_ARRANGE,
+    *_ARRANGE,  # Sinking reshapes joins groups that a second choice of layouts can see whole.
+    merge_borders,
+    fold_scales,
+)
+# Layouts are settled by then, and an INT48 must stay beside its RESCALE.
+INTEGER_PASSES = (*_TIDY, merge_borders)
+# Each may emit what a later one rewrites.
+NPU_RULES = (
+    choices.select_by_arithmetic,
+    choices.argmax_by_arithmetic,
+    lookups.slice_lookup,
+    lookups.move_axis_to_supported_place,
+    resizes.simplify_resize,
+    convolutions.flatten_conv3d,
+    convolutions.untranspose_convolution,
+    pools.average_by_convolution,
+    strides.drop_idle_strides,
+    pools.pool_patches,
+    strides.densify_depthwise,
+    strides.fold_strides,
+    strides.thin_out_afterwards,
+    remainders.cover_remainder,
+    lookups.split_transpose,
+    convolutions.repeat_wide_sums,
+)
+
+
+def run_passes(graph: Graph, *passes: Callable[[Block], None]) -> None:
+    for block in graph.blocks:
+        for run_pass in passes:
+            run_pass(block)
+
+
+def legalize(graph: Graph, target: Target) -> None:
+    """Rewrite what the target's NPU lacks. A float tensor may yet become any integer type."""
+    if npu := target.npu:
+        run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in NPU_RULES))
+
+
+def _optimize_floats(conversion: Conversion) -> None:
+    run_passes(conversion.graph, *FLOAT_PASSES)
+
+
+def _optimize_integers(conversion: Conversion) -> None:
+    run_passes(conversion.graph, *INTEGER_PASSES)
+
+
+def _legalize(conversion: Conversion) -> None:
+    legalize(conversion.graph, conversion.options.target)
+
+
+def _expand_qdq(conversion: Conversion) -> None:
+    run_passes(conversion.graph, expand_qdq)
+
+
+def _is_quantized(conversion: Conversion) -> bool:
+    return conversion.is_quantized
+
+
+def _is_calibrated(conversion: Conversion) -> bool:
+    return conversion.options.quantize is not None
+
+
+@dataclass(frozen=True)
+class Stage:
+    run: Callable[[Conversion], None]
+    when: Callable[[Conversion], bool] = lambda _: True
+
+
+STAGES = (
+    Stage(steps.import_onnx),
+    Stage(steps.apply_io_layout),
+    Stage(steps.record_states),
+    Stage(quantization.read_calibration, _is_calibrated),
+    Stage(_optimize_floats),
+    Stage(quantization.decide_on_quantization),
+    Stage(quantization.prepare, _is_quantized),
+    Stage(_legalize, _is_quantized),
+    Stage(_optimize_floats, _is_quantized),
+    Stage(quantization.keep_float_graph, _is_calibrated),
+    Stage(quantization.moderate_masks, _is_calibrated),
+    Stage(quantization.calibrate, _is_calibrated),
+    Stage(quantization.plan_precisions, _is_calibrated),
+    Stage(quantization.lower_to_integers, _is_quantized),
+    Stage(_optimize_integers, _is_quantized),
+    Stage(_legalize, _is_quantized),  # Some rules need to know the integer types.
+    Stage(quantization.list_float_nodes),
+    Stage(_expand_qdq, _is_quantized),
+    Stage(steps.finalize),
+    Stage(quantization.measure_accuracy, _is_calibrated),
+    Stage(steps.validate),
+)

@@ -1,0 +1,1 @@
+"""Finds out what holds for a float graph: its functions, ranges and quantised consumers."""

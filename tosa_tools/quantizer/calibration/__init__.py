@@ -1,0 +1,1 @@
+"""Measures a float graph on samples of real data."""

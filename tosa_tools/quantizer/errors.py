@@ -1,0 +1,37 @@
+"""Reports that a part of a graph cannot be computed in integers."""
+
+from typing import Self
+
+from tosa_tools.errors import TosaToolsError
+from tosa_tools.ir.graph import Value
+from tosa_tools.ir.quant_params import Range
+from tosa_tools.messages import Message, Option, Placeholder
+
+
+class NoIntegerForm(TosaToolsError):
+    """Says why a float value has no integer form. `value` is that value, once it is known."""
+
+    def __init__(self, reason: str, hint: str | None = None) -> None:
+        super().__init__(reason)
+        self.hint = hint
+        self.value: Value | None = None
+
+    def at(self, value: Value) -> Self:
+        """Blame this value, unless one is blamed already."""
+        self.value = self.value or value
+        return self
+
+
+def unknown_range(what: str = "its float data") -> NoIntegerForm:
+    options = (
+        Option("quantize", "int8"),
+        " or int16, and ",
+        Option("calibration", Placeholder("DATA")),
+    )
+    return NoIntegerForm(f"the range of {what} is not known", Message("measure it with ", *options))
+
+
+def require_known(wanted: Range) -> Range:
+    if not wanted.is_known:
+        raise unknown_range()
+    return wanted

@@ -1,0 +1,1 @@
+"""Replaces float operators by integer ones."""

@@ -1,0 +1,94 @@
+"""Lowers convolutions and matrix products."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.ir.builder import Builder, constant, shape_constant
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.quant_params import QuantParams
+from tosa_tools.quantizer.analysis.filters import from_rows, terms_of
+from tosa_tools.quantizer.errors import NoIntegerForm
+from tosa_tools.quantizer.lowering.context import Context
+from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
+from tosa_tools.spec.types import Array, DType
+
+_ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
+
+
+def _zero_point(x: FixedPoint) -> Value:
+    return constant([x.zero_point], x.dtype)
+
+
+def _require_no_overflow(max_steps: float, accumulator: DType) -> None:
+    if max_steps > accumulator.limits[1]:
+        raise NoIntegerForm(f"its sums could overflow {accumulator}")
+
+
+def convolve(
+    context: Context, operator: Operator, x: FixedPoint, bias: Array
+) -> tuple[FixedPoint, bool]:
+    """Convolve plain INT8 or INT16 with constant weights, and say whether those stay exact."""
+    accumulator, attributes = _ACCUMULATORS[x.dtype], dict(operator.attributes)
+    if not np.isfinite(bias).all():
+        raise NoIntegerForm("its bias is not finite")
+    offset = x.zero_point if x.dtype is DType.INT16 else 0
+    source = _pad_explicitly(context.builder, x, attributes) if offset else x.value
+    bias = np.broadcast_to(bias.astype(np.float64), operator.output.shape[-1:])
+    # One bit is the sign, and one is left for the products that are added to the bias.
+    max_bias = 2.0 ** (min(accumulator.bits, context.config.target.bias_bits) - 2)
+    sets = context.weights.quantize(
+        operator, np.abs(bias) / x.scale / max_bias, context.arithmetic.is_exact
+    )
+    parts = []
+    for weights in sets:
+        scales = weights.params.scales
+        steps, bias = np.rint(bias / x.scale / scales), bias * 0
+        max_steps = np.abs(weights.steps).sum(1) * x.max_steps + np.abs(steps)
+        _require_no_overflow(max_steps.max(), accumulator)
+        # INT16 has no zero point, so the bias takes it out of the sum.
+        stored_bias = constant(steps - offset * weights.steps.sum(1), accumulator)
+        points = (
+            constant([x.zero_point - offset], x.dtype),
+            constant([weights.params.zero_point], DType.INT8),
+        )
+        operands = (
+            source,
+            constant(from_rows(operator, weights.codes), DType.INT8),
+            stored_bias,
+            *points,
+        )
+        value = context.builder.emit(
+            operator.kind, *operands, **attributes | {"acc_type": accumulator}
+        )
+        relative = scales / scales.max()
+        channel_scales = () if np.ptp(relative) < 1e-6 else tuple(relative.tolist())
+        params = QuantParams(accumulator, x.scale * float(scales.max()), 0, channel_scales)
+        parts.append(FixedPoint(value, params, float((max_steps * relative).max())))
+    return reduce(lambda a, b: context.arithmetic.add("ADD", a, b), parts), not sets[0].is_rounded
+
+
+def _pad_explicitly(builder: Builder, x: FixedPoint, attributes: dict[str, Any]) -> Value:
+    """Move a convolution's padding from its attributes into a PAD with the zero point."""
+    pad = attributes["pad"]
+    attributes["pad"] = (0,) * len(pad)
+    padding = shape_constant([0, 0, *pad, 0, 0])
+    return builder.emit("PAD", x.value, padding, _zero_point(x)) if any(pad) else x.value
+
+
+def multiply_tensors(
+    builder: Builder, operator: Operator, a: FixedPoint, b: FixedPoint
+) -> FixedPoint:
+    """Emit a MATMUL, or a convolution without its bias, for two plain operands that TOSA takes."""
+    accumulator, points = _ACCUMULATORS[a.dtype], (_zero_point(a), _zero_point(b))
+    if operator.kind == "MATMUL":
+        value = builder.emit("MATMUL", a.value, b.value, *points)
+    else:
+        operands = a.value, b.value, constant([0], accumulator), *points
+        value = builder.emit(
+            operator.kind, *operands, **operator.attributes | {"acc_type": accumulator}
+        )
+    max_steps = a.max_steps * b.max_steps * terms_of(operator)
+    _require_no_overflow(max_steps, accumulator)
+    return FixedPoint.of(value, a.scale * b.scale, max_steps)

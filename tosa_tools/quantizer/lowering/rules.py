@@ -1,0 +1,207 @@
+"""Holds one rule for each float operator, which gives its integer form."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tosa_tools.ir.builder import constant
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams, Range
+from tosa_tools.quantizer.errors import NoIntegerForm
+from tosa_tools.quantizer.lowering.context import Context
+from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
+from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors
+from tosa_tools.spec.types import DType
+
+# Returns the integer form of a float result, or what replaces a result that is no float.
+Rule = Callable[[Context, Operator], FixedPoint | Value]
+RULES: dict[str, Rule] = {}
+
+
+def _rule(*kinds: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+def apply_rule(context: Context, operator: Operator) -> FixedPoint | Value:
+    if not operator.touches_floats:
+        return _emit_like(context, operator)
+    if operator.kind not in RULES:
+        raise NoIntegerForm(f"{operator.kind} has no integer form here")
+    return RULES[operator.kind](context, operator)
+
+
+def _emit_like(context: Context, operator: Operator, *inputs: Value, **attributes: object) -> Value:
+    """Emit the same kind of operator, with these integer inputs in place of the leading ones."""
+    rest = map(context.tensors.non_float, operator.inputs[len(inputs) :])
+    dtype = None if operator.output.dtype.is_float else operator.output.dtype
+    return context.builder.emit(
+        operator.kind, *inputs, *rest, dtype=dtype, **operator.attributes | attributes
+    )
+
+
+def _scalar_operand(operator: Operator) -> tuple[Value, float] | None:
+    """Return the run-time operand and the number, if the other operand is just a number."""
+    for x, other in (operator.inputs[:2], operator.inputs[1::-1]):
+        if other.data is not None and other.size == 1:
+            return x, float(other.data.item())
+    return None
+
+
+@_rule("QUANTIZE")
+def _quantize(context: Context, operator: Operator) -> Value:
+    tensors, source, params = context.tensors, operator.inputs[0], operator.quant_params
+    result, x = tensors.quantized(source, params), tensors.get(source)
+    # The model's own rounding is matched only from steps that are finer than its own.
+    tensors.is_approximate |= x is not None and x.dtype.bits > 16 and x.scale > params.scale
+    return result.value
+
+
+@_rule("CAST")
+def _cast(context: Context, operator: Operator) -> FixedPoint | Value:
+    tensors, ranges = context.tensors, context.analysis.ranges
+    source, result = operator.inputs[0], operator.output
+    if not source.dtype.is_float:
+        x = FixedPoint.of(tensors.non_float(source), 1.0, ranges[source].peak)
+        tensors.is_approximate |= x.max_steps > INT32_STEPS  # Arithmetic will drop its last bits.
+        return context.operands.saturated(x, max(ranges[result].peak, 1))
+    if result.dtype.is_float:
+        return tensors.unrounded(source)
+    tensors.is_approximate = True
+    return tensors.quantized(source, QuantParams(result.dtype, 1.0)).value
+
+
+@_rule("RESHAPE", "TRANSPOSE", "SLICE", "TILE", "REVERSE", "IDENTITY")
+@_rule("GATHER", "PAD", "CONCAT", "SCATTER", "SELECT")
+def _move(context: Context, operator: Operator) -> FixedPoint:
+    sources = [value for value in operator.inputs if value.dtype.is_float]
+    shared = context.operands.with_shared_params(sources, operator.output)
+    forms = dict(zip(sources, shared, strict=True))
+    inputs = [
+        forms[v].value if v in forms else context.tensors.non_float(v) for v in operator.inputs
+    ]
+    max_steps = max(x.max_steps for x in shared)
+    return shared[0].with_value(_emit_like(context, operator, *inputs), max_steps)
+
+
+@_rule("CLAMP")
+def _clamp(context: Context, operator: Operator) -> FixedPoint:
+    bounds = Range(float(operator.attributes["min_val"]), float(operator.attributes["max_val"]))
+    return context.tensors.unrounded(operator.inputs[0]).clipped(bounds)
+
+
+def _aligned_operands(context: Context, operator: Operator) -> list[FixedPoint]:
+    operands = [context.operands.any_width(value) for value in operator.inputs]
+    return context.arithmetic.align(operands, max(x.bound for x in operands))
+
+
+@_rule("MAXIMUM", "MINIMUM")
+def _extreme(context: Context, operator: Operator) -> FixedPoint:
+    if pair := _scalar_operand(operator):
+        bounds = Range(low=pair[1]) if operator.kind == "MAXIMUM" else Range(high=pair[1])
+        return context.tensors.unrounded(pair[0]).clipped(bounds)
+    a, b = _aligned_operands(context, operator)
+    return a.with_value(
+        _emit_like(context, operator, a.value, b.value), max(a.max_steps, b.max_steps)
+    )
+
+
+@_rule("EQUAL", "GREATER", "GREATER_EQUAL")
+def _compare(context: Context, operator: Operator) -> Value:
+    context.tensors.is_approximate = True
+    return _emit_like(context, operator, *(x.value for x in _aligned_operands(context, operator)))
+
+
+@_rule("ADD", "SUB")
+def _add(context: Context, operator: Operator) -> FixedPoint:
+    return context.arithmetic.add(operator.kind, *map(context.operands.any_width, operator.inputs))
+
+
+@_rule("NEGATE")
+def _negate(context: Context, operator: Operator) -> FixedPoint:
+    return context.arithmetic.negate(context.operands.any_width(operator.inputs[0]))
+
+
+@_rule("ABS")
+def _absolute(context: Context, operator: Operator) -> FixedPoint:
+    x = context.arithmetic.widen_for_negation(context.operands.any_width(operator.inputs[0]))
+    return x.with_value(context.builder.emit("ABS", x.value))
+
+
+@_rule("MUL")
+def _multiply(context: Context, operator: Operator) -> FixedPoint:
+    if (pair := _scalar_operand(operator)) and 0 < abs(factor := pair[1]) < np.inf:
+        x = context.tensors.unrounded(pair[0])
+        return (x if factor > 0 else context.arithmetic.negate(x)).times(abs(factor))
+    return context.arithmetic.multiply(*context.operands.factors(operator))
+
+
+@_rule("REDUCE_SUM")
+def _sum(context: Context, operator: Operator) -> FixedPoint:
+    x = context.operands.any_width(operator.inputs[0])
+    return context.arithmetic.reduce_sum(x, operator.attributes["axis"])
+
+
+@_rule("REDUCE_MAX", "REDUCE_MIN", "MAX_POOL2D", "ARGMAX")
+def _pick(context: Context, operator: Operator) -> FixedPoint | Value:
+    kind, source = operator.kind, operator.inputs[0]
+    takes_int32 = kind.startswith("REDUCE") and context.config.target.takes(kind, DType.INT32)
+    x = context.operands.plain(source) if takes_int32 else context.operands.narrow(source)
+    result = _emit_like(context, operator, x.value)
+    return result if kind == "ARGMAX" else x.with_value(result)
+
+
+@_rule("AVG_POOL2D")
+def _average(context: Context, operator: Operator) -> FixedPoint:
+    """Average at the input's step. 8-bit data is widened first, if its consumer has finer steps."""
+    source, wanted = operator.inputs[0], context.analysis.consumer_params.get(operator.output)
+    x = context.operands.narrow(source)
+    if x.dtype is DType.INT8 and (wanted is None or wanted.scale < x.scale):
+        x = context.operands.narrow(source, DType.INT16)
+    context.tensors.is_approximate |= wanted is None or wanted.scale < x.scale
+    # An average needs no zero point: it comes out with the one that went in.
+    point = constant([0], x.dtype)
+    return x.with_value(_emit_like(context, operator, x.value, point, point, acc_type=DType.INT32))
+
+
+@_rule("RESIZE")
+def _resize(context: Context, operator: Operator) -> FixedPoint:
+    if operator.attributes["mode"] == "NEAREST":
+        x = context.operands.narrow(operator.inputs[0])
+        return x.with_value(_emit_like(context, operator, x.value))
+    x, scale = context.operands.symmetric(operator.inputs[0]), operator.setting(1)
+    gain, value = int(scale[0] * scale[2]), _emit_like(context, operator, x.value)
+    return FixedPoint.of(value, x.scale / gain, x.max_steps * gain, x.zero_point * gain)
+
+
+@_rule("MATMUL")
+def _matmul(context: Context, operator: Operator) -> FixedPoint:
+    operands = [context.operands.symmetric(value) for value in operator.inputs[:2]]
+    if any(x.dtype is not DType.INT8 for x in operands):
+        dtype = DType.INT16 if context.config.target.takes("MATMUL", DType.INT16) else DType.INT8
+        operands = [context.operands.symmetric(value, dtype) for value in operator.inputs[:2]]
+    return multiply_tensors(context.builder, operator, *operands)
+
+
+@_rule("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D")
+def _convolve(context: Context, operator: Operator) -> FixedPoint:
+    (source, weights, bias), operands = operator.inputs[:3], context.operands
+    if weights.data is None:
+        factors = operands.symmetric(source), operands.narrow(weights, DType.INT8)
+        y = multiply_tensors(context.builder, operator, *factors)
+    else:
+        x = (operands.symmetric if operator.kind == "TRANSPOSE_CONV2D" else operands.narrow)(source)
+        y, is_exact = convolve(
+            context, operator, x, np.zeros(1) if bias.data is None else bias.data
+        )
+        if context.arithmetic.is_exact and not is_exact and not context.config.target.is_integer:
+            raise NoIntegerForm("its weights are not 8-bit integers")
+        context.tensors.is_approximate |= not is_exact
+    if bias.data is not None and (weights.data is not None or not bias.data.any()):
+        return y
+    offset = context.arithmetic.widen(operands.any_width(bias))
+    spread = context.builder.reshape(offset.value, (1,) * (y.value.rank - 1) + bias.shape)
+    return context.arithmetic.add("ADD", y, offset.with_value(spread))

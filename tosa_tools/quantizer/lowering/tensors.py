@@ -1,0 +1,112 @@
+"""Remembers the integer form of each float value of a subgraph.
+
+A result stays as its operator left it, often a 32-bit or 48-bit sum, until a reader asks for
+quantisation parameters. So each value is rounded once, to what its reader needs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from tosa_tools.ir.builder import BuildError
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.quant_params import QuantParams, Range
+from tosa_tools.quantizer.analysis.block import Analysis
+from tosa_tools.quantizer.errors import NoIntegerForm, unknown_range
+from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
+from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
+from tosa_tools.quantizer.params import params_covering
+from tosa_tools.spec.types import DType
+
+
+class FunctionLowering(Protocol):
+    """Lowers elementwise functions. They wait for a reader, since one TABLE may do it all."""
+
+    def lower(self, operator: Operator) -> None:
+        """Lower the operator, and define its result."""
+
+    def lower_to(self, value: Value, params: QuantParams) -> FixedPoint | None:
+        """Compute a value straight at these parameters, if that is cheaper than rounding it."""
+
+
+class Tensors:
+    def __init__(
+        self, analysis: Analysis, arithmetic: Arithmetic, functions: FunctionLowering
+    ) -> None:
+        self._analysis, self._arithmetic, self._functions = analysis, arithmetic, functions
+        self._results: dict[Value, FixedPoint] = {}
+        self._requantized: dict[tuple[Value, QuantParams], FixedPoint] = {}
+        self.replaced: dict[
+            Value, Value
+        ] = {}  # The results that are no floats, and their successors.
+        self.is_approximate = False  # Whether more was rounded than the model itself rounds.
+
+    @contextmanager
+    def on_behalf_of(self, value: Value) -> Iterator[None]:
+        """Charge the operators that are emitted, and any failure, to the value's producer."""
+        builder, producer = self._arithmetic.builder, value.producer
+        outer = builder.origin
+        builder.origin = (producer and producer.kind != "DEQUANTIZE" and producer.origin) or outer
+        try:
+            yield
+        except BuildError as error:
+            raise NoIntegerForm(str(error)).at(value) from None
+        except NoIntegerForm as error:
+            raise error.at(value) from None
+        finally:
+            builder.origin = outer
+
+    def define(self, value: Value, x: FixedPoint) -> None:
+        self._results[value] = x
+        _label(value, x)
+
+    def is_defined(self, value: Value) -> bool:
+        return value in self._results
+
+    def get(self, value: Value) -> FixedPoint | None:
+        """Return a float value's integer form, if it is there without emitting anything."""
+        if value not in self._results and (source := value.made_by("DEQUANTIZE")):
+            self.define(value, FixedPoint.full_range(source.inputs[0], source.quant_params))
+        return self._results.get(value)
+
+    def non_float(self, value: Value) -> Value:
+        """Return what replaces an integer or boolean value."""
+        if value in self._analysis.functions and value not in self.replaced and value.producer:
+            self._functions.lower(value.producer)
+        return self.replaced.get(value, value)
+
+    def unrounded(self, value: Value) -> FixedPoint:
+        """Return a float value as its operator left it."""
+        if value.data is not None:
+            if (whole := Range.of(value.data)) != self._analysis.ranges[value]:
+                raise NoIntegerForm(
+                    f"one of its constants is as good as infinite ({whole.peak:.3g})"
+                )
+            return FixedPoint.of_constant(value.data, params_covering(whole, DType.INT32))
+        if self.get(value) is None:
+            if value.producer is None or value not in self._analysis.functions:
+                raise unknown_range()
+            self._functions.lower(value.producer)
+        return self._results[value]
+
+    def quantized(self, value: Value, params: QuantParams) -> FixedPoint:
+        """Return a float value rounded to these parameters."""
+        if value.data is not None:
+            return FixedPoint.of_constant(value.data, params)
+        if (value, params) not in self._requantized:
+            with self.on_behalf_of(value):
+                x = self._functions.lower_to(value, params)
+                x = x or self._arithmetic.requantize(self.unrounded(value), params)
+            self._requantized[value, params] = x
+            if params.covers(self._analysis.ranges[value]):
+                _label(value, x)
+        return self._requantized[value, params]
+
+
+def _label(value: Value, x: FixedPoint) -> None:
+    """Record that `x` stands for the same ONNX tensors as the float value."""
+    if x.is_plain and value.labels:
+        taken = {label.tensor for label in x.value.labels}
+        fresh = (label for label in value.labels if label.tensor not in taken)
+        x.value.labels += tuple(replace(label, params=x.params) for label in fresh)

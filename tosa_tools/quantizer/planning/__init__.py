@@ -1,0 +1,1 @@
+"""Decides which precision each tensor gets."""

@@ -1,0 +1,27 @@
+"""Holds everything but the graph that decides which integer graph is written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tosa_tools.ir.graph import Value
+from tosa_tools.quantizer.calibration.statistics import Statistics
+from tosa_tools.quantizer.planning.precision import GIVEN_SCALES, Precisions
+from tosa_tools.targets.registry import Target
+
+
+@dataclass(frozen=True)
+class QuantConfig:
+    """Without statistics, only the model's own scales and what they prove are known."""
+
+    target: Target
+    statistics: Statistics | None = None
+    precisions: Precisions = GIVEN_SCALES
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.statistics is not None
+
+    def for_copy(self, copies: Mapping[Value, Value]) -> "QuantConfig":
+        """Return the same configuration for a clone of the graph."""
+        statistics = self.statistics and self.statistics.for_copy(copies)
+        return QuantConfig(self.target, statistics, self.precisions.for_copy(copies))

@@ -1,0 +1,1 @@
+"""Turns float weights into int8."""

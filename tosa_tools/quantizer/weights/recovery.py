@@ -1,0 +1,69 @@
+"""Finds a quantised model's integer weights again, from the floats that they stand for.
+
+The weights arrive as floats, perhaps scaled or moved by a pass. Working from the values alone
+gives the integers whatever was done to them.
+"""
+
+import numpy as np
+
+from tosa_tools.quantizer.weights.rounding import Weights, rounded_weights
+from tosa_tools.spec.types import Array
+
+_SAMPLED = 24  # Weights of each channel that a candidate scale is first tried on.
+_TOLERANCE = 2e-3  # In steps; fp32 leaves about 3e-5.
+
+
+def _is_whole_at(relative: Array, levels: Array) -> Array:
+    steps = relative * levels[:, None]
+    return np.asarray((np.abs(steps - np.rint(steps)) < _TOLERANCE).all(1))
+
+
+def _levels(relative: Array) -> Array | None:
+    """For rows whose peak is 1, return the fewest steps that each peak can be."""
+    found = np.zeros(len(relative))
+    sampled = np.sort(relative, 1)[:, :: max(1, relative.shape[1] // _SAMPLED)]
+    for level in range(1, 256):
+        rows = np.flatnonzero(found == 0)
+        rows = rows[_is_whole_at(sampled[rows], np.array([level]))]
+        found[rows[_is_whole_at(relative[rows], np.array([level]))]] = level
+        if found.all():
+            return found
+    return None
+
+
+def _finest_levels(relative: Array, levels: Array) -> Array:
+    """Return multiples of the levels that still fit 8 bits together.
+
+    Finer steps round the bias less.
+    """
+    lows, highs = (np.rint(end * levels) for end in (-relative.min(1), relative.max(1)))
+    above = max(highs.max(), min(127, 255 - lows.max()))
+    below = max(lows.max(), min(127, 255 - above))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        room = np.fmin(below / np.abs(lows.clip(0)), above / np.abs(highs.clip(0)))
+    return np.asarray(levels * np.floor(np.nan_to_num(room, nan=1, posinf=1)).clip(1))
+
+
+def exact_weights(rows: Array, min_scales: Array) -> list[Weights]:
+    """Return one set that holds the weights exactly, or else two whose sum has 15 bits of them.
+
+    No scale is below `min_scales`, so that the bias fits.
+    """
+    peaks = np.abs(rows).max(1).astype(np.float64)
+    relative = rows / np.where(peaks, peaks, 1)[:, None]
+    if (levels := _levels(relative)) is not None:
+        scales = np.maximum(peaks / _finest_levels(relative, levels), min_scales)
+        steps = np.rint(rows / scales[:, None])
+        low, high = int(steps.min()), int(steps.max())
+        if high - low <= 255:
+            point = max(-128 - low, 0) + min(127 - high, 0)
+            return [Weights.of(steps + point, scales, point)]
+        first = steps.clip(-127, 127)  # Zero points that differ by channel span up to 511 steps.
+        second = steps - first
+        point = -1 if second.max() > 127 else 0
+        if second.min() + point >= -128:
+            rest = Weights.of(second + point, scales, point)
+            return [Weights.of(first, scales), rest]
+    coarse = rounded_weights(rows, min_scales)
+    rest_of = rows - coarse.dequantize()
+    return [coarse, rounded_weights(rest_of, coarse.params.scales / 254)]
