@@ -112,6 +112,31 @@ def test_an_int8_lstm_keeps_its_recurrence_wide():
     assert unseen_snr(model, calibrated(model, "int8", {"x": data[:24]}), data[24:]) > 36
 
 
+def test_an_lstm_inside_a_function_is_quantized_like_any_other():
+    model, data = long_lstm()
+    body = onnx.helper.make_function(
+        "own", "Layer", "xwr", "y", model.graph.node, model.opset_import
+    )
+    weights = {
+        tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer
+    }
+    call = node("Layer", "xwr", "y", domain="own")
+    wrapped = make_model([call], {"x": data[0]}, constants=weights, functions=[body])
+    plain, inside = (calibrated(each, "int8", {"x": data}) for each in (model, wrapped))
+    assert inside.snr_db == plain.snr_db
+
+
+def test_dynamic_quantization_stays_float_in_a_calibrated_model():
+    nodes = [
+        node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"], name="dynamic"),
+        node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
+    ]
+    model = make_model(nodes, {"x": random(SHAPE)})
+    converted = calibrated(model, target="generic")
+    assert "dynamic" in [origin.node for origin in converted.float_nodes]
+    assert unseen_snr(model, converted, samples(4, 2)) > 30
+
+
 def test_weights_are_rounded_to_suit_correlated_inputs():
     weights = random((100, 16))
     model = make_model(one("MatMul", "m"), {"x": random((8, 100))}, constants={"m": weights})

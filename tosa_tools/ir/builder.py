@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosa_tools.errors import TosaToolsError
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.ir.qdq import spec_of
@@ -45,7 +46,17 @@ def filled(value: float, dtype: DType, rank: int) -> Value:
 class Builder:
     def __init__(self, origin: Origin | None = None) -> None:
         self.operators: list[Operator] = []
-        self.origin = origin
+        self.origin, self.annotations = origin, Annotation.NONE
+
+    def inherit(self, source: "Operator | Builder") -> None:
+        """Give the operators to come the same source node and annotations."""
+        self.origin, self.annotations = source.origin, source.annotations
+
+    def nested(self) -> "Builder":
+        """Return an empty builder whose operators get the same source node and annotations."""
+        inner = Builder()
+        inner.inherit(self)
+        return inner
 
     def emit(
         self, kind: str, *inputs: Value, dtype: DType | None = None, **attributes: Any
@@ -73,7 +84,9 @@ class Builder:
         if problems or shape is None or dtype is None:
             raise BuildError(f"TOSA {kind}: {'; '.join(problems) or 'its shape is not static'}")
         outputs = [Value(dtype, shape) for _ in spec.outputs]
-        return Operator(kind, list(inputs), outputs, attributes, self.origin)
+        return Operator(
+            kind, list(inputs), outputs, attributes, self.origin, annotations=self.annotations
+        )
 
     def append(self, operator: Operator) -> Operator:
         for output in operator.outputs:

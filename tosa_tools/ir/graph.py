@@ -12,6 +12,7 @@ from math import prod
 from typing import Any
 
 from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.provenance import Label, Origin, Record
 from tosa_tools.ir.qdq import spec_of
 from tosa_tools.ir.quant_params import QuantParams
@@ -74,6 +75,7 @@ class Operator:
     attributes: dict[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
     location: str = ""  # Another tool's location text. Ours is parsed into `origin` and labels.
+    annotations: Annotation = Annotation.NONE  # Only in a working graph.
 
     @property
     def spec(self) -> OperatorSpec:

@@ -16,7 +16,7 @@ def rewrite(block: Block, rule: Rule) -> None:
     with Editor(block) as editor:
         for operator in block.operators:
             editor.insert_before(operator)
-            editor.origin = operator.origin
+            editor.inherit(operator)
             if len(operator.outputs) == 1 and (result := rule(editor, operator)) is not None:
                 result.labels += operator.output.labels
                 editor.replace_all_uses(operator.output, result)

@@ -10,6 +10,7 @@ from tosa_tools.data.reader import read_samples
 from tosa_tools.data.samples import Progress, Sample
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import UsageError, cannot_convert, wrong_option
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.messages import Message, Option
@@ -102,8 +103,8 @@ def lower_to_integers(conversion: Conversion) -> None:
 def list_float_nodes(conversion: Conversion) -> None:
     """Warn of the nodes that stay float in a model that is quantised, statically or dynamically."""
     operators = list(conversion.graph.operators())
-    is_dynamic = any(op.origin and "Quantize" in op.origin.op_type for op in operators)
-    if not (conversion.is_quantized or is_dynamic):
+    rounding = Annotation.QUANTIZES | Annotation.DYNAMIC_SCALE
+    if not (conversion.is_quantized or any(op.annotations & rounding for op in operators)):
         return
     floats = {
         op.origin: None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.provenance import Record
@@ -52,13 +53,14 @@ class _Driver:
         self._graph, self._block, self._config = graph, graph.main, config
         self._weights = WeightCache(config.statistics.moments if config.statistics else {})
         self._tables = TableFitter()
+        self._seen = config.statistics.ranges if config.statistics else {}
+        self._expected = expected_ranges(self._seen, config.precisions)
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
         self._floats: set[Operator] = set()
         self.diagnostics: dict[Diagnostic, None] = {}
 
     def _analyze(self) -> Analysis:
-        seen = self._config.statistics.ranges if self._config.statistics else {}
-        return analyze(self._block, seen, expected_ranges(seen, self._config.precisions))
+        return analyze(self._block, self._seen, self._expected)
 
     def quantize_io(self) -> None:
         graph, config, record = self._graph, self._config, self._graph.record or Record()
@@ -166,7 +168,7 @@ def _why_never_integer(operator: Operator, analysis: Analysis) -> str | None:
     """Return the reason, if no scales at all would give this operator an integer form."""
     if not operator.touches_floats:
         return None
-    if operator.origin and operator.origin.op_type.startswith("DynamicQuantize"):
+    if Annotation.DYNAMIC_SCALE in operator.annotations:
         return "it computes its scale at run time"
     if operator.kind in RULES or operator.output in analysis.functions:
         return None

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tosa_tools.executor.program import evaluate
 from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, require
 from tosa_tools.ir import builder as ir
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import Block, Value
 from tosa_tools.spec.profiles import LEVEL_8K
@@ -78,6 +79,18 @@ def working_in(place: Workspace) -> Iterator[None]:
             yield
     finally:
         _workspace.reset(token)
+
+
+@contextmanager
+def annotated(annotation: Annotation) -> Iterator[None]:
+    """Annotate the operators that are emitted meanwhile. It can decorate a function too."""
+    current = builder()
+    outer = current.annotations
+    current.annotations |= annotation
+    try:
+        yield
+    finally:
+        current.annotations = outer
 
 
 # The functions behind Python's operators. The modules that build on Tensor register them.

@@ -12,7 +12,6 @@ from tosa_tools.frontend.tensors.core import (
     workspace,
     wrap,
 )
-from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 
@@ -21,7 +20,7 @@ Body = Callable[..., Sequence[Tensor]]
 
 def _trace(role: str, body: Body, like: Sequence[Tensor]) -> tuple[Block, Sequence[Tensor]]:
     outer = workspace()
-    inner = Workspace(Builder(outer.builder.origin), outer.regions)
+    inner = Workspace(outer.builder.nested(), outer.regions)
     inputs = [Value(storage_type(x.dtype), x.shape) for x in like]
     with working_in(inner):
         results = body(*(wrap(value, x.dtype) for value, x in zip(inputs, like, strict=True)))

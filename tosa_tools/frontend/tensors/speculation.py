@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from tosa_tools.frontend.tensors.core import Tensor, Workspace, builder, working_in, workspace
-from tosa_tools.ir.builder import Builder, constant, filled
+from tosa_tools.ir.builder import constant, filled
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.types import DType
@@ -18,7 +18,7 @@ _SHIFTS = ("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT"
 
 def rehearse(body: Callable[[], Result]) -> Result:
     """Run `body` and drop its operators. Only the shapes and constants that it gives are of use."""
-    with working_in(Workspace(Builder(builder().origin), [])):
+    with working_in(Workspace(builder().nested(), [])):
         return body()
 
 
@@ -27,12 +27,12 @@ def speculate(needed: Tensor, body: Callable[[], Result]) -> Result:
 
     One index out of range makes a whole TOSA graph unpredictable, even if SELECT drops its result.
     """
-    outer, inner = builder(), Builder(builder().origin)
+    outer, inner = builder(), builder().nested()
     with working_in(Workspace(inner, workspace().regions)):
         result = body()
     block = Block("speculated", operators=inner.operators)
     with Editor(block) as editor, working_in(Workspace(editor, workspace().regions)):
-        editor.origin = outer.origin
+        editor.inherit(outer)
         for operator in block.operators:
             editor.insert_before(operator)
             inputs = list(operator.inputs)

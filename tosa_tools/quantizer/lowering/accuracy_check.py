@@ -6,6 +6,7 @@ import numpy as np
 
 from tosa_tools.errors import ExecutionError
 from tosa_tools.executor.program import Program
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
@@ -32,8 +33,8 @@ def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collect
 
 def _is_rounded(value: Value) -> bool:
     """Return whether QuantizeLinear gives the value. With per-channel scales, it ends in a CAST."""
-    origin = value.producer.origin if value.producer else None
-    return bool(value.made_by("QUANTIZE") or (origin and origin.op_type == "QuantizeLinear"))
+    annotations = value.producer.annotations if value.producer else Annotation.NONE
+    return bool(value.made_by("QUANTIZE")) or Annotation.QUANTIZES in annotations
 
 
 def _results(subgraph: Subgraph, lowered: LoweredSubgraph) -> Iterator[tuple[Value, Array, Array]]:

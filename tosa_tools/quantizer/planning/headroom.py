@@ -18,7 +18,8 @@ def expected_ranges(seen: Mapping[Value, Range], precisions: Precisions) -> dict
     def expected(value: Value) -> Range:
         if precisions[value] == Precision(DType.INT8):
             return seen[value]
-        is_input = value.producer is None or value.producer.origin is None
-        return Range.symmetric(seen[value].peak * (_INPUT_HEADROOM if is_input else _HEADROOM))
+        return Range.symmetric(
+            seen[value].peak * (_HEADROOM if value.producer else _INPUT_HEADROOM)
+        )
 
     return {value: expected(value) for value in seen}

@@ -7,19 +7,19 @@ such as a sum of squares before its root; and those that the very next sum or pr
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, find_functions
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
-_RECURRENT = ("LSTM", "GRU", "RNN", "Loop", "Scan", "DynamicQuantizeLSTM")
 _STEEP = ("RSQRT", "RECIPROCAL", "LOG", "POW", "EXP")
 _SUMS_AND_PRODUCTS = ("ADD", "SUB", "MUL", "REDUCE_SUM")
 
 
 def is_recurrent(operator: Operator) -> bool:
-    return operator.origin is not None and operator.origin.op_type in _RECURRENT
+    return Annotation.RECURRENT in operator.annotations
 
 
 def _downstream(operators: Sequence[Operator], starts: Iterable[Value]) -> set[Value]:

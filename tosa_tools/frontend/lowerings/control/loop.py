@@ -16,6 +16,7 @@ from tosa_tools.frontend.lowerings.control.repetition import MOST_TURNS, Repetit
 from tosa_tools.frontend.node import LONGEST_UNROLLED, Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.annotations import Annotation
 
 _TRUE = t.constant(True)
 
@@ -87,6 +88,7 @@ class Body:
     "known, it can have no scan output, and its states must keep their shapes. "
     "As in onnxruntime, the body's condition counts even if the node is given none.",
 )
+@t.annotated(Annotation.RECURRENT)
 def loop(
     node: Node,
     trip_count: Item | None = None,

@@ -11,6 +11,7 @@ from tosa_tools.frontend.lowerings.control.repetition import Repetition, passed_
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.annotations import Annotation
 
 
 def _each(name: str, given: Sequence[int], count: int) -> Sequence[int]:
@@ -20,6 +21,7 @@ def _each(name: str, given: Sequence[int], count: int) -> Sequence[int]:
 
 
 @lowering("Scan", since=9, note="Unrolled or a WHILE_LOOP, as Loop is.")
+@t.annotated(Annotation.RECURRENT)
 def scan(
     node: Node,
     *operands: Tensor,
@@ -60,6 +62,7 @@ def scan(
 
 
 @lowering("Scan", since=8, note="In opset 8, `sequence_lens` must be a constant.")
+@t.annotated(Annotation.RECURRENT)
 def scan_batches(
     node: Node,
     lengths: Tensor | None,

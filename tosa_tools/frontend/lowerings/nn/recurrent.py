@@ -12,6 +12,7 @@ from tosa_tools.frontend.lowerings.nn.sweep import Cell, Sweep
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.annotations import Annotation
 
 Floats = Sequence[float]
 # From "W" or "R" and a direction, to the function that multiplies by that matrix.
@@ -118,6 +119,7 @@ def _run(
 
 
 @lowering("LSTM", since=7, precise=True)
+@t.annotated(Annotation.RECURRENT)
 def lstm(
     node: Node,
     x: Tensor,
@@ -166,6 +168,7 @@ def lstm(
 
 
 @lowering("GRU", since=7, precise=True)
+@t.annotated(Annotation.RECURRENT)
 def gru(
     node: Node,
     x: Tensor,
@@ -212,6 +215,7 @@ def gru(
 
 
 @lowering("RNN", since=7, precise=True)
+@t.annotated(Annotation.RECURRENT)
 def rnn(
     node: Node,
     x: Tensor,

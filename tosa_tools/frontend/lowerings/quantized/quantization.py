@@ -16,6 +16,7 @@ from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.lowerings.math.casting import cast_like
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.types import is_float
 
@@ -48,6 +49,7 @@ def _per_tensor(dtype: np.dtype[Any], scale: Tensor, zero: Tensor) -> QuantParam
 
 @lowering("QuantizeLinear", domain=MICROSOFT)
 @lowering("QuantizeLinear", note="A 2-bit or 4-bit result must be a constant.")
+@t.annotated(Annotation.QUANTIZES)
 def quantize(
     x: Tensor,
     scale: Tensor,
@@ -114,6 +116,7 @@ def dequantize(
 
 
 @lowering("DynamicQuantizeLinear", note="Float arithmetic, so not for integer targets.")
+@t.annotated(Annotation.DYNAMIC_SCALE)
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # Axis by axis, because flattening would tie `x` to ONNX's layout.
     low = t.clamp(t.reduce("MIN", x, range(x.rank)), high=0)
