@@ -17,7 +17,7 @@ def located(text):
 def test_everything_survives_a_file():
     model = located("another tool's")
     operator = model.graph.main.operators[0]
-    operator.origin = Origin('a/"b"\n\udc80', "Abs")
+    operator.origins = Origin('a/"b"\n\udc80', "Abs"), Origin("fused", "Relu")
     operator.inputs[0].labels = (Label("in", params=QuantParams(DType.FP32, 0.1, -3)),)
     operator.output.labels = (
         Label("a"),
@@ -35,7 +35,7 @@ def test_everything_survives_a_file():
     again = model_of(model.to_bytes())
     loaded = again.graph.main.operators[0]
     assert repr(again.graph.record) == repr(record)
-    assert (loaded.origin, loaded.location) == (operator.origin, "another tool's")
+    assert (loaded.origins, loaded.location) == (operator.origins, "another tool's")
     assert loaded.inputs[0].labels == operator.inputs[0].labels
     assert loaded.output.labels == operator.output.labels
     assert again.inputs[0].to_json() == {

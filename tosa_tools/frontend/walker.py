@@ -126,8 +126,8 @@ class Walker:
     def _try_node(
         self, node: NodeProto, readers: list[set[str]], scope: Scope
     ) -> Mapping[str, Item | None]:
-        outer, owner = builder().origin, scope.caller or node
-        builder().origin = Origin(protos.node_name(owner), owner.op_type)
+        outer, owner = builder().origins, scope.caller or node
+        builder().origins = (Origin(protos.node_name(owner), owner.op_type),)
         try:
             return dict(zip(node.output, self._lower_node(node, readers, scope), strict=False))
         except _Blocked:
@@ -142,7 +142,7 @@ class Walker:
             reason = f"its inputs and attributes do not fit together ({error})"
             return self._refuse(node, scope, Malformed(reason))
         finally:
-            builder().origin = outer
+            builder().origins = outer
 
     def _refuse(self, node: NodeProto, scope: Scope, error: Unsupported) -> Mapping[str, Tensor]:
         """Fold the node if it is a constant after all; else note the refusal, and go on."""

@@ -44,16 +44,16 @@ def filled(value: float, dtype: DType, rank: int) -> Value:
 
 
 class Builder:
-    def __init__(self, origin: Origin | None = None) -> None:
+    def __init__(self, *origins: Origin) -> None:
         self.operators: list[Operator] = []
-        self.origin, self.annotations = origin, Annotation.NONE
+        self.origins, self.annotations = origins, Annotation.NONE
 
     def inherit(self, source: "Operator | Builder") -> None:
-        """Give the operators to come the same source node and annotations."""
-        self.origin, self.annotations = source.origin, source.annotations
+        """Give the operators to come the same source nodes and annotations."""
+        self.origins, self.annotations = source.origins, source.annotations
 
     def nested(self) -> "Builder":
-        """Return an empty builder whose operators get the same source node and annotations."""
+        """Return an empty builder whose operators get the same source nodes and annotations."""
         inner = Builder()
         inner.inherit(self)
         return inner
@@ -85,7 +85,7 @@ class Builder:
             raise BuildError(f"TOSA {kind}: {'; '.join(problems) or 'its shape is not static'}")
         outputs = [Value(dtype, shape) for _ in spec.outputs]
         return Operator(
-            kind, list(inputs), outputs, attributes, self.origin, annotations=self.annotations
+            kind, list(inputs), outputs, attributes, self.origins, annotations=self.annotations
         )
 
     def append(self, operator: Operator) -> Operator:

@@ -80,5 +80,5 @@ class _BlockText:
         arguments += [_elements(v.data) for v in operator.outputs if v.data is not None]
         results = ", ".join(map(self._typed, operator.outputs))
         text = f"{index}: {results} = {operator.kind}({', '.join(arguments)})"
-        source = operator.origin or operator.location
+        source = ", ".join(map(str, operator.origins)) or operator.location
         return f"{text}  # {source}" if source else text

@@ -80,7 +80,7 @@ class Editor(Builder):
         copy = self.make(
             operator.kind, operands, operator.output.dtype, operator.attributes | attributes
         )
-        copy.origin, copy.annotations = operator.origin, operator.annotations
+        copy.origins, copy.annotations = operator.origins, operator.annotations
         return self.append(copy).output
 
     def set_inputs(self, operator: Operator, inputs: Sequence[Value]) -> None:

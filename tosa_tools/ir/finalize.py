@@ -117,7 +117,9 @@ class _Finalizer:
     def _add(self, operator: Operator) -> None:
         inputs = [self._operand(value) for value in operator.inputs]
         outputs = [self._copy(v, self._name_for(v, operator.kind)) for v in operator.outputs]
-        self._append(Operator(operator.kind, inputs, outputs, operator.attributes, operator.origin))
+        self._append(
+            Operator(operator.kind, inputs, outputs, operator.attributes, operator.origins)
+        )
 
     def _result(self, value: Value, name: str) -> Value:
         """An input, a constant or a second name for a result goes through IDENTITY."""
@@ -126,6 +128,6 @@ class _Finalizer:
             return source
         result = Value(value.dtype, value.shape, name)
         self.finalized.values.append(result)
-        origin = value.producer.origin if value.producer else None
-        self._append(Operator("IDENTITY", [source], [result], origin=origin))
+        origins = value.producer.origins if value.producer else ()
+        self._append(Operator("IDENTITY", [source], [result], origins=origins))
         return result

@@ -73,13 +73,18 @@ class Operator:
     inputs: list[Value]
     outputs: list[Value]
     attributes: dict[str, Any] = field(default_factory=dict)
-    origin: Origin | None = None
-    location: str = ""  # Another tool's location text. Ours is parsed into `origin` and labels.
+    origins: tuple[Origin, ...] = ()  # The ONNX node behind it, and those that are fused into it.
+    location: str = ""  # Another tool's location text. Ours is parsed into `origins` and labels.
     annotations: Annotation = Annotation.NONE  # Only in a working graph.
 
     @property
     def spec(self) -> OperatorSpec:
         return spec_of(self.kind)
+
+    @property
+    def origin(self) -> Origin | None:
+        """Return the ONNX node that answers for the operator: the first that went into it."""
+        return self.origins[0] if self.origins else None
 
     @property
     def output(self) -> Value:

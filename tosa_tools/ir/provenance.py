@@ -1,5 +1,6 @@
 """What a converted graph remembers of the ONNX model that it came from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +20,11 @@ class Origin:
 
     def __str__(self) -> str:
         return f"{self.op_type} node '{self.node}'"
+
+
+def merged(*groups: Iterable[Origin]) -> tuple[Origin, ...]:
+    """Join source nodes in order, each once."""
+    return tuple(dict.fromkeys(origin for group in groups for origin in group))
 
 
 @dataclass(frozen=True)

@@ -107,10 +107,10 @@ def list_float_nodes(conversion: Conversion) -> None:
     if not (conversion.is_quantized or any(op.annotations & rounding for op in operators)):
         return
     floats = {
-        op.origin: None
+        origin: None
         for op in operators
-        if op.origin
-        and op.kind not in (*QDQ, "RESHAPE", "TRANSPOSE", "CAST")
+        for origin in op.origins
+        if op.kind not in (*QDQ, "RESHAPE", "TRANSPOSE", "CAST")
         and any(value.dtype.is_float for value in op.outputs)
     }
     conversion.float_nodes = list(floats)

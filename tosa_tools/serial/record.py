@@ -27,7 +27,9 @@ def location_text(operator: Operator, inputs: Sequence[Value], record: Record | 
     """A block's first operator also carries the labels of its `inputs`; main's, the `record`."""
     note: dict[str, Any] = {}
     if operator.origin:
-        note |= {"node": operator.origin.node, "op_type": operator.origin.op_type}
+        note |= vars(operator.origin)
+    if fused := operator.origins[1:]:
+        note["fused"] = [vars(origin) for origin in fused]
     for key, values in (("labels", operator.outputs), ("input_labels", inputs)):
         if any(value.labels for value in values):
             note[key] = [[_label_to_json(label) for label in value.labels] for value in values]
@@ -85,9 +87,8 @@ def restore(block: Block) -> Record | None:
 def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
     """Changes nothing unless the whole text is sound."""
     note = json.loads(operator.location)
-    origin = None
-    if "node" in note:
-        origin = Origin(_a(str, note["node"]), _a(str, note.get("op_type")))
+    nodes = [note, *_a(list, note.get("fused", []))] if "node" in note else []
+    origins = tuple(map(_origin, nodes))
     labeled = [
         (value, tuple(_label(item, value) for item in _a(list, items)))
         for key, values in (("labels", operator.outputs), ("input_labels", block.inputs))
@@ -95,7 +96,7 @@ def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
         for value, items in zip(values, _a(list, note[key]), strict=True)
     ]
     record = _record(_a(dict, note["record"]), block) if "record" in note and first else None
-    operator.location, operator.origin = _a(str, note.get("text", "")), origin
+    operator.location, operator.origins = _a(str, note.get("text", "")), origins
     for value, labels in labeled:
         value.labels = labels
     return record
@@ -126,6 +127,11 @@ def _permutation(items: Any, rank: int) -> tuple[int, ...]:
     if rank > _MAX_AXES or sorted(perm) != list(range(rank)):
         raise ValueError("not a permutation")
     return perm
+
+
+def _origin(item: Any) -> Origin:
+    stored = _a(dict, item)
+    return Origin(_a(str, stored.get("node")), _a(str, stored.get("op_type")))
 
 
 def _label(item: Any, value: Value) -> Label:

@@ -54,7 +54,7 @@ def _require_same(what: str, some: Sequence[Tensor], others: Sequence[Tensor]) -
 
 def _call(kind: str, inputs: list[Value], like: list[Value], **regions: str) -> list[Value]:
     outputs = [Value(value.dtype, value.shape) for value in like]
-    return builder().append(Operator(kind, inputs, outputs, regions, builder().origin)).outputs
+    return builder().append(Operator(kind, inputs, outputs, regions, builder().origins)).outputs
 
 
 def branch(condition: Tensor, if_true: Body, if_false: Body) -> list[Tensor]:

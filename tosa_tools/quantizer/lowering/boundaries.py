@@ -54,7 +54,7 @@ def quantize_outputs(
     with Editor(block) as editor:
         for index, (name, value) in enumerate(zip(graph.output_names, block.outputs, strict=True)):
             if params := chosen.get(name):
-                editor.origin = value.producer.origin if value.producer else None
+                editor.origins = value.producer.origins if value.producer else ()
                 source = value.made_by("DEQUANTIZE")
                 is_rounded = source and source.quant_params == params
                 result = (
@@ -83,7 +83,7 @@ def isolate_floats(
             if operator not in floats:
                 continue
             editor.insert_before(operator)
-            editor.origin = operator.origin
+            editor.origins = operator.origins
             for value in operator.inputs:
                 if value.dtype.is_float and value.data is None and value not in inside:
                     inside[value] = round_into(

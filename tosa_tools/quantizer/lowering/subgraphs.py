@@ -75,6 +75,7 @@ class _SubgraphLowering:
                 context.tensors.replaced[value] = result
                 return
             context.tensors.define(value, result)
+            context.tensors.note_deferred(operator)
             if not result.is_plain and len(context.analysis.users.get(value, ())) > 1:
                 context.operands.plain(value)  # One RESCALE then serves all of its readers.
 
@@ -90,7 +91,7 @@ def lower_subgraph(
     builder, tensors = lowering.context.builder, lowering.context.tensors
     functions = shared.analysis.functions
     for operator in subgraph:
-        result, builder.origin, builder.operators = operator.output, operator.origin, []
+        result, builder.origins, builder.operators = operator.output, operator.origins, []
         if result not in functions:
             lowering.lower(operator)
         elif not result.dtype.is_float:

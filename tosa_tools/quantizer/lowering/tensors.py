@@ -11,6 +11,7 @@ from typing import Protocol
 
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.ir.provenance import Origin, merged
 from tosa_tools.ir.quant_params import QuantParams, Range
 from tosa_tools.quantizer.analysis.block import Analysis
 from tosa_tools.quantizer.errors import NoIntegerForm, unknown_range
@@ -36,6 +37,7 @@ class Tensors:
     ) -> None:
         self._analysis, self._arithmetic, self._functions = analysis, arithmetic, functions
         self._results: dict[Value, FixedPoint] = {}
+        self._deferred: dict[Value, tuple[Origin, ...]] = {}  # Whose work its RESCALE will do.
         self._requantized: dict[tuple[Value, QuantParams], FixedPoint] = {}
         self.replaced: dict[
             Value, Value
@@ -44,10 +46,10 @@ class Tensors:
 
     @contextmanager
     def on_behalf_of(self, value: Value) -> Iterator[None]:
-        """Charge the operators that are emitted, and any failure, to the value's producer."""
-        builder, producer = self._arithmetic.builder, value.producer
-        outer = builder.origin
-        builder.origin = (producer and producer.kind != "DEQUANTIZE" and producer.origin) or outer
+        """Charge the operators that are emitted, and any failure, to the nodes behind a value."""
+        builder = self._arithmetic.builder
+        outer = builder.origins
+        builder.origins = self._origins_of(value) or outer
         try:
             yield
         except BuildError as error:
@@ -55,7 +57,24 @@ class Tensors:
         except NoIntegerForm as error:
             raise error.at(value) from None
         finally:
-            builder.origin = outer
+            builder.origins = outer
+
+    def _origins_of(self, value: Value) -> tuple[Origin, ...]:
+        if value in self._deferred:
+            return self._deferred[value]
+        function, producer = self._analysis.functions.get(value), value.producer
+        if function and not function.is_arithmetic:  # One TABLE does the work of them all.
+            return merged(*(operator.origins for operator in function.operators))
+        return producer.origins if producer and producer.kind != "DEQUANTIZE" else ()
+
+    def note_deferred(self, operator: Operator) -> None:
+        """Note if a lowered operator emitted nothing, but left its work to its input's RESCALE."""
+        result = self._results[operator.output]
+        for source in operator.inputs:
+            if (x := self._results.get(source)) and x.value is result.value:
+                is_pending = x.dtype.bits > 16 or source in self._deferred
+                earlier = self._origins_of(source) if is_pending else ()
+                self._deferred[operator.output] = merged(earlier, operator.origins)
 
     def define(self, value: Value, x: FixedPoint) -> None:
         self._results[value] = x
@@ -97,7 +116,9 @@ class Tensors:
         if (value, params) not in self._requantized:
             with self.on_behalf_of(value):
                 x = self._functions.lower_to(value, params)
-                x = x or self._arithmetic.requantize(self.unrounded(value), params)
+                source = x or self.unrounded(value)
+            with self.on_behalf_of(value):  # Lowering it has shown whose work the RESCALE does.
+                x = x or self._arithmetic.requantize(source, params)
             self._requantized[value, params] = x
             if params.covers(self._analysis.ranges[value]):
                 _label(value, x)
