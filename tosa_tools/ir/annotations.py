@@ -1,4 +1,4 @@
-"""Marks what a lowering knows about an operator's role, for the quantiser to act on.
+"""Marks what a lowering knows about an operator's role, for later stages to act on.
 
 Numerics depend on these, and never on an operator's source nodes: those are only for reports,
 and inside an ONNX function they name the caller.
@@ -12,3 +12,4 @@ class Annotation(Flag):
     RECURRENT = auto()  # It is part of a recurrent layer or a loop, where rounding errors pile up.
     QUANTIZES = auto()  # It is part of the model's own rounding to integers.
     DYNAMIC_SCALE = auto()  # It computes a quantisation scale from the data at run time.
+    WRITES_VARIABLES = auto()  # A region that it calls writes a variable.

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from tosa_tools.ir.builder import Builder
+from tosa_tools.ir.dead_code import has_effects
 from tosa_tools.ir.graph import Block, Operator, Value
 
 # How often each operator reads a value. None stands for the block's outputs.
@@ -127,7 +128,7 @@ class Editor(Builder):
         return released[1:]
 
     def _is_unused(self, operator: Operator) -> bool:
-        return not any(self._uses[value] for value in operator.outputs)
+        return not (any(self._uses[value] for value in operator.outputs) or has_effects(operator))
 
     def _add_uses(self, user: Operator | None, values: Iterable[Value]) -> None:
         pending = [(user, value) for value in values]

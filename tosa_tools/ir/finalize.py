@@ -87,7 +87,7 @@ class _Finalizer:
                 return name
 
     def _name_for(self, value: Value, kind: str) -> str:
-        if value in self._wanted_names:
+        if value in self._wanted_names and not value.variable:
             return self._wanted_names[value]
         for label in value.labels:
             if label.shuffle.is_identity and label.tensor not in self._taken:
@@ -96,7 +96,9 @@ class _Finalizer:
         return self._fresh(kind.lower())
 
     def _copy(self, value: Value, name: str) -> Value:
-        copy = Value(value.dtype, value.shape, name, value.data, labels=value.labels)
+        copy = Value(
+            value.dtype, value.shape, name, value.data, labels=value.labels, variable=value.variable
+        )
         self.finalized.values.append(copy)
         self._copies[value] = copy
         return copy
@@ -112,11 +114,17 @@ class _Finalizer:
             if value not in self._copies:
                 kind = "CONST_SHAPE" if value.dtype is DType.SHAPE else "CONST"
                 self._append(Operator(kind, [], [self._copy(value, self._fresh(kind.lower()))]))
+        elif value.variable and value not in self._copies:  # It is read before any write.
+            self._copy(value, self._name_for(value, "variable"))
         return self._copies[value]
 
     def _add(self, operator: Operator) -> None:
         inputs = [self._operand(value) for value in operator.inputs]
-        outputs = [self._copy(v, self._name_for(v, operator.kind)) for v in operator.outputs]
+        # A variable is one tensor, however often it is written.
+        outputs = [
+            self._copies.get(v) or self._copy(v, self._name_for(v, operator.kind))
+            for v in operator.outputs
+        ]
         self._append(
             Operator(operator.kind, inputs, outputs, operator.attributes, operator.origins)
         )

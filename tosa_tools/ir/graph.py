@@ -94,6 +94,12 @@ class Operator:
         return bool(self.spec.traits & trait)
 
     @property
+    def is_stateful(self) -> bool:
+        """Return whether it reads or writes a variable, so that its place in the order matters."""
+        is_marked = Annotation.WRITES_VARIABLES in self.annotations
+        return is_marked or any(value.variable for value in (*self.inputs, *self.outputs))
+
+    @property
     def touches_floats(self) -> bool:
         return any(value.dtype.is_float for value in (*self.inputs, *self.outputs))
 

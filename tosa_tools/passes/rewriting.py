@@ -14,13 +14,15 @@ Rule = Callable[[Editor, Operator], Value | None]
 
 
 def rewrite(block: Block, rule: Rule) -> None:
-    """Apply the rule. What it emits inherits the source nodes and the labels of what it replaces."""
+    """Apply the rule. What it emits inherits the source nodes and labels of what it replaces."""
     is_changed = False
     with Editor(block) as editor:
         for operator in block.operators:
+            if len(operator.outputs) != 1 or operator.is_stateful:
+                continue
             editor.insert_before(operator)
             editor.inherit(operator)
-            if len(operator.outputs) == 1 and (result := rule(editor, operator)) is not None:
+            if (result := rule(editor, operator)) is not None:
                 result.labels += operator.output.labels
                 editor.replace_all_uses(operator.output, result)
                 editor.remove(operator)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tosa_tools.ir.dead_code import remove_dead_code
+from tosa_tools.ir.dead_code import mark_stateful_calls, remove_dead_code
 from tosa_tools.ir.graph import Block, Graph
 from tosa_tools.passes.cleanup.borders import merge_borders
 from tosa_tools.passes.cleanup.casts import skip_lossless_casts
@@ -64,6 +64,7 @@ NPU_RULES = (
 
 
 def run_passes(graph: Graph, *passes: Callable[[Block], None]) -> None:
+    mark_stateful_calls(graph)
     for block in graph.blocks:
         for run_pass in passes:
             run_pass(block)
