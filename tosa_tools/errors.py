@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.messages import Message, Option
 
+OUR_BUG = "This is a bug in onnx-tosa-tools; please report it"
+
 
 class TosaToolsError(Exception):
     exit_status = 1

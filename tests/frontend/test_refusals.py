@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 import tosa_tools
 from tests.support.models import make_graph, make_model, node, random, refusal, single
+from tosa_tools.frontend import tensors
 
 X = {"x": random((1, 2, 4))}
 
@@ -139,3 +140,26 @@ def test_a_damaged_model_converts_or_is_refused(tmp_path_factory, pytestconfig, 
         assert tosa_tools.validate(tosa_tools.convert(path)).ok
     except tosa_tools.TosaToolsError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("bug", [KeyError("kind"), IndexError(3), AttributeError("rank")])
+def test_our_own_bug_is_not_blamed_on_the_model(bug, monkeypatch):
+    def broken(*_):
+        raise bug
+
+    monkeypatch.setattr(tensors, "clamp", broken)
+    (error,) = refusal(single("Relu", {"x": random((2,))})).errors
+    assert (error.code, error.node) == ("internal", "tested")
+    assert repr(bug) in error.message and "bug in onnx-tosa-tools" in error.message
+
+
+def test_a_node_is_malformed_if_onnx_itself_objects_to_it():
+    model = single("Slice", {"x": random((4, 4))}, {"starts": [0, 0], "ends": [1], "axes": [0]})
+    assert refusal(model).errors[0].code == "malformed"
+
+
+def test_a_bug_in_a_later_stage_says_that_it_is_ours(monkeypatch):
+    monkeypatch.setattr("tosa_tools.pipeline.steps.finalizing.finalize", {}.pop)
+    with pytest.raises(KeyError) as caught:
+        tosa_tools.convert(single("Relu", {"x": random((2,))}))
+    assert "bug in onnx-tosa-tools" in caught.value.__notes__[0]

@@ -1,6 +1,6 @@
 """Why a node cannot be converted."""
 
-from tosa_tools.errors import TosaToolsError
+from tosa_tools.errors import OUR_BUG, TosaToolsError
 from tosa_tools.ir.graph import Value
 
 
@@ -18,6 +18,15 @@ class Malformed(Unsupported):
     """The node breaks ONNX's own rules."""
 
     code = "malformed"
+
+
+class InternalError(Unsupported):
+    """A lowering failed on a node in which ONNX's own checks find nothing wrong."""
+
+    code = "internal"
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"lowering it failed with {cause!r}. {OUR_BUG}")
 
 
 class NotConstant(Unsupported):

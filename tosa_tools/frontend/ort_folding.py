@@ -1,18 +1,13 @@
-"""Asks onnx and onnxruntime about single nodes that we cannot lower."""
+"""Folds a constant node that has no lowering, by running it in onnxruntime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
-import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.errors import Unsupported
-from tosa_tools.frontend.functions import type_proto
-from tosa_tools.frontend.loading import numpy_dtype
-from tosa_tools.frontend.protos import domain_of, find_schema, subgraphs
+from tosa_tools.frontend.protos import subgraphs
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.ir.graph import Value
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
@@ -46,33 +41,3 @@ def fold(
     if not all(isinstance(result, np.ndarray) for result in results.values()):
         return None
     return [t.constant(results[name]) if name else None for name in node.output]
-
-
-def stand_ins(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str, Tensor]:
-    """Tensors like a refused node's outputs, so that the nodes after it can be checked too."""
-    schema = find_schema(domain_of(node.domain), node.op_type, opset)
-    if schema is None:
-        return {}
-    try:
-        types = {name: type_proto(x) for name, x in known.items()}
-        data = {
-            name: numpy_helper.from_array(x.data, name)
-            for name, x in known.items()
-            if x.data is not None and x.size <= 64
-        }
-        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return {}
-    found = {name: stand_in(about) for name, about in inferred.items()}
-    return {name: x for name, x in found.items() if x is not None}
-
-
-def stand_in(about: onnx.TypeProto) -> Tensor | None:
-    shape: Sequence[int] = [dim.dim_value for dim in about.tensor_type.shape.dim]
-    if not about.tensor_type.HasField("shape") or min(shape, default=1) < 1:
-        return None
-    try:
-        dtype = numpy_dtype(about.tensor_type.elem_type or onnx.TensorProto.STRING)
-        return t.wrap(Value(t.storage_type(dtype), tuple(shape)), dtype)
-    except Unsupported:
-        return None

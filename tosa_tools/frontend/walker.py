@@ -11,11 +11,11 @@ import onnx
 from onnx import FunctionProto, GraphProto, NodeProto
 
 from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import ExecutionError
-from tosa_tools.frontend import functions, lowerings, ort_folding, protos
+from tosa_tools.errors import ExecutionError, TosaToolsError
+from tosa_tools.frontend import functions, inference, lowerings, ort_folding, protos
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
-from tosa_tools.frontend.errors import Malformed, Unsupported, require
+from tosa_tools.frontend.errors import InternalError, Malformed, Unsupported, require
 from tosa_tools.frontend.hints import cut_hint, hint_for
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.node import LoweringOptions, Node
@@ -31,8 +31,6 @@ _MAX_DEPTH = 64
 # Loops in loops, and functions that call functions, can make a small file stand for endless work.
 _MAX_EXPANDED_NODES = 1 << 19
 _SHAPED_BY_VALUES = ("NonMaxSuppression", "NonZero", "Unique")
-# What numpy and Python raise when a node's attributes and shapes contradict each other.
-_INCONSISTENT = (ValueError, IndexError, KeyError, TypeError, ArithmeticError)
 
 
 class _Blocked(Exception):
@@ -138,11 +136,20 @@ class Walker:
             return self._refuse(node, scope, error)
         except MemoryError:
             return self._refuse(node, scope, Unsupported("its constants do not fit in memory"))
-        except _INCONSISTENT as error:
-            reason = f"its inputs and attributes do not fit together ({error})"
-            return self._refuse(node, scope, Malformed(reason))
+        except TosaToolsError:
+            raise
+        except Exception as error:  # Either the node contradicts itself, or the lowering is wrong.
+            return self._refuse(node, scope, self._blame(node, scope, error))
         finally:
             builder().origins = outer
+
+    def _blame(self, node: NodeProto, scope: Scope, error: Exception) -> Unsupported:
+        """Call the node malformed only if ONNX's own checks do. Otherwise the fault is ours."""
+        known = {n: x for n in node.input if isinstance(x := scope.tensors.get(n), Tensor)}
+        opset = scope.opsets.get(protos.domain_of(node.domain), 0)
+        if objection := inference.objection_to(node, known, opset):
+            return Malformed(f"its inputs and attributes do not fit together ({objection})")
+        return InternalError(error)
 
     def _refuse(self, node: NodeProto, scope: Scope, error: Unsupported) -> Mapping[str, Tensor]:
         """Fold the node if it is a constant after all; else note the refusal, and go on."""
@@ -160,7 +167,7 @@ class Walker:
             error.code, message, node=name, op_type=node.op_type, opset=opset, hint=hint
         )
         self.diagnostics[diagnostic] = None
-        return ort_folding.stand_ins(node, known, opset) if sound else {}
+        return inference.placeholders(node, known, opset) if sound else {}
 
     def _lower_node(
         self, node: NodeProto, readers: list[set[str]], scope: Scope

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress
+from tosa_tools.errors import OUR_BUG, TosaToolsError
 from tosa_tools.files import PathLike
 from tosa_tools.frontend.loading import load_onnx
 from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.model import Model
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.pipeline.options import Options
-from tosa_tools.pipeline.stages import STAGES
+from tosa_tools.pipeline.stages import STAGES, Stage
 from tosa_tools.targets.registry import target_named
 
 
@@ -58,5 +59,15 @@ def convert(
     conversion = Conversion(source, folder, options, progress or (lambda *_: None))
     for stage in STAGES:
         if stage.when(conversion):
-            stage.run(conversion)
+            _run(stage, conversion)
     return conversion.model
+
+
+def _run(stage: Stage, conversion: Conversion) -> None:
+    try:
+        stage.run(conversion)
+    except (TosaToolsError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        error.add_note(f"{OUR_BUG}. It came up in the stage {stage.run.__name__.strip('_')}.")
+        raise

@@ -1,0 +1,59 @@
+"""Asks ONNX's own type and shape inference about a single node that could not be lowered."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+from onnx import NodeProto, numpy_helper
+
+from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.errors import Unsupported
+from tosa_tools.frontend.functions import type_proto
+from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.frontend.protos import domain_of, find_schema
+from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.graph import Value
+
+_OBJECTIONS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+
+
+def _infer(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str, onnx.TypeProto]:
+    schema = find_schema(domain_of(node.domain), node.op_type, opset)
+    if schema is None or not known.keys() >= set(filter(None, node.input)):
+        return {}
+    types = {name: type_proto(x) for name, x in known.items()}
+    data = {
+        name: numpy_helper.from_array(x.data, name)
+        for name, x in known.items()
+        if x.data is not None and x.size <= 64
+    }
+    return onnx.shape_inference.infer_node_outputs(schema, node, types, data)
+
+
+def objection_to(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> str | None:
+    """Return what ONNX finds wrong with a node that has these inputs, if anything."""
+    try:
+        _infer(node, known, opset)
+    except _OBJECTIONS as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def placeholders(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str, Tensor]:
+    """Return tensors like a refused node's outputs, so that later nodes can be checked too."""
+    try:
+        inferred = _infer(node, known, opset)
+    except _OBJECTIONS:
+        return {}
+    found = {name: _placeholder(about) for name, about in inferred.items()}
+    return {name: x for name, x in found.items() if x is not None}
+
+
+def _placeholder(about: onnx.TypeProto) -> Tensor | None:
+    shape: Sequence[int] = [dim.dim_value for dim in about.tensor_type.shape.dim]
+    if not about.tensor_type.HasField("shape") or min(shape, default=1) < 1:
+        return None
+    try:
+        dtype = numpy_dtype(about.tensor_type.elem_type or onnx.TensorProto.STRING)
+        return t.wrap(Value(t.storage_type(dtype), tuple(shape)), dtype)
+    except Unsupported:
+        return None
