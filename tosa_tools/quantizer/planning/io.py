@@ -69,11 +69,6 @@ def output_params(value: Value, analysis: Analysis, config: QuantConfig) -> Quan
     """Choose parameters for an output that the model leaves in float, if its range is known."""
     is_loose = not config.is_calibrated and _comes_from_a_sum(value, analysis)
     dtype = DType.INT32 if is_loose else config.precisions[value].dtype
-    readers = [reader.kind for reader in analysis.users.get(value, ())]
-    is_operand = readers in (["ADD"], ["SUB"], ["MUL"], ["REDUCE_SUM"])
-    is_rounded = value.made_by("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "CLAMP")
-    if config.is_calibrated and is_operand and not is_rounded:
-        return _covering_if_known(analysis.ranges.table_domains(value)[1], dtype)
     return _covering_if_known(analysis.ranges[value], dtype)
 
 
