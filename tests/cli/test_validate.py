@@ -31,7 +31,7 @@ def test_a_valid_file():
 def test_every_fault_is_listed_and_text_from_the_file_stays_text():
     done = validate("bad")
     heading, first, second = done.stdout.splitlines()
-    assert (done.exit_code, heading) == (1, "bad: invalid; 2 faults")
+    assert (done.exit_code, heading) == (1, "bad: invalid; 2 errors")
     assert first.startswith("  [dtype] block 'main', operator 0 (CLZ), tensor 'x'")
     assert first.endswith(r"(from \x1b[31m[bold])") and "[written-twice]" in second
 

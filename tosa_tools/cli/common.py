@@ -1,4 +1,4 @@
-"""What all commands share: the app, the guard that turns failures into exit statuses, and output.
+"""Provides what all commands share: the Typer app, error handling and terminal output.
 
 A command is declared as:
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-INTERRUPTED, BROKEN_PIPE = 130, 141  # As a shell reports those signals.
+INTERRUPTED, BROKEN_PIPE = 130, 141  # The statuses that a shell gives SIGINT and SIGPIPE.
 # Older typer raises click's class and newer typer a private copy; both derive BadParameter from it.
 _ParserError: Any = typer.BadParameter.__mro__[1]
 
@@ -56,7 +56,7 @@ def make_app() -> typer.Typer:
 
 
 def command(app: typer.Typer, *, examples: Sequence[str]) -> Callable[[Function], Function]:
-    """Makes a function the app's one command, behind the guard."""
+    """Register a function as the app's only command, and turn its errors into exit statuses."""
     return app.command(
         cls=_GuardedCommand,
         epilog="\n".join(examples),
@@ -66,13 +66,13 @@ def command(app: typer.Typer, *, examples: Sequence[str]) -> Callable[[Function]
 
 class _GuardedCommand(TyperCommand):
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        # Not wrapped, so that an example can be copied.
+        # The examples are not wrapped, so that they can be copied.
         lines = "".join(f"  {line}\n" for line in (self.epilog or "").splitlines())
         formatter.write(f"\nExamples:\n{lines}")
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> NoReturn:
         words = list(sys.argv[1:] if args is None else args)
-        if args is None:  # The process is ours, and nearly all that it builds lives to the end.
+        if args is None:  # We own the process, and most objects live until exit, so collect rarely.
             gc.set_threshold(100_000)
             atexit.register(gc.freeze)
         try:
@@ -109,7 +109,7 @@ class _Interrupted(TosaToolsError):
 
 @contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
-    """SIGTERM unwinds as Ctrl-C does, so that temporary files go."""
+    """Treat SIGTERM like Ctrl-C, so that the stack unwinds and temporary files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -121,7 +121,10 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 
 def _abandon_output(error: OSError) -> int:
-    """Our own files go through `files`, so what failed is stdout or the system."""
+    """Silence stdout after an OSError, and return the exit status.
+
+    The `files` module reports errors on our own files, so this one came from stdout or the system.
+    """
     with suppress(OSError, ValueError):  # Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError):
@@ -147,7 +150,7 @@ def errors_to_json(error: TosaToolsError) -> list[dict[str, Any]]:
 
 
 def finish(ok: bool) -> None:
-    """Ends with status 1 after a finding that has been printed."""
+    """Exit with status 1 unless `ok`. The caller has already printed the reason."""
     if not ok:
         raise typer.Exit(1)
 
@@ -157,7 +160,7 @@ def is_styled(stream: TextIO) -> bool:
 
 
 def console(stream: TextIO) -> "Console":
-    """A rich console that reads no markup in what it is given."""
+    """Return a rich console that does not interpret markup in the text that it prints."""
     from rich.console import Console
 
     return Console(file=stream, markup=False, emoji=False, highlight=False)
@@ -173,7 +176,7 @@ def _write(stream: TextIO, line: str, style: str | None) -> None:
 
 
 def say(line: object = "", style: str | None = None) -> None:
-    """One line of the result, on stdout. Markup and control characters in it stay text."""
+    """Print one line of the result to stdout. Markup and control characters are shown as text."""
     _write(sys.stdout, printable(with_flags(line)), style)
 
 
@@ -182,12 +185,15 @@ def warn(message: object) -> None:
 
 
 def complain(message: object) -> None:
-    """An error after which the command goes on."""
+    """Print an error to stderr without ending the command."""
     _write(sys.stderr, f"error: {printable(message)}", "red")
 
 
 def say_table(rows: Iterable[Sequence[object]], styles: Sequence[str | None] = ()) -> None:
-    """Indented, aligned columns that are never wrapped or cut. `styles` has one for each row."""
+    """Print rows as indented, aligned columns that are never wrapped or truncated.
+
+    `styles` holds one style for each row.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for index, row in enumerate(cells):
@@ -197,7 +203,7 @@ def say_table(rows: Iterable[Sequence[object]], styles: Sequence[str | None] = (
 
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of (done, total) that draws a bar on a terminal's stderr."""
+    """Yield a callback of (done, total) that draws a progress bar if stderr is a terminal."""
     if not is_styled(sys.stderr):
         yield lambda done, total: None
         return
@@ -213,7 +219,10 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+    """Convert a value to strict JSON types, and spell the options in messages as flags.
+
+    JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf".
+    """
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

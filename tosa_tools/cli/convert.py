@@ -1,4 +1,4 @@
-"""tosa-convert"""
+"""Implements `tosa-convert`, which converts an ONNX model to a TOSA file."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,7 +67,7 @@ def main(
     ] = "auto",
     quantize: Annotated[
         str | None,
-        Option("--quantize", metavar="int8|int16", help="Quantise; the activations' type."),
+        Option("--quantize", metavar="int8|int16", help="Quantise, with this activation type."),
     ] = None,
     calibration: Annotated[
         Words,
@@ -131,7 +131,7 @@ def main(
     if ok and not dry_run:
         model.save(destination)
     elif ok:
-        model.serialized()  # It may yet be too large for a file.
+        model.serialized()  # A dry run must also fail if the model is too large for a file.
     summary = _summary(model, destination, ok and not dry_run, comparison)
     if as_json:
         print_json(summary)
@@ -159,7 +159,7 @@ def _verify(source: Path, model: "Model", inputs: Words) -> "Result":
     from tosa_tools.model import Model
     from tosa_tools.serial.reader import read_graph
 
-    written = Model(read_graph(model.to_bytes(), "the result"))  # What the file will hold.
+    written = Model(read_graph(model.to_bytes(), "the result"))  # Verify the serialised form.
     with progress("Verifying") as advance:
         result = diff(source, written, inputs=inputs or None, progress=advance)
     for warning in result.warnings:
@@ -201,9 +201,9 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
     else:
         say(f"Did not write {summary['path']}: it differs from the ONNX model", "bold red")
     say_table(
-        (side, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
-        for side in ("input", "output")
-        for tensor in summary[f"{side}s"]
+        (direction, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
+        for direction in ("input", "output")
+        for tensor in summary[f"{direction}s"]
     )
     size, requires = format_size(summary["weight_bytes"]), summary["requires"]
     needs = ", ".join([*requires["profiles"], *requires["extensions"]])

@@ -1,4 +1,4 @@
-"""Checks where a command will write before its work, which may take long."""
+"""Checks a command's output path up front, because the work before writing may take long."""
 
 import os
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ from tosa_tools.files import refuse_overwriting
 
 
 def check_destination(destination: Path, data: Iterable[str], *models: Path) -> None:
-    """`data` is what the command reads as `--inputs` takes it."""
+    """Raise a UsageError if `destination` cannot be written, or is one of the command's inputs.
+
+    `data` lists the data that the command reads, in the form that `--inputs` takes.
+    """
     from tosa_tools.data.reader import files_of
 
     refuse_overwriting(destination, *models, *files_of(data))
@@ -23,7 +26,7 @@ def check_destination(destination: Path, data: Iterable[str], *models: Path) -> 
 
 
 def spare_external_data(destination: Path, source: Path) -> None:
-    """The files that hold an ONNX model's weights are inputs too."""
+    """Raise a UsageError if `destination` is one of the ONNX model's external data files."""
     if not os.path.isfile(destination):
         return
     from tosa_tools.comparison.onnx_graphs import walk

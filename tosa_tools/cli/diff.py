@@ -1,4 +1,4 @@
-"""tosa-diff"""
+"""Implements `tosa-diff`, which compares a TOSA file with a reference."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -51,25 +51,27 @@ def main(
         list[str] | None, Option("--inputs", metavar="DATA", help=INPUTS_HELP)
     ] = None,
     seed: Annotated[
-        int, Option("--seed", metavar="N", help="Seeds the inputs, if none are given.")
+        int, Option("--seed", metavar="N", help="Seed for random inputs, if none are given.")
     ] = 0,
     rtol: Annotated[
-        float | None, Option("--rtol", metavar="R", help="Relative tolerance, instead of ours.")
+        float | None, Option("--rtol", metavar="R", help="Override the relative tolerance.")
     ] = None,
     atol: Annotated[
-        float | None, Option("--atol", metavar="A", help="Absolute tolerance, instead of ours.")
+        float | None, Option("--atol", metavar="A", help="Override the absolute tolerance.")
     ] = None,
     state: Annotated[
         list[str] | None,
-        Option("--state", metavar="INPUT=OUTPUT", help="Feed each side its own output back."),
+        Option("--state", metavar="INPUT=OUTPUT", help="Feed each model its own output back."),
     ] = None,
     steps: Annotated[
         int | None,
-        Option("--steps", metavar="N", help="How many samples to seed: 1, or 20 with --state."),
+        Option("--steps", metavar="N", help="How many random samples: 1, or 20 with --state."),
     ] = None,
     executor: Annotated[
         str,
-        Option("--executor", metavar="builtin|reference", help="Ours, or Arm's reference model."),
+        Option(
+            "--executor", metavar="builtin|reference", help="Built-in, or Arm's reference model."
+        ),
     ] = "builtin",
     layers: Annotated[
         bool, Option("--layers", help="Compare inner tensors too, and name the node that diverges.")

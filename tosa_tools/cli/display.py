@@ -1,4 +1,4 @@
-"""Text that several commands show."""
+"""Formats the text that several commands print."""
 
 import math
 from collections.abc import Iterator
@@ -74,17 +74,17 @@ def _details(output: "OutputMetrics", samples: int) -> Iterator[str]:
     extremes = {"absolute": output.largest_absolute, "relative": output.largest_relative}
     for kind, extreme in extremes.items():
         if extreme and extreme.error:
-            yield f"largest {kind} error {_place(extreme, samples)}"
+            yield f"largest {kind} error {_location(extreme, samples)}"
     for kind, count in (("NaN", output.nan_mismatches), ("infinity", output.inf_mismatches)):
         if count:
-            yield f"{kind} on one side only: {counted(count, 'element')}"
+            yield f"{kind} mismatches: {counted(count, 'element')}"
     used, atol = output.tolerance, output.passing_atol
     hint = f"--atol {_rounded_up(atol)} would pass" if atol < math.inf else "none would pass"
     whole = "" if used.min_snr_db is None else f", or an SNR of {used.min_snr_db:.0f} dB"
     yield f"tolerance: rtol {used.rtol:.3g}, atol {used.atol:.3g}{whole}; {hint}"
 
 
-def _place(extreme: "Extreme", samples: int) -> str:
+def _location(extreme: "Extreme", samples: int) -> str:
     sample = f" of {extreme.sample}" if samples > 1 else ""
     values = f"{extreme.candidate:.7g}, expected {extreme.reference:.7g}"
     return f"at {list(extreme.index)}{sample}: {values}"

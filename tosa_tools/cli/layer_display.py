@@ -1,4 +1,4 @@
-"""The text of `tosa-diff --layers`."""
+"""Prints the per-layer results of `tosa-diff --layers`."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,11 @@ def _show_table(layers: Sequence["Layer"]) -> None:
 
 
 def _chosen(layers: Sequence["Layer"]) -> Sequence["Layer"]:
-    """Of many: those that diverge and the neighbours of the first, or else the least exact."""
+    """Choose the layers to show in the table.
+
+    If there are too many, keep those that diverge and the neighbours of the first of them. If none
+    diverges, keep those with the lowest own SNR.
+    """
     if len(layers) <= _MOST_ROWS:
         return layers
     if failed := [index for index, layer in enumerate(layers) if not layer.ok]:
@@ -80,9 +84,7 @@ def _cause(layer: "Layer") -> str:
         return f"the TOSA file gives {layer.problem}"
     start = "on the reference's own inputs,"
     if layer.own.mismatches:
-        return (
-            f"{start} NaN or infinity on one side only: {counted(layer.own.mismatches, 'element')}"
-        )
+        return f"{start} NaN or infinity mismatches: {counted(layer.own.mismatches, 'element')}"
     return f"{start} it is off by up to {layer.own.largest:.3g} ({_decibels(layer.own_snr_db)})"
 
 

@@ -1,4 +1,4 @@
-"""The values of --shape, --dim, --const, --state and --memory-limit."""
+"""Parses the values of --shape, --dim, --const, --state and --memory-limit."""
 
 import ast
 import re
@@ -24,7 +24,7 @@ def parse_dims(texts: Iterable[str]) -> dict[str, int]:
 
 
 def parse_constants(texts: Iterable[str]) -> dict[str, Any]:
-    """Each value is a number, a bool or nested lists of them."""
+    """Parse NAME=VALUE pairs, where a value is a number, a bool or nested lists of them."""
     return _assignments("--const", texts, _constant, "NAME=16000, NAME=true or NAME=[1,2]")
 
 
@@ -39,7 +39,7 @@ def _name(text: str) -> str:
 
 
 def parse_size(flag: str, text: str) -> int:
-    """Bytes, where K, M, G and T are powers of 1024."""
+    """Parse a size such as 512M into bytes. K, M, G and T are powers of 1024."""
     if not (match := _SIZE.fullmatch(text.strip())):
         raise UsageError(f"{flag} {text}: expected a size such as 512M or 4G")
     power = " kmgt".index((match[2] or " ").lower())
@@ -80,7 +80,10 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def _constant(text: str) -> Any:
-    """Python's parser finds the nesting, and each word is then read by itself."""
+    """Parse a scalar or nested lists.
+
+    Python's parser finds the nesting, and `_scalars` the values.
+    """
     if not re.fullmatch(r"[\w\s.,+\-\[\]()]+", text):
         raise ValueError(text)
     try:

@@ -1,4 +1,4 @@
-"""tosa-run"""
+"""Implements `tosa-run`, which runs a TOSA file on given inputs."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,7 +45,12 @@ def main(
     ] = None,
     loop_limit: Annotated[
         int | None,
-        Option("--loop-limit", metavar="N", min=0, help="Most calls of regions; a turn makes two."),
+        Option(
+            "--loop-limit",
+            metavar="N",
+            min=0,
+            help="Limit on region calls; a loop iteration makes two.",
+        ),
     ] = None,
     memory_limit: Annotated[
         str | None,

@@ -1,4 +1,4 @@
-"""`tosa-validate`: says whether files are TOSA 1.0, what they need, and what is wrong with them."""
+"""Implements `tosa-validate`, which checks TOSA files and reports their requirements and errors."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,7 +58,7 @@ def main(
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
-    """Check files against TOSA 1.0, and list every fault.
+    """Check files against TOSA 1.0, and list every error.
 
     For a valid file, say which profiles, extensions and level it needs. The exit status is 0 if
     all are valid, 1 if one is invalid, and 2 if one cannot be read.
@@ -98,7 +98,7 @@ def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) 
         say(f"{path}: valid; needs {report.requires}", "green")
     else:
         count = len(report.errors)
-        say(f"{path}: invalid; {count} {'fault' if count == 1 else 'faults'}", "red")
+        say(f"{path}: invalid; {count} {'error' if count == 1 else 'errors'}", "red")
     if model.graph.upgraded:
         say(f"  The file is TOSA {model.graph.version}, and was checked as upgraded to 1.0.")
     for diagnostic in report.errors:

@@ -1,1 +1,1 @@
-"""Runs two forms of a model on the same inputs, and judges how far apart they are."""
+"""Runs a reference and a candidate on the same inputs, and measures how their results differ."""

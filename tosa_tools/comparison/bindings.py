@@ -14,12 +14,12 @@ from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
 from tosa_tools.spec.types import Array, Shape, is_float
 
-_LAYOUTS = {(0, 2, 3, 1): "last", (0, 3, 1, 2): "first"}  # Where each puts the channels.
+_LAYOUTS = {(0, 2, 3, 1): "last", (0, 3, 1, 2): "first"}  # Channel position, by permutation.
 
 
 @dataclass(frozen=True)
 class Binding:
-    """One ONNX tensor, and the TOSA tensor that stands for it."""
+    """Binds an ONNX input or output to the TOSA tensor that represents it."""
 
     name: str
     value: Value
@@ -43,7 +43,10 @@ class Binding:
         return stored.kind == "i" and self.dtype == np.dtype(f"u{stored.itemsize}")
 
     def in_any_form(self, role: str, own_first: bool) -> Expected:
-        """Takes real or stored values, in either layout. `own_first` favours the file's layout."""
+        """Describe the data accepted for this tensor: real or stored values, in either layout.
+
+        `own_first` prefers the TOSA file's layout and type to ONNX's.
+        """
         stored = self.value.dtype.numpy
         dtypes = [self.dtype] if self.port.params is None else [stored, self.dtype]
         if own_first and self.dtype.itemsize > stored.itemsize and self.port.params is None:
@@ -57,22 +60,26 @@ class Binding:
         return replace(first, forms=tuple(others))
 
     def from_any_form(self, array: Array, own_first: bool) -> Array:
+        """Convert an array that `in_any_form` accepted to real values in ONNX's layout."""
         if array.shape == self.value.shape and (own_first or array.shape != self.shape):
             array = array.transpose(self._inverse_perm)
         return array if is_float(array.dtype) else self._real(array)
 
     def to_tosa(self, array: Array) -> Array:
+        """Convert an ONNX input to the TOSA file's layout and stored type."""
         stored = self.value.dtype.numpy
         array = array.transpose(self.port.perm) if self.port.perm else array
-        if (
-            params := self.port.params
-        ):  # Divided in ONNX's type, so that ties fall as they do there.
+        if params := self.port.params:
+            # Divide in ONNX's type, so that ties round as they do in ONNX.
             return params.dtype.nearest(array / params.scale, params.zero_point)
         expected = Expected(self.value.name, stored, self.value.shape, None, self._is_same_bits)
         return coerce(array, expected, "the data")
 
     def to_onnx(self, array: Array) -> Array:
-        """Not rounded to ONNX's type, which could hide a difference."""
+        """Convert a TOSA output to real values in ONNX's layout.
+
+        The result is not rounded to ONNX's type, because that could hide a difference.
+        """
         return self._real(array.transpose(self._inverse_perm))
 
     def _real(self, array: Array) -> Array:
@@ -82,6 +89,8 @@ class Binding:
 
 
 class Bindings:
+    """Holds the bindings of all of a TOSA file's inputs and outputs."""
+
     def __init__(
         self,
         source: onnx.GraphProto,
@@ -89,7 +98,11 @@ class Bindings:
         title: str = "ONNX model",
         is_foreign: bool = False,
     ) -> None:
-        """`title` is what messages call the source. A foreign one may have another layout."""
+        """Bind the inputs and outputs of `graph` to those of `source`.
+
+        `title` is what messages call the source. `is_foreign` means that another tool wrote the
+        source, so that its layout may differ.
+        """
         self._title, self._is_foreign = title, is_foreign
         self._guessed: tuple[int, ...] | None = None
         self.record = record = graph.record or Record()
@@ -98,7 +111,9 @@ class Bindings:
         self._order = [value.name for value in source.input]
         for name in record.constants:
             if name not in self._order:
-                raise self._unrelated(f"it fixes input '{name}', which the {title} does not have")
+                raise self._mismatch_error(
+                    f"it fixes input '{name}', which the {title} does not have"
+                )
         optional = initialized_in(source) | set(record.constants)
         self._required = [name for name in self._order if name not in optional]
         outputs = [value.name for value in source.output]
@@ -113,20 +128,20 @@ class Bindings:
         ]
 
     def _bind_all(
-        self, side: str, values: list[Value], names: Sequence[str], known: Collection[str]
+        self, direction: str, values: list[Value], names: Sequence[str], known: Collection[str]
     ) -> list[Binding]:
-        """By name, and those that are left by position."""
+        """Bind the values by name, and then the remaining ones by position."""
         unknown = [value.name for value in values if value.name not in known]
         spare = [name for name in names if name not in {value.name for value in values}]
         if unknown and len(unknown) != len(spare):
             ours = [value.name for value in values]
-            raise self._unrelated(f"its {side}s are {ours}, not {list(names)}")
+            raise self._mismatch_error(f"its {direction}s are {ours}, not {list(names)}")
         renamed = dict(zip(unknown, spare, strict=False))
         self.warnings += [
-            f"TOSA {side} '{ours}' is matched with '{theirs}' by position"
+            f"TOSA {direction} '{ours}' is matched with '{theirs}' by position"
             for ours, theirs in renamed.items()
         ]
-        ports = self.record.inputs if side == "input" else self.record.outputs
+        ports = self.record.inputs if direction == "input" else self.record.outputs
         return [
             self._bind(renamed.get(value.name, value.name), value, ports.get(value.name))
             for value in values
@@ -135,17 +150,19 @@ class Bindings:
     def _bind(self, name: str, value: Value, recorded: Port | None) -> Binding:
         port = recorded or Port(value.dtype.numpy.name)
         if port.perm and sorted(port.perm) != list(range(value.rank)):
-            raise self._unrelated(f"its record gives '{name}' a layout that does not suit its rank")
-        # The ONNX model that we were given has the last word on its own input types.
+            raise self._mismatch_error(
+                f"its record gives '{name}' a layout that does not suit its rank"
+            )
+        # The input types that the ONNX model declares override those in the record.
         declared = self._dtype(name) if name in self._order or not recorded else None
         dtype = port.onnx_dtype if declared is None else declared.name
-        perm = port.perm or self._evident_layout(
+        perm = port.perm or self._inferred_layout(
             name, value, bool(recorded) and not self._is_foreign
         )
         return Binding(name, value, Port(dtype, port.params, perm))
 
-    def _evident_layout(self, name: str, value: Value, is_known: bool) -> Shape | None:
-        """Another tool's file may have moved the channels. Only its shapes can show that."""
+    def _inferred_layout(self, name: str, value: Value, is_known: bool) -> Shape | None:
+        """Return the permutation if the shapes show that another tool moved the channels."""
         shape = self._shape(name) if name in self._declared else None
         if is_known or value.rank != 4 or shape is None or len(shape) != 4:
             return None
@@ -171,7 +188,7 @@ class Bindings:
         for binding in self.inputs:
             shape = self._shape(binding.name)
             if shape is not None and not _admits(shape, binding.shape):
-                raise self._unrelated(
+                raise self._mismatch_error(
                     f"input '{binding.name}' is {list(binding.shape)}, not {shape}"
                 )
             if (
@@ -179,15 +196,18 @@ class Bindings:
                 and not binding.value.dtype.is_float
                 and binding.port.params is None
             ):
-                raise self._unrelated(
+                raise self._mismatch_error(
                     f"input '{binding.name}' is {binding.value.dtype} with no known scale"
                 )
 
-    def _unrelated(self, reason: str) -> UsageError:
+    def _mismatch_error(self, reason: str) -> UsageError:
         return UsageError(f"the TOSA file does not match the {self._title}: {reason}")
 
     def expected(self, used: Collection[str]) -> list[Expected]:
-        """ONNX's inputs in order: those of both sides, the fixed, and any that only ONNX uses."""
+        """List the ONNX inputs that need a value, in order.
+
+        These are the inputs of both models, those fixed at conversion, and any that only ONNX uses.
+        """
         by_name = {binding.name: binding for binding in self.inputs}
         found = []
         for name in self._order:
@@ -203,12 +223,14 @@ class Bindings:
         try:
             return Expected.constant(name, self.record.constants[name], self._dtype(name))
         except (OverflowError, TypeError, ValueError):
-            raise self._unrelated(f"the value that it fixes for '{name}' does not fit") from None
+            raise self._mismatch_error(
+                f"the value that it fixes for '{name}' does not fit"
+            ) from None
 
     def _only_in_onnx(self, name: str) -> Expected:
         dtype, shape = self._dtype(name), self._shape(name)
         if dtype is None or shape is None or None in shape:
-            raise self._unrelated(f"it has no input for '{name}'")
+            raise self._mismatch_error(f"it has no input for '{name}'")
         return Expected(name, dtype, tuple(size or 0 for size in shape))
 
 

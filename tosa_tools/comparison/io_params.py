@@ -1,19 +1,26 @@
-"""The integer grid at a quantised file's edge, also where the edge itself is float."""
+"""Finds the quantisation parameters of a TOSA file's inputs and outputs, even of float ones."""
 
 from tosa_tools.comparison.bindings import Binding
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams, Range
 
-_MOVES = ("RESHAPE", "TRANSPOSE", "IDENTITY")
+_DATA_MOVEMENT = ("RESHAPE", "TRANSPOSE", "IDENTITY")
 
 
 def intended_range(params: QuantParams) -> Range:
-    """What the grid was made for. A 32-bit one leaves most of its values free."""
+    """Return the real range that the parameters were chosen for.
+
+    Most of int32's range is unused.
+    """
     return params.range.within(Range.symmetric(INT32_STEPS * params.scale))
 
 
 def input_params(binding: Binding, graph: Graph) -> QuantParams | None:
-    """A float input is multiplied and cast, and then perhaps moved to a zero point."""
+    """Return the quantisation parameters of an input, or None if it has none.
+
+    For a float input they are read from the graph: a MUL, a CAST, and perhaps a RESCALE that adds
+    the zero point.
+    """
     if binding.port.params:
         return binding.port.params
     users = graph.main.users()
@@ -23,7 +30,7 @@ def input_params(binding: Binding, graph: Graph) -> QuantParams | None:
         return readers[0] if len(readers) == 1 and readers[0].kind in kinds else None
 
     value = binding.value
-    while move := only(value, *_MOVES):
+    while move := only(value, *_DATA_MOVEMENT):
         value = move.output
     scaling = only(value, "MUL")
     cast = scaling and only(scaling.output, "CAST")
@@ -38,11 +45,15 @@ def input_params(binding: Binding, graph: Graph) -> QuantParams | None:
 
 
 def output_params(binding: Binding) -> QuantParams | None:
-    """A float output is cast, perhaps moved from a zero point, and multiplied."""
+    """Return the quantisation parameters of an output, or None if it has none.
+
+    For a float output they are read from the graph: a CAST, perhaps a SUB of the zero point, and a
+    MUL.
+    """
     if binding.port.params:
         return binding.port.params
     value = binding.value
-    while move := value.made_by(*_MOVES):
+    while move := value.made_by(*_DATA_MOVEMENT):
         value = move.inputs[0]
     if not (scaling := value.made_by("MUL")) or (scale := _number(scaling.inputs[1])) <= 0:
         return None
@@ -54,6 +65,6 @@ def output_params(binding: Binding) -> QuantParams | None:
 
 
 def _number(value: Value) -> float:
-    """0 unless it is one finite constant."""
+    """Return the value of a finite one-element constant, or 0 for anything else."""
     number = float(value.data.item()) if value.data is not None and value.size == 1 else 0.0
     return number if abs(number) < float("inf") else 0.0

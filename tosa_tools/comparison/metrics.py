@@ -1,4 +1,4 @@
-"""How far one tensor is from its reference, over one sample or many."""
+"""Measures how far an output is from its reference, over one sample or many."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -13,7 +13,7 @@ from tosa_tools.spec.types import Array, Shape, is_float
 
 @dataclass(frozen=True)
 class Extreme:
-    """The largest error of one kind, and where it is."""
+    """Records the largest absolute or relative error, and where it occurred."""
 
     error: float
     sample: str
@@ -24,10 +24,10 @@ class Extreme:
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """One sample's result."""
+    """Holds the result of one output on one sample."""
 
     ok: bool
-    severity: float  # The largest error, in tolerances.
+    severity: float  # The largest error, as a multiple of the tolerance.
     max_abs_error: float = math.inf
     snr_db: float = -math.inf
 
@@ -38,7 +38,7 @@ class Score:
 
 @dataclass
 class OutputMetrics:
-    """Errors are over the elements that are finite on both sides."""
+    """Accumulates one output's errors, over the elements that are finite in both models."""
 
     name: str
     dtype: str = ""
@@ -52,7 +52,7 @@ class OutputMetrics:
     largest_absolute: Extreme | None = None
     largest_relative: Extreme | None = None
     passing_atol: float = 0.0  # The smallest that passes every sample, with the rtol in use.
-    passing_rtol: float = 0.0  # And the other way round.
+    passing_rtol: float = 0.0  # Likewise, with the atol in use.
     worst_sample: str | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)  # That of the worst sample.
     severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
@@ -74,7 +74,7 @@ class OutputMetrics:
 
     @property
     def verdict(self) -> str:
-        return ("ok, as noise" if self.outside else "ok") if self.ok else "DIFFERS"
+        return ("ok, quantisation noise" if self.outside else "ok") if self.ok else "DIFFERS"
 
     @property
     def ok(self) -> bool:
@@ -143,7 +143,7 @@ class OutputMetrics:
 
     def _add_power(self, wanted: Array, error: Array, is_real: bool) -> float:
         if not is_real and wanted.size:
-            wanted = wanted - wanted.mean()  # A zero point is no signal.
+            wanted = wanted - wanted.mean()  # The zero point must not count as signal.
         snr = SignalToNoise.of(wanted, error)
         self._snr.add(snr)
         return snr.db
@@ -157,9 +157,9 @@ class OutputMetrics:
             "shape": list(self.shape),
             "problem": self.problem,
             "max_abs_error": absolute.error if absolute else None,
-            "max_abs_error_at": _place(absolute),
+            "max_abs_error_at": _location(absolute),
             "max_rel_error": relative.error if relative else None,
-            "max_rel_error_at": _place(relative),
+            "max_rel_error_at": _location(relative),
             "snr_db": None if self.problem else finite_or_none(self.snr_db),
             "elements": self.elements,
             "outside": self.outside,
@@ -187,7 +187,7 @@ def finite_or_none(figure: float | None) -> float | None:
     return figure if figure is not None and math.isfinite(figure) else None
 
 
-def _place(extreme: Extreme | None) -> dict[str, Any] | None:
+def _location(extreme: Extreme | None) -> dict[str, Any] | None:
     if extreme is None or not extreme.error:
         return None
     values = {"reference": extreme.reference, "candidate": extreme.candidate}

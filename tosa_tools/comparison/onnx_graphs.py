@@ -1,4 +1,4 @@
-"""Questions about the structure of an ONNX graph, sub-graphs included."""
+"""Answers questions about the structure of an ONNX graph, including its sub-graphs."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -17,7 +17,7 @@ def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def reads(node: onnx.NodeProto) -> set[str]:
-    """The node's inputs, and the outer tensors that its sub-graphs use."""
+    """Return the names of the node's inputs, and of the outer tensors that its sub-graphs use."""
     names = set(node.input)
     for graph in subgraphs(node):
         used = {output.name for output in graph.output}.union(*map(reads, graph.node))
@@ -35,21 +35,25 @@ def initialized_in(graph: onnx.GraphProto) -> set[str]:
 
 
 def needed_for(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> list[onnx.NodeProto]:
-    """The nodes that these tensors depend on, each after those that it reads from."""
+    """Return the nodes that `outputs` depend on, in topological order."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     order: dict[int, None] = {}
     entered: set[int] = set()
 
-    def makers(names: Iterable[str]) -> list[int]:
+    def producers_of(names: Iterable[str]) -> list[int]:
         return sorted({producers[name] for name in names if name in producers}, reverse=True)
 
-    pending = makers(outputs)
+    pending = producers_of(outputs)
     while pending:
         if (index := pending[-1]) in entered:
             order[pending.pop()] = None
         else:
             entered.add(index)
-            pending += [maker for maker in makers(reads(nodes[index])) if maker not in entered]
+            pending += [
+                producer
+                for producer in producers_of(reads(nodes[index]))
+                if producer not in entered
+            ]
     return [nodes[index] for index in order]
 
 

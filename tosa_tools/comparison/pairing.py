@@ -1,4 +1,7 @@
-"""Sets up the two sides: an ONNX model, a TOSA file or saved outputs, against a TOSA file."""
+"""Sets up the reference and the candidate.
+
+One is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -36,8 +39,8 @@ class Pair:
     reference: Runner
     candidate: Runner
     model: Model  # The candidate; or the reference, if the candidate is saved outputs.
-    bindings: Bindings  # That model's.
-    files: list[tuple[Bindings, Graph]]  # Each side that is a TOSA file.
+    bindings: Bindings  # The bindings of `model`.
+    files: list[tuple[Bindings, Graph]]  # One entry for each TOSA file in the pair.
     expected: list[Expected]
     policies: dict[str, Policy]
     ranges: Callable[[], dict[str, Range]] = dict  # What seeded inputs must stay within.
@@ -46,7 +49,10 @@ class Pair:
     saved: Samples | None = None
 
     def read(self, inputs: Sources, optional: Collection[str]) -> Samples:
-        """In the reference's terms. Where that is a TOSA file, its stored form is taken too."""
+        """Read input samples, with the reference's names, layouts and real values.
+
+        If the reference is not an ONNX model, data in the TOSA file's stored form is accepted too.
+        """
         if self.source is not None:
             return read_samples(self.expected, inputs, optional)
         own_first, constants = self.saved is not None, self.bindings.record.constants
@@ -90,15 +96,18 @@ def pair_up(reference: Compared, candidate: Compared, executor: str) -> Pair:
     return replace(pair, reference=pair.candidate, candidate=pair.reference)
 
 
-def _open(side: Compared) -> Compared:
-    """Loads a model. What is left as it was is saved outputs."""
-    if isinstance(side, str | os.PathLike):
-        if is_onnx_path(side):
-            return load_onnx(side)
-        side = as_model(side) if _is_tosa_path(side) else os.fspath(side)
-    if isinstance(side, Model):
-        side.require_valid()
-    return side
+def _open(source: Compared) -> Compared:
+    """Load `source` if it names a model, and validate a TOSA model.
+
+    Anything else is saved outputs.
+    """
+    if isinstance(source, str | os.PathLike):
+        if is_onnx_path(source):
+            return load_onnx(source)
+        source = as_model(source) if _is_tosa_path(source) else os.fspath(source)
+    if isinstance(source, Model):
+        source.require_valid()
+    return source
 
 
 def _kind(path: PathLike) -> str | None:
@@ -111,7 +120,10 @@ def _is_tosa_path(path: PathLike) -> bool:
 
 
 def is_onnx_path(path: PathLike) -> bool:
-    """Whatever is neither TOSA nor data, so that the ONNX reader says what is wrong with it."""
+    """Return whether a path is neither a TOSA file nor data.
+
+    Unrecognised files count as ONNX, so that the ONNX reader reports what is wrong with them.
+    """
     is_data = Path(path).suffix.lower() in SUFFIXES or _kind(path) == "a numpy array"
     is_folder = os.path.isdir(path) or os.path.isdir(os.fspath(path).rpartition("=")[2])
     return not (is_data or is_folder or _is_tosa_path(path))
@@ -146,12 +158,14 @@ def _with_onnx(
 def _with_tosa(reference: Model, model: Model, executor: Executor) -> Pair:
     first, second = bindings_between(reference.graph, model.graph)
     expected = _tosa_inputs(first)
-    twins = {binding.name: binding for binding in first.outputs}
+    counterparts = {binding.name: binding for binding in first.outputs}
     policies = {
-        binding.name: policy_between(twins[binding.name], reference.graph, binding, model.graph)
+        binding.name: policy_between(
+            counterparts[binding.name], reference.graph, binding, model.graph
+        )
         for binding in second.outputs
     }
-    # A Model of its own, since both sides may be the same one, and it holds the variables.
+    # A Model holds its variables, and the candidate may be the same object, so make a new one.
     own = Model(reference.graph)
     ranges = partial(ranges_by_tosa_trial, expected, TosaRunner(own, first), reference.graph)
     runners = TosaRunner(own, first), TosaRunner(executor, second)
@@ -160,7 +174,10 @@ def _with_tosa(reference: Model, model: Model, executor: Executor) -> Pair:
 
 
 def _tosa_inputs(bindings: Bindings) -> list[Expected]:
-    """One that only the other file fixes is fixed for both."""
+    """List a TOSA file's expected inputs.
+
+    An input that only the other file fixes is fixed in both.
+    """
     constants = bindings.record.constants
     return [
         replace(port, fixed=np.resize(constants[port.name], port.shape).astype(port.dtype))
@@ -200,7 +217,10 @@ def _with_saved(data: Sources, model: Model, executor: Executor) -> Pair:
 
 
 def _saved_policy(binding: Binding, graph: Graph, example: Array) -> Policy:
-    """TOSA defines integer arithmetic to the bit, so stored values must be equal."""
+    """Return the tolerance policy for a saved output.
+
+    TOSA defines integer arithmetic to the bit, so an integer graph's stored values must be equal.
+    """
     has_floats = any(value.dtype.is_float for block in graph.blocks for value in block.values)
     if not has_floats and not is_float(example.dtype):
         return Policy(is_exact=True)
@@ -208,7 +228,7 @@ def _saved_policy(binding: Binding, graph: Graph, example: Array) -> Policy:
 
 
 def _dequantized_step(graph: onnx.GraphProto, folder: Path | None, name: str) -> float | None:
-    """The scale of the DequantizeLinear that gives this tensor, if it is a constant."""
+    """Return the scale of the DequantizeLinear that produces this tensor, if it is a constant."""
     scales = {
         scale
         for node in graph.node

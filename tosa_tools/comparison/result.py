@@ -1,4 +1,4 @@
-"""What a comparison found."""
+"""Holds the result of a comparison."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from tosa_tools.spec.types import Array
 
 @dataclass(frozen=True)
 class StepResult:
-    """One sample of a stateful run."""
+    """Holds each output's score at one step of a stateful run."""
 
     sample: str
     outputs: dict[str, Score]
@@ -31,7 +31,7 @@ class Result:
     drift: list[StepResult] = field(default_factory=list)  # Empty without states.
     # The reference and the candidate, at each output's worst sample.
     output_arrays: dict[str, tuple[Array, Array]] = field(default_factory=dict)
-    is_unlike_calibration: bool = False  # Seeded noise went into a calibrated file.
+    is_unlike_calibration: bool = False  # A calibrated file was run on seeded random inputs.
     by_layer: LayerReport | None = None
 
     @property
@@ -59,7 +59,7 @@ class Result:
 
     @property
     def data(self) -> str:
-        """What the verdict rests on."""
+        """Describe the inputs that the verdict rests on, such as '5 samples of seed 0'."""
         count = f"{self.samples} {'step' if self.states else 'sample'}{'s' * (self.samples > 1)}"
         if self.seed is None:
             return count

@@ -1,4 +1,4 @@
-"""Compares a TOSA file with a reference, from the arguments to the verdict."""
+"""Implements `diff`, which compares a TOSA file with a reference and returns the result."""
 
 import math
 from collections.abc import Mapping
@@ -39,9 +39,10 @@ def diff(
     save_repro: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Runs both on `inputs`, or else on seeded ones. Keywords are the flags of `tosa-diff`.
+    """Run the reference and the candidate on `inputs`, or on seeded random ones, and compare them.
 
-    One is a TOSA file. The other is an ONNX model, a TOSA file, or outputs that were saved.
+    One of the two is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs. The
+    keywords are the flags of `tosa-diff`.
     """
     for name, value in (("seed", seed), ("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
@@ -82,15 +83,15 @@ def diff(
 def _compare(
     pair: Pair, samples: Samples, states: dict[str, str], progress: Progress | None
 ) -> Result:
-    """Of the samples, only each output's worst is kept."""
+    """Run every sample and accumulate the metrics. Only each output's worst arrays are kept."""
     fixed = {port.name: port.fixed for port in pair.expected if port.fixed is not None}
     runners = [
-        with_feedback(_continuing(side), states, pair.expected) if states else side
-        for side in (pair.reference, pair.candidate)
+        with_feedback(_keeping_variables(runner), states, pair.expected) if states else runner
+        for runner in (pair.reference, pair.candidate)
     ]
     result = Result([OutputMetrics(name) for name in pair.policies], len(samples), None, [], states)
     for done, sample in enumerate(samples, 1):
-        wanted, got = (side.run(sample.arrays | fixed) for side in runners)
+        wanted, got = (runner.run(sample.arrays | fixed) for runner in runners)
         scores = {}
         for output in result.outputs:
             name, before = output.name, output.severity
@@ -104,12 +105,12 @@ def _compare(
     return result
 
 
-def _continuing(side: Runner) -> Runner:
-    """A file's variables are state too."""
-    if not isinstance(side, TosaRunner):
-        return side
-    side.model.reset()
-    return replace(side, keeps_variables=True)
+def _keeping_variables(runner: Runner) -> Runner:
+    """Reset a TOSA runner and make it keep its variables, which are state too, between steps."""
+    if not isinstance(runner, TosaRunner):
+        return runner
+    runner.model.reset()
+    return replace(runner, keeps_variables=True)
 
 
 def _recorded_states(pair: Pair) -> dict[str, str]:
@@ -122,7 +123,10 @@ def _recorded_states(pair: Pair) -> dict[str, str]:
 def _given(
     pair: Pair, inputs: Sources | None, states: dict[str, str]
 ) -> tuple[Samples, dict[str, str]]:
-    """A state that the file records is fed back too, if the data lacks it."""
+    """Read the user's inputs, and return them with the states to feed back.
+
+    A state that the file records is fed back too, if the data lacks it.
+    """
     if inputs is None and any(port.fixed is None for port in pair.expected):
         raise UsageError(
             Message("saved outputs need the inputs that gave them; give those with ", _INPUTS)
@@ -155,9 +159,9 @@ def _seeded(pair: Pair, seed: int, count: int, states: Mapping[str, str]) -> Sam
             if params := input_params(binding, graph):
                 limits[binding.name] = intended_range(params)
     # Calibration saw only states that the model itself reaches, and it starts from zeros.
-    at_rest = _recorded_states(pair) if _is_calibrated(pair) else {}
+    zero_states = _recorded_states(pair) if _is_calibrated(pair) else {}
     drawn = [port for port in pair.expected if port.name not in states]
-    return seeded_samples(drawn, pair.ranges(), limits, at_rest, seed, count)
+    return seeded_samples(drawn, pair.ranges(), limits, zero_states, seed, count)
 
 
 def _is_calibrated(pair: Pair) -> bool:

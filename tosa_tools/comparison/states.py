@@ -16,7 +16,10 @@ from tosa_tools.spec.types import is_float
 def check_comparable_states(
     states: Mapping[str, str], expected: Sequence[Expected], outputs: Sequence[Binding]
 ) -> None:
-    """Check the states. Values travel as real numbers here, so the widths of types may differ."""
+    """Check that each state's output fits its input.
+
+    States are fed back as real values here, so the widths of their types may differ.
+    """
 
     def described(tensor: Expected | Binding) -> str:
         return f"{'float' if is_float(tensor.dtype) else 'integer'} {list(tensor.shape)}"
@@ -37,7 +40,7 @@ def with_feedback(
 def with_states(
     samples: Samples, runner: Runner, states: Mapping[str, str], expected: Sequence[Expected]
 ) -> Samples:
-    """Add to each sample the states that the runner had at that step, so that it stands alone."""
+    """Add to each sample the states that the runner had at that step, so that it can run alone."""
     fixed = {port.name: port.fixed for port in expected if port.fixed is not None}
 
     def read() -> Iterator[Sample]:

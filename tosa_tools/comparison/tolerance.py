@@ -1,4 +1,4 @@
-"""How much difference is rounding. Defaults follow the type and the scale of the data."""
+"""Decides how much difference counts as rounding. Defaults follow the data's type and scale."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,13 +23,13 @@ _FLOAT_TOLERANCES = {
 # onnxruntime's sigmoid is off by about this much, however small its result is.
 _SIGMOID_ERROR = 3e-7
 _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
-# Steps that round the other way add up through a quantised network. 20% off is 14 dB.
+# Rounding differences add up through a quantised network. For scale, a 20% error is 14 dB.
 _QUANTIZED_SNR_DB = 18.0
 _HIGHEST_SNR_DB, _USELESS_SNR_DB, _BURST_DB = 30.0, 3.0, 12.0
-# How much of its range a quantised tensor's values usually reach. A 32-bit one has a loose range.
+# The share of its range that a quantised tensor typically uses: up to 16 bits, and at 32 bits.
 _USUAL_SHARES = (0.25, 0.02)
 _FLIPPED_SHARE = 0.1  # Noise flips an index or a comparison at a near tie, by any distance.
-_STEP = 1.001  # One step, and the rounding of its float value.
+_STEP = 1.001  # One quantisation step, plus the rounding error of its float value.
 _FILLER_FROM, _FILLER_GAP = 1e4, 1e3
 _REPEATED_FILLER_GAP = 4.0
 _ROUNDING_SHARE = 1e-5  # What lies this far below a peak may be only its rounding.
@@ -37,7 +37,7 @@ _ROUNDING_SHARE = 1e-5  # What lies this far below a peak may be only its roundi
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element passes if |candidate - reference| <= atol + rtol * |reference|."""
+    """Lets an element pass if |candidate - reference| <= atol + rtol * |reference|."""
 
     rtol: float = 0.0
     atol: float = 0.0
@@ -45,7 +45,10 @@ class Tolerance:
     max_outside_share: float = 0.0  # Of the elements of all samples.
 
     def for_one_of_many(self) -> "Tolerance":
-        """Rounding noise comes in bursts, so one sample may be well below the SNR of them all."""
+        """Return the looser tolerance for a single sample of a series.
+
+        Rounding noise comes in bursts, so one sample may be well below the SNR of the whole series.
+        """
         if self.min_snr_db is None:
             return self
         lowest = min(self.min_snr_db - _BURST_DB, _USELESS_SNR_DB)
@@ -54,20 +57,20 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Policy:
-    """Gives the tolerance of one output, for each sample."""
+    """Gives the tolerance of one output for each sample."""
 
-    precision: DType = DType.FP32  # The coarsest float type on the way.
+    precision: DType = DType.FP32  # The coarsest float type that the graph computes in.
     floor: float = 0.0
     is_quantized: bool = False
-    step: float = 0.0  # Of a float output that is quantised, where it is known.
+    step: float = 0.0  # The quantisation step of a dequantised output, where it is known.
     min_snr_db: float | None = None
-    rtol: float | None = None  # The user's, which replace ours.
+    rtol: float | None = None  # The user's rtol and atol, which override the defaults.
     atol: float | None = None
-    usual: float = 0.0  # The size of a quantised output's values, to judge by its range.
+    usual: float = 0.0  # A quantised output's typical magnitude, estimated from its range.
     is_exact: bool = False
 
     def for_unlike_data(self) -> "Policy":
-        """What calibration measured does not hold for data unlike its own."""
+        """Cap the required SNR, because what calibration measured does not hold for other data."""
         if self.min_snr_db is None:
             return self
         return replace(self, min_snr_db=min(self.min_snr_db, _QUANTIZED_SNR_DB))
@@ -96,7 +99,10 @@ class Policy:
 
 
 def _peak(reference: Array) -> float:
-    """The largest magnitude, without fillers such as a mask's -1e9, which would excuse anything."""
+    """Return the largest finite magnitude, ignoring fill values such as a mask's -1e9.
+
+    A tolerance that was scaled by such a value would let any error pass.
+    """
     sizes = np.abs(reference.astype(np.float64)).ravel()
     sizes = sizes[np.isfinite(sizes)]
     peak = float(sizes.max(initial=0))
@@ -117,7 +123,10 @@ def _is_filler(peak: float, count: int, below: float) -> bool:
 def default_policy(
     output: Binding, graph: Graph, nodes: Sequence[onnx.NodeProto], step: float | None
 ) -> Policy:
-    """Against ONNX. `step` is that of a float output which the ONNX model itself dequantises."""
+    """Return the policy for comparing an output with that of an ONNX model.
+
+    `step` is the scale of a float output that the ONNX model itself dequantises.
+    """
     roundings = sum("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in nodes)
     policy = _policy(output, graph, roundings)
     return replace(
@@ -130,7 +139,7 @@ def default_policy(
 def policy_between(
     first: Binding, first_graph: Graph, second: Binding, second_graph: Graph
 ) -> Policy:
-    """Between two TOSA files, whichever is the coarser sets each part."""
+    """Return the policy for comparing two TOSA files, taking the looser value of each field."""
     both = [
         _policy(binding, graph, sum(map(_is_rounding, graph.operators())))
         for binding, graph in ((first, first_graph), (second, second_graph))
@@ -147,7 +156,10 @@ def policy_between(
 
 
 def _is_rounding(operator: Operator) -> bool:
-    """A RESCALE that only moves a zero point or widens has no product before it."""
+    """Return whether an operator requantises an accumulator or quantises a float.
+
+    A RESCALE that only moves a zero point or widens does not count: no product comes before it.
+    """
     if operator.kind == "RESCALE":
         return operator.inputs[0].dtype.bits > 16 >= operator.output.dtype.bits
     return (

@@ -1,4 +1,4 @@
-"""States a TOSA file's edge as an ONNX graph would, so that it can be a reference."""
+"""Describes a TOSA file's inputs and outputs as an ONNX graph, so that it can be a reference."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tosa_tools.ir.provenance import Port, Record
 
 
 def bindings_between(reference: Graph, candidate: Graph) -> tuple[Bindings, Bindings]:
-    """Both in the reference's names, with real values and ONNX's layout where it records them."""
+    """Bind both files to the reference's names, with real values and any recorded ONNX layout."""
     own, other = reference.record or Record(), candidate.record or Record()
     for name in own.constants.keys() & other.constants.keys():
         values = own.constants[name], other.constants[name]
@@ -41,7 +41,10 @@ def _with_constants(graph: Graph, constants: dict[str, Any]) -> Graph:
 
 
 def _with_borrowed_record(graph: Graph, lender: Graph, warnings: list[str]) -> Graph:
-    """A tensor of the same type and shape as the other file's is taken to mean the same."""
+    """Give a graph without a record the input and output descriptions of `lender`.
+
+    A tensor with the same type and shape as the other file's is taken to mean the same.
+    """
     record, ours, theirs = lender.record or Record(), graph.main, lender.main
     inputs = _borrowed(ours.inputs, theirs.inputs, record.inputs)
     outputs = _borrowed(ours.outputs, theirs.outputs, record.outputs)
@@ -60,9 +63,13 @@ def _borrowed(
     spare = (other for other in others if other.name not in ours)
     found = {}
     for value in values:
-        twin = named.get(value.name) or next(spare, None)
-        if twin and twin.name in ports and (twin.dtype, twin.shape) == (value.dtype, value.shape):
-            found[value.name] = ports[twin.name]
+        counterpart = named.get(value.name) or next(spare, None)
+        if (
+            counterpart
+            and counterpart.name in ports
+            and (counterpart.dtype, counterpart.shape) == (value.dtype, value.shape)
+        ):
+            found[value.name] = ports[counterpart.name]
     return found
 
 
@@ -72,8 +79,8 @@ def _interface(graph: Graph, constants: Mapping[str, Any]) -> onnx.GraphProto:
     taken = {value.name for value in main.inputs}
     inputs += [onnx.ValueInfoProto(name=name) for name in constants if name not in taken]
     outputs = [_declared(value, record.outputs) for value in main.outputs]
-    maker = onnx.helper.make_node("Tosa", [], [value.name for value in main.outputs])
-    return onnx.helper.make_graph([maker], "interface", inputs, outputs)
+    producer = onnx.helper.make_node("Tosa", [], [value.name for value in main.outputs])
+    return onnx.helper.make_graph([producer], "interface", inputs, outputs)
 
 
 def _declared(value: Value, ports: Mapping[str, Port]) -> onnx.ValueInfoProto:

@@ -1,4 +1,4 @@
-"""Seeded inputs that suit their use. A trial run shows what each input is used as."""
+"""Generates seeded random inputs. A trial run finds the range that is valid for each input."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,9 +19,9 @@ from tosa_tools.spec.types import Array, is_float
 Range = tuple[float, float]
 
 _POSITIVE, _WITHIN_ONE, _MASK = (0.5, 4.0), (-0.9, 0.9), (0.0, 1.0)
-_DEVIATIONS = 8.0  # From zero to the end of a quantised input's range.
+_DEVIATIONS = 8.0  # Standard deviations from zero to the end of a quantised input's range.
 _WIDE_INTEGERS = (-100.0, 100.0)  # Small, so that sums and products still fit in 32 bits.
-# By operator and operand.
+# The valid range of an operand, by operator and operand index.
 _DOMAINS: dict[str, dict[int, Range]] = {
     "Acos": {0: _WITHIN_ONE},
     "Acosh": {0: (1.0, 4.0)},
@@ -39,8 +39,8 @@ _DOMAINS: dict[str, dict[int, Range]] = {
 }
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
-# Their results hold the values of their first input.
-_MOVES = frozenset(
+# These operators only move the values of their first input.
+_DATA_MOVEMENT = frozenset(
     {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"}
     | {"Split", "Squeeze", "Tile", "TopK", "Transpose", "Unsqueeze"}
 )
@@ -54,7 +54,11 @@ def seeded_samples(
     seed: int,
     count: int,
 ) -> Samples:
-    """Values for the inputs that are not fixed. `limits` is what a quantised input can hold."""
+    """Draw `count` samples of the inputs that are not fixed.
+
+    `ranges` holds the valid range of an input, and `limits` the range that a quantised input can
+    represent. The inputs in `zeros` are all zero.
+    """
     free = [port for port in expected if port.fixed is None]
 
     def value(generator: np.random.Generator, port: Expected) -> Array:
@@ -63,7 +67,9 @@ def seeded_samples(
         drawn = _draw(generator, port, ranges.get(port.name))
         if port.name in limits:
             low, high = limits[port.name]
-            drawn = np.clip(drawn if port.name in ranges else _spread(drawn, low, high), low, high)
+            drawn = np.clip(
+                drawn if port.name in ranges else _scaled_into(drawn, low, high), low, high
+            )
         return np.asarray(drawn).astype(port.dtype)
 
     def read() -> Iterator[Sample]:
@@ -75,8 +81,11 @@ def seeded_samples(
     return Samples(f"seed {seed}", frozenset(port.name for port in free), count, read, count > 1)
 
 
-def _spread(normal: Array, low: float, high: float) -> Array:
-    """Real data seldom nears the ends of its range, and noise that does saturates later layers."""
+def _scaled_into(normal: Array, low: float, high: float) -> Array:
+    """Scale standard normal values so that they lie well inside the range from `low` to `high`.
+
+    Real data seldom nears the ends of its range, and noise that does saturates later layers.
+    """
     return np.asarray(np.where(normal < 0, -low, high) * normal / _DEVIATIONS)
 
 
@@ -88,9 +97,9 @@ def _draw(generator: np.random.Generator, port: Expected, within: Range | None) 
     low, high = _integer_range(port, within)
     values = generator.integers(low, high, port.shape, endpoint=True)
     if within == _MASK and values.size:
-        values.flat[0] = high  # A mask that hides everything shows nothing.
+        values.flat[0] = high  # A mask that hides everything would test nothing.
     elif 0 < low < high and values.size and values.min() == high:
-        values.flat[-1] = generator.integers(low, high)  # Nor do lengths that are all full.
+        values.flat[-1] = generator.integers(low, high)  # Full lengths alone would test no padding.
     return values
 
 
@@ -104,16 +113,17 @@ def _integer_range(port: Expected, within: Range | None) -> tuple[int, int]:
 
 
 def ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[str, Range]:
+    """Find the valid range of each input by running the ONNX model and watching its uses."""
     free = [port for port in expected if port.fixed is None]
-    choosy = {*_DOMAINS, *_INDEXED, *_RECURRENT, "OneHot", "Pow"}
-    is_choosy = any(node.op_type in choosy for node in runner.nodes)
-    if not is_choosy and all(is_float(port.dtype) for port in free):
+    restricted = {*_DOMAINS, *_INDEXED, *_RECURRENT, "OneHot", "Pow"}
+    has_restricted = any(node.op_type in restricted for node in runner.nodes)
+    if not has_restricted and all(is_float(port.dtype) for port in free):
         return {}
     ranges: dict[str, Range] = {}
     for _ in range(len(free) + 1):
         known = dict(ranges)
-        inputs = {port.name: _harmless(port, ranges.get(port.name)) for port in expected}
-        # A trial that fails has still shown the use that made it fail. The real run reports others.
+        inputs = {port.name: _trial_value(port, ranges.get(port.name)) for port in expected}
+        # A failed trial still records the use that made it fail. The real run reports other errors.
         with suppress(NoReferenceError):
             runner.run(inputs, _Tracer({port.name: inputs[port.name] for port in free}, ranges))
             break
@@ -125,7 +135,7 @@ def ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[st
 def ranges_by_tosa_trial(
     expected: Sequence[Expected], runner: Runner, graph: Graph
 ) -> dict[str, Range]:
-    """The widest of a few choices for which a TOSA file gives defined, finite results."""
+    """Try a few sets of input ranges, and return the widest that gives defined, finite results."""
     free = [port for port in expected if port.fixed is None]
     fixed = {port.name: port.fixed for port in expected if port.fixed is not None}
     indices = _index_ranges(graph)
@@ -143,7 +153,10 @@ def ranges_by_tosa_trial(
 
 
 def _index_ranges(graph: Graph) -> dict[str, Range]:
-    """For each input from which integer operators compute the indices of a GATHER or SCATTER."""
+    """Return a range for each input from which the indices of a GATHER or SCATTER are computed.
+
+    Only paths through integer operators count.
+    """
     sources = {value: {value.name} for value in graph.main.inputs if not value.dtype.is_float}
     ranges: dict[str, Range] = {}
     for operator in graph.main.operators:
@@ -159,7 +172,7 @@ def _index_ranges(graph: Graph) -> dict[str, Range]:
     return ranges
 
 
-def _harmless(port: Expected, within: Range | None) -> Array:
+def _trial_value(port: Expected, within: Range | None) -> Array:
     if port.fixed is not None:
         return port.fixed
     return np.full(port.shape, np.clip(1, *within) if within else 1).astype(port.dtype)
@@ -171,14 +184,15 @@ class _Tracer:
     def __init__(self, inputs: Mapping[str, Array], ranges: dict[str, Range]) -> None:
         self._ranges = ranges
         self._integers = {name for name, x in inputs.items() if not is_float(x.dtype)}
-        # The array is kept so that its id stays its own. True means: the input's own values.
+        # Keep each array alive so that its id is not reused. True means that it holds the
+        # input's own values, and False that it was computed from them.
         self._sources = {id(x): (x, {name: True}) for name, x in inputs.items()}
 
     def _of(self, value: Any) -> dict[str, bool]:
         return self._sources[id(value)][1] if id(value) in self._sources else {}
 
     def __call__(self, call: NodeCall) -> Callable[[list[Any]], None]:
-        for operand, within in _demands(call):
+        for operand, within in _operand_ranges(call):
             for name, is_direct in self._of(call.input(operand)).items():
                 if is_direct and (within != _MASK or name in self._integers):
                     self._narrow(name, within)
@@ -192,18 +206,22 @@ class _Tracer:
             self._ranges[name] = max(low, within[0]), min(high, within[1])
 
     def _follow(self, call: NodeCall, results: list[Any]) -> None:
-        moved = call.inputs if call.op_type == "Concat" else call.inputs[: call.op_type in _MOVES]
+        moved = (
+            call.inputs
+            if call.op_type == "Concat"
+            else call.inputs[: call.op_type in _DATA_MOVEMENT]
+        )
         sources = {name: own for x in moved for name, own in self._of(x).items()}
         if call.op_type in ("Add", "Mul", "Sub"):  # An index may be computed from an input.
             sources = {n: False for x in call.inputs for n in self._of(x) if n in self._integers}
-        if call.op_type == "TopK":  # It sorts lengths, in a packed sequence.
+        if call.op_type == "TopK":  # A packed sequence sorts its lengths with TopK.
             results = results[:1]
         for result in results if sources else ():
             self._sources[id(result)] = result, sources
 
 
-def _demands(call: NodeCall) -> Iterator[tuple[int, Range]]:
-    """The operands of this call that are valid, or meaningful, only within a range."""
+def _operand_ranges(call: NodeCall) -> Iterator[tuple[int, Range]]:
+    """Yield (index, range) for each operand that is valid, or meaningful, only within a range."""
     yield from _DOMAINS.get(call.op_type, {}).items()
     first, second = call.input(0), call.input(1)
     if not isinstance(first, np.ndarray):

@@ -1,1 +1,1 @@
-"""Compares two models tensor by tensor, and finds the node that makes an error of its own."""
+"""Compares two models tensor by tensor, and finds the node that introduces an error."""

@@ -1,4 +1,4 @@
-"""From the two sides of a comparison and its samples to the findings by layer."""
+"""Runs the layer-by-layer comparison of a reference and a candidate over all samples."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -22,7 +22,10 @@ from tosa_tools.spec.types import Array, DType
 
 
 def check_request(pair: Pair, repro: PathLike | None, sources: Iterable[object]) -> None:
-    """Before any work is done. `sources` are all that the comparison reads."""
+    """Reject an impossible layer comparison or reproducer folder before any work is done.
+
+    `sources` lists everything that the comparison reads, which must not be overwritten.
+    """
     if pair.saved is not None:
         raise wrong_option("layers", "it needs two models; saved outputs have no layers")
     if repro is not None:
@@ -39,10 +42,15 @@ def compare_layers(
     repro: PathLike | None,
     progress: Progress | None,
 ) -> LayerReport:
-    """The samples must each stand alone. Both sides run on our own executor."""
+    """Compare the models layer by layer, and write a reproducer if `repro` names a folder.
+
+    Each sample must include its states. TOSA files always run on the built-in executor here.
+    """
     fixed = {port.name: port.fixed for port in pair.expected if port.fixed is not None}
     reference = _reference(pair)
-    outputs = [site for binding in pair.bindings.outputs if (site := _output_site(binding))]
+    outputs = [
+        labeled for binding in pair.bindings.outputs if (labeled := _labeled_output(binding))
+    ]
     search = Search(
         reference, _tosa_tracer(pair.bindings, pair.model.graph), _policy(pair), outputs
     )
@@ -53,7 +61,7 @@ def compare_layers(
     report = search.report()
     if repro is not None and isinstance(reference, OnnxTracer):
         if first := report.first_divergence:
-            inputs = search.witnesses.get(first.tensor) or next(iter(samples)).arrays | fixed
+            inputs = search.worst_inputs.get(first.tensor) or next(iter(samples)).arrays | fixed
             report.repro = write_repro(Path(repro), reference, first.group, inputs)
         else:
             report.warnings.append(f"no layer diverges, so nothing is written to {repro}")
@@ -77,16 +85,16 @@ def _tosa_tracer(bindings: Bindings, graph: Graph) -> TosaTracer:
     return TosaTracer(graph, feed)
 
 
-def _output_site(binding: Binding) -> LabeledValue | None:
+def _labeled_output(binding: Binding) -> LabeledValue | None:
     port, value = binding.port, binding.value
     if not value.size or (binding.dtype.kind == "u" and port.params is None):
-        return None  # No label can say that the bits are unsigned.
+        return None  # A label cannot express that the stored bits are unsigned.
     order = Shuffle.of(value.shape, invert(port.perm)) if port.perm else Shuffle()
     return LabeledValue(value, Label(binding.name, order, port.params))
 
 
 def _policy(pair: Pair) -> Policy:
-    """Float tolerances are those of the coarsest type on the way, unless the user gave others."""
+    """Return the tolerance policy of the coarsest float type used, with the user's overrides."""
     used = {
         value.dtype
         for _, graph in pair.files

@@ -1,4 +1,4 @@
-"""Which nodes lie behind each compared tensor, and which of them answers for it."""
+"""Groups the nodes that compute each compared tensor, and picks the one to report for it."""
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ _WEIGHTED = ("Conv", "MatMul", "Gemm", "LSTM", "GRU", "RNN", "Einsum", "Attentio
 
 @dataclass(frozen=True, eq=False)
 class TracedNode:
-    """A node of the reference. A key is a tensor's name, or whatever stands for a nameless one."""
+    """Describes a node of the reference that ran.
+
+    `reads` and `writes` hold tensor names, or any other key for a tensor without a name.
+    """
 
     origin: Origin
     reads: Sequence[Hashable]
@@ -23,7 +26,10 @@ class TracedNode:
 
 @dataclass(frozen=True)
 class Group:
-    """The nodes from the nearest compared tensors to this one, in graph order."""
+    """Holds the nodes between the nearest compared tensors and `tensor`, in graph order.
+
+    `lead` is the node that reports name for the group.
+    """
 
     tensor: str
     lead: Origin
@@ -55,10 +61,10 @@ def find_groups(steps: Sequence[TracedNode], compared: Collection[str]) -> dict[
 
 
 def _lead(steps: Sequence[TracedNode]) -> Origin:
-    """The node with the weights. Failing that, the last that does more than change the grid."""
+    """Return the last node with weights, or else the last that is not a Q/DQ node."""
     origins = list(dict.fromkeys(step.origin for step in steps))
     weighted = [o for o in origins if any(word in o.op_type for word in _WEIGHTED)]
     if len(weighted) > 1 and origins[-1].op_type == "If":
-        return origins[-1]  # A branch that is chosen at run time cannot be seen into.
+        return origins[-1]  # Tensors inside a branch chosen at run time are not compared.
     working = [o for o in origins if o.op_type not in ("QuantizeLinear", "DequantizeLinear")]
     return (weighted or working or origins)[-1]

@@ -1,4 +1,4 @@
-"""The places where a TOSA graph holds an ONNX tensor."""
+"""Finds the values of a TOSA graph that hold ONNX tensors."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from tosa_tools.spec.types import Array, DType, Shape, is_float
 
 @dataclass(frozen=True, eq=False)
 class LabeledValue:
+    """Pairs a TOSA value with the label that says which ONNX tensor it holds, and how."""
+
     value: Value
     label: Label
 
@@ -24,7 +26,7 @@ class LabeledValue:
 
     @property
     def step(self) -> float:
-        """Of its grid, or 0 if it has no scale."""
+        """Return the largest quantisation scale, or 0 if the value is not quantised."""
         return float(self.label.params.scales.max()) if self.label.params else 0.0
 
     @property
@@ -36,7 +38,7 @@ class LabeledValue:
         return self.label.read(stored)
 
     def store(self, tensor: Array) -> Array:
-        """The nearest that the value can hold."""
+        """Convert an ONNX tensor to the value's layout and type, rounding to the nearest."""
         label, dtype = self.label, self.value.dtype
         array = label.shuffle.inverse.apply(tensor).reshape(self.value.shape)
         if dtype.is_float or dtype is DType.BOOL:
@@ -44,7 +46,7 @@ class LabeledValue:
         return (label.params or QuantParams(dtype, 1.0, -label.offset)).quantize(array)
 
     def saturated(self, tensor: Array) -> Array:
-        """Flat, and limited to the range of the grid, but not rounded."""
+        """Flatten a tensor and clip it to the value's quantised range, without rounding it."""
         if self.label.params is None or self.value.dtype.is_float:
             return tensor.ravel()
         ends = (self.read(np.full(self.value.shape, end)) for end in self.value.dtype.limits)
@@ -57,7 +59,7 @@ def computed_values(block: Block) -> Iterator[Value]:
         yield from (v for v in operator.outputs if v.data is None and v.dtype is not DType.SHAPE)
 
 
-def labeled_sites(block: Block) -> list[LabeledValue]:
+def labeled_values(block: Block) -> list[LabeledValue]:
     return [
         LabeledValue(value, label)
         for value in computed_values(block)
@@ -67,7 +69,7 @@ def labeled_sites(block: Block) -> list[LabeledValue]:
 
 
 def _suits(label: Label, value: Value) -> bool:
-    """A label is text in a file, which another tool may have edited around."""
+    """Check that a label fits its value, since another tool may have edited the file's graph."""
     channels = len(label.params.channel_scales) if label.params else 0
     if channels and (channels,) != value.shape[-1:]:
         return False
@@ -76,21 +78,27 @@ def _suits(label: Label, value: Value) -> bool:
     return order.is_identity or (is_perm and prod(order.shape) == value.size)
 
 
-def named_sites(block: Block, tensors: Mapping[str, Array]) -> list[LabeledValue]:
-    """For a file without labels: values with a tensor's name and shape, or with channels last."""
-    sites = []
+def values_matched_by_name(block: Block, tensors: Mapping[str, Array]) -> list[LabeledValue]:
+    """Label the values that have an ONNX tensor's name and shape, perhaps with channels last.
+
+    This is the fallback for a file without labels.
+    """
+    found = []
     for value in computed_values(block):
         tensor = tensors.get(value.name)
         if tensor is None or not value.size or value in block.inputs:
             continue
         is_alike = value.dtype.is_float if is_float(tensor.dtype) else tensor.dtype.kind in "ib"
         if is_alike and (order := _layout(value.shape, tensor.shape)) is not None:
-            sites.append(LabeledValue(value, Label(value.name, order)))
-    return sites
+            found.append(LabeledValue(value, Label(value.name, order)))
+    return found
 
 
 def _layout(stored: Shape, wanted: Shape) -> Shuffle | None:
-    """None also where the shapes leave it open whether channels are first or last."""
+    """Return the shuffle from the stored shape to the wanted one, or None if there is none.
+
+    The result is also None if the shapes fit both channels first and channels last.
+    """
     orders = {Shuffle()} if stored == wanted else set()
     last = (0, *range(2, len(wanted)), 1)
     if len(wanted) >= 4 and stored == tuple(wanted[axis] for axis in last):

@@ -1,4 +1,4 @@
-"""What is known of one layer, summed over the samples."""
+"""Accumulates the error metrics of each layer over the samples."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,11 +14,11 @@ from tosa_tools.spec.types import Array, Shape
 
 @dataclass
 class Noise:
-    """Over the elements that are finite on both sides."""
+    """Accumulates the error over the elements that are finite in both reference and candidate."""
 
     snr: SignalToNoise = field(default_factory=SignalToNoise)
     largest: float = 0.0
-    mismatches: int = 0  # Of NaN and infinity.
+    mismatches: int = 0  # Elements whose NaN or infinity is not matched.
 
     @staticmethod
     def of(reference: Array, candidate: Array) -> "Noise":
@@ -29,7 +29,7 @@ class Noise:
             finite = np.isfinite(error) & np.isfinite(wanted)
             wanted, error = wanted[finite], error[finite]
         if reference.dtype.kind in "iu" and reference.itemsize <= 2 and wanted.size > 1:
-            wanted = wanted - wanted.mean()  # A zero point is no signal.
+            wanted = wanted - wanted.mean()  # The zero point must not count as signal.
         return Noise(SignalToNoise.of(wanted, error), float(error.max(initial=0)), mismatches)
 
     def add(self, other: "Noise") -> None:
@@ -43,7 +43,10 @@ class Noise:
 
 
 def distance(reference: Array, candidate: Array) -> Array:
-    """Flat. 0 where both are NaN or the same infinity, and infinite where only one is."""
+    """Return the absolute difference, flattened.
+
+    It is 0 where both are NaN or the same infinity, and infinite where only one is.
+    """
     wanted, got = (x.astype(np.float64, copy=False).ravel() for x in (reference, candidate))
     error = np.abs(got - wanted)
     if (unknown := np.isnan(error)).any():
@@ -57,18 +60,18 @@ def energy(flat: Array) -> float:
 
 @dataclass(eq=False)
 class Layer:
-    """One tensor that both sides have, and the node that answers for it."""
+    """Holds the metrics of a tensor that both models have, and the nodes that compute it."""
 
     group: Group
     shape: Shape
-    step: float | None = None  # Of the coarsest grid that holds it.
+    step: float | None = None  # The largest quantisation scale of the values that hold it.
     problem: str | None = None  # Why the values could not be compared.
-    total: Noise = field(default_factory=Noise)  # In a plain run, with all that it inherits.
+    total: Noise = field(default_factory=Noise)  # In a normal run, with the inherited error.
     own: Noise | None = None  # On the reference's inputs. None if that run did not get here.
     excess: float = 0.0  # The energy of its own error beyond the tolerance.
-    explained: float = 0.0  # How much of such energy rounding can explain.
-    saturated: int = 0  # Elements of the reference beyond the range of the grid.
-    drifts: bool = False  # Whether the plain run is beyond the tolerance.
+    explained: float = 0.0  # The excess energy that rounding can explain.
+    saturated: int = 0  # Elements of the reference outside the quantised range.
+    drifts: bool = False  # Whether the normal run is beyond the tolerance.
     worst_sample: str | None = None
 
     @property

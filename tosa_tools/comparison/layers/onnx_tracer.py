@@ -1,4 +1,4 @@
-"""The tensors inside an ONNX model, those in the branches that it takes included."""
+"""Records the intermediate tensors of an ONNX model, including those in the If branches taken."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,7 +20,7 @@ from tosa_tools.spec.types import Array
 
 @dataclass
 class Trace:
-    """One run of the reference."""
+    """Holds the tensors and the nodes of one run of the reference."""
 
     tensors: dict[str, Array] = field(default_factory=dict)
     steps: list[TracedNode] = field(default_factory=list)
@@ -34,7 +34,10 @@ class OnnxTracer:
         outputs: Sequence[str],
         varying: Collection[str],
     ) -> None:
-        """`varying` are the inputs that were not fixed at conversion."""
+        """Prepare to trace `model`.
+
+        `varying` names the inputs that were not fixed at conversion.
+        """
         self.model, self.folder = model, folder
         self._stepper = Stepper(model, folder)
         self._outputs, self._varying = list(outputs), list(varying)
@@ -47,7 +50,10 @@ class OnnxTracer:
         wanted: Collection[str] | None,
         forced: Mapping[str, Array] | None = None,
     ) -> Trace:
-        """The `wanted` tensors, or all that vary, as computed. Readers get `forced` instead."""
+        """Run the model and record the `wanted` tensors, or all non-constant ones if that is None.
+
+        A tensor in `forced` is recorded as computed, but its consumers get the forced value.
+        """
         recorder = _Recorder(wanted, forced or {}, set(self._varying))
         feeds = dict(inputs)
         for name in self._varying:
@@ -98,7 +104,10 @@ class _Recorder:
 
 
 def _parts(node: onnx.NodeProto, read: Callable[[str], Any]) -> list[onnx.NodeProto]:
-    """The nodes of an If's branch were seen already, so the If only hands their results on."""
+    """Return the node itself, or for an If one Identity node for each of its outputs.
+
+    The nodes of the branch were recorded already, so the If only passes their results on.
+    """
     if node.op_type != "If" or domain_of(node):
         return [node]
     taken = "then_branch" if read(node.input[0]).all() else "else_branch"
@@ -108,5 +117,5 @@ def _parts(node: onnx.NodeProto, read: Callable[[str], Any]) -> list[onnx.NodePr
 
 
 def _inner(node: onnx.NodeProto, part: onnx.NodeProto) -> Collection[str]:
-    """What a part reads from a scope that has ended."""
+    """Return the names that `part` reads from inside an If branch, which are now out of scope."""
     return () if part is node else set(part.input) - reads(node)

@@ -1,7 +1,8 @@
-"""Rounds in other ways than a run did, to measure how much of an error rounding can explain.
+"""Perturbs the rounding in a run, to measure how much of an error rounding can explain.
 
-A sum that cancels, a tie, or a steep function after a coarse grid makes a large error out of right
-arithmetic. No fixed tolerance knows that, but such a layer also moves when it is shaken.
+A sum that cancels, a tie, or a steep function after coarse quantisation gives a large error even
+when the arithmetic is right. No fixed tolerance allows for that, but the output of such a layer
+also moves under a small perturbation.
 """
 
 from dataclasses import replace
@@ -14,21 +15,24 @@ from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 
 PROBES = 4
-_FP32_PERTURBATION = 4e-6  # The rounding of a long sum, as a share of its terms.
-# Moving this share of the codes by one step adds a little more noise than rounding them did.
+_FP32_PERTURBATION = 4e-6  # The rounding error of a long sum, relative to its terms.
+# Moving this share of the quantised values by one step adds slightly more noise than rounding did.
 _MOVED_SHARE = 1 / 8
 
 
 class Perturbation:
-    """Probes come in pairs of opposite sign, so that one of them crosses a tie."""
+    """Perturbs the values of one run, a probe.
+
+    Probes come in pairs of opposite sign, so that one of them crosses a tie.
+    """
 
     def __init__(self, probe: int, is_calibrated: bool) -> None:
         self._random = np.random.default_rng(probe // 2)
         self._sign = -1 if probe % 2 else 1
         self._is_calibrated = is_calibrated
 
-    def given(self, value: Value, array: Array) -> Array:
-        """An input of a layer, which both sides have alike."""
+    def perturb_input(self, value: Value, array: Array) -> Array:
+        """Perturb a float input of a layer, which is the same in reference and candidate."""
         if not value.dtype.is_float:
             return array
         share = max(_FP32_PERTURBATION, float(ml_dtypes.finfo(array.dtype).eps))
@@ -36,8 +40,11 @@ class Perturbation:
         moved = (array * (1 + np.float32(self._sign * share) * signs)).astype(array.dtype)
         return np.where(np.isfinite(moved), moved, array)
 
-    def hidden(self, value: Value, array: Array) -> Array:
-        """A value inside a layer. Only calibration rounds where the reference does not."""
+    def perturb_intermediate(self, value: Value, array: Array) -> Array:
+        """Perturb a value inside a layer, if it is the result of rounding.
+
+        Only a calibrated model rounds where the reference does not, so others are left unchanged.
+        """
         producer = value.producer
         if self._is_calibrated and producer and _rounds(producer):
             return _nudged(array, value.dtype, self._random, 2 * _MOVED_SHARE)
@@ -46,19 +53,22 @@ class Perturbation:
 
 def _rounds(operator: Operator) -> bool:
     if operator.kind == "CAST":
-        gives_codes = operator.output.dtype in (DType.INT8, DType.INT16)
-        return operator.inputs[0].dtype.is_float and gives_codes
+        is_quantizing = operator.output.dtype in (DType.INT8, DType.INT16)
+        return operator.inputs[0].dtype.is_float and is_quantizing
     return operator.kind == "RESCALE"
 
 
-def _nudged(codes: Array, dtype: DType, random: np.random.Generator, share: float) -> Array:
-    draws = random.random(codes.shape, np.float32)
-    moved = codes.astype(np.int64) + (draws < share / 2) - (draws > 1 - share / 2)
-    return np.asarray(np.clip(moved, *dtype.limits), codes.dtype)
+def _nudged(quantized: Array, dtype: DType, random: np.random.Generator, share: float) -> Array:
+    draws = random.random(quantized.shape, np.float32)
+    moved = quantized.astype(np.int64) + (draws < share / 2) - (draws > 1 - share / 2)
+    return np.asarray(np.clip(moved, *dtype.limits), quantized.dtype)
 
 
 def with_other_weights(block: Block, probe: int) -> Block:
-    """A copy whose int8 filters are rounded differently. It shares all other values."""
+    """Copy a block with its int8 convolution weights rounded differently.
+
+    Other values are shared.
+    """
     random = np.random.default_rng([probe, 1])
     others: dict[Value, Value] = {}
 

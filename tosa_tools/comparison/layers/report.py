@@ -1,4 +1,4 @@
-"""The result of a comparison by layers."""
+"""Holds the result of a layer-by-layer comparison."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,11 @@ _NEGLIGIBLE_DB = 120.0  # The rounding of fp32, in a layer that only moves data.
 
 @dataclass(frozen=True)
 class Skipped:
-    """A node without figures of its own: 'fused' with others, or 'folded' to a constant."""
+    """Describes a node that was not compared: 'fused' with others, or 'folded' to a constant."""
 
     origin: Origin
     reason: str
-    into: str | None  # The layer whose figures cover it.
+    into: str | None  # The layer whose metrics cover it.
 
     def to_json(self) -> dict[str, Any]:
         return vars(self.origin) | {"reason": self.reason, "into": self.into}
@@ -38,7 +38,7 @@ class LayerReport:
 
     @property
     def ranking(self) -> list[Layer]:
-        """The layers of a quantised model that add noise, the noisiest first."""
+        """Return the layers of a quantised model that add noise, the noisiest first."""
         noisy = {x: x.own.snr_db for x in self.layers if x.own and x.own.snr_db < _NEGLIGIBLE_DB}
         return sorted(noisy, key=noisy.__getitem__) if self.is_quantized else []
 

@@ -1,4 +1,4 @@
-"""Cuts one layer out of an ONNX model, with the data that shows its fault."""
+"""Extracts one layer of an ONNX model as a reproducer, with the data on which it diverges."""
 
 import os
 import tempfile
@@ -59,7 +59,10 @@ def write_repro(
 
 
 def _with_scales(group: Group, steps: Sequence[TracedNode]) -> list[TracedNode]:
-    """With the DequantizeLinear nodes before it, without which it would convert as float."""
+    """Return the group's nodes and the DequantizeLinear nodes that feed them.
+
+    Without those, the reproducer would convert as a float model.
+    """
     read = {name for step in group.steps for name in step.reads}
     made = {name for step in group.steps for name in step.writes}
     scaling = [
@@ -108,15 +111,15 @@ def _declared(arrays: Mapping[str, Array]) -> list[onnx.ValueInfoProto]:
 def _write(
     folder: Path, model: onnx.ModelProto, given: Mapping[str, Array], expected: Mapping[str, Array]
 ) -> None:
-    """All three are written before any takes the place of an older one."""
+    """Write all three files to a temporary folder first, and only then replace any older ones."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as draft:
-            with replacing(Path(draft, MODEL)) as file:
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+            with replacing(Path(staging, MODEL)) as file:
                 file.write(model.SerializeToString())
-            write_npz(Path(draft, INPUTS), given)
-            write_npz(Path(draft, EXPECTED), expected)
+            write_npz(Path(staging, INPUTS), given)
+            write_npz(Path(staging, EXPECTED), expected)
             for name in FILES:
-                os.replace(Path(draft, name), folder / name)
+                os.replace(Path(staging, name), folder / name)
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from None

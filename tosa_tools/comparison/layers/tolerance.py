@@ -1,4 +1,4 @@
-"""How far each element of a layer may be off when the layer is given the right inputs."""
+"""Decides how far each element of a layer may differ when the layer gets the reference's inputs."""
 
 import math
 from collections.abc import Collection
@@ -11,24 +11,24 @@ from tosa_tools.comparison.layers.metrics import distance, energy
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.spec.types import Array, is_float
 
-# Kernels for these are off by an absolute amount, however small the result is.
+# The kernels of these operators have an absolute error, however small the result is.
 _SATURATING = frozenset(
     {"Celu", "Cos", "Elu", "Erf", "GRU", "Gelu", "LSTM", "LogSoftmax", "Mish", "RNN", "Selu"}
     | {"Sigmoid", "Sin", "Softplus", "Tanh"}
 )
 _SATURATING_ERROR = 1e-6
 _ROUNDING = ("Quantize", "QLinear", "QGemm")
-# On equal inputs these are exact, so a tie is no excuse for one that stands alone.
+# These are exact on equal inputs, so a tie cannot explain an error in a layer of one such node.
 _EXACT = frozenset(
     {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less"}
     | {"LessOrEqual", "Round", "Sign"}
 )
-_TABLE_SHARE = 1 / 256  # Of the peak: how well a table follows its function.
+_TABLE_SHARE = 1 / 256  # The error of a lookup table, as a share of the peak.
 _ONE_STEP = 1.001
-_FAINT_NOISE = 0.125  # In steps.
-# Of the signal. Weights are rounded to suit the calibration data, and do worse on any other.
+_FAINT_NOISE = 0.125  # In quantisation steps.
+# A share of the signal. Weights are rounded to suit the calibration data, and do worse on others.
 _CALIBRATED_SHARE = 0.02
-_MARGIN = 1.6  # Over the largest move in any probe, which is itself well above the usual one.
+_MARGIN = 1.6  # A factor on the largest move in any probe, which is well above the typical move.
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class LayerTolerance:
     def of(
         group: Group, policy: Policy, step: float, kinds: Collection[str], rounds_once: bool
     ) -> "LayerTolerance":
-        """`kinds` are those of the TOSA operators that compute the layer."""
+        """Build a layer's tolerance. `kinds` names the TOSA operators that compute the layer."""
         types = group.op_types
         rounds = any(word in op_type for op_type in types for word in _ROUNDING)
         floor = 0.0 if types.isdisjoint(_SATURATING) else _SATURATING_ERROR
@@ -56,7 +56,10 @@ class LayerTolerance:
         )
 
     def excess(self, reference: Array, wanted: Array, got: Array) -> Array:
-        """How far each element is beyond it. `wanted` is the reference, flat and saturated."""
+        """Return how far each element of `got` exceeds the tolerance.
+
+        `wanted` is the reference, flattened and clipped to the quantised range.
+        """
         error = distance(wanted, got)
         if not error.any():
             return error
@@ -70,10 +73,13 @@ class LayerTolerance:
     def weigh(
         self, reference: Array, excess: Array | None, spread: Array | None
     ) -> tuple[float, float]:
-        """The energy of an excess, and how much is explained where shaking moves by `spread`."""
+        """Return the energy of `excess`, and the energy that rounding can explain.
+
+        `spread` is how far each element moved under perturbation.
+        """
         excess = np.zeros(reference.size) if excess is None else excess
         spread = np.zeros(reference.size) if spread is None else spread
-        stable = np.isfinite(spread)  # Elsewhere rounding decides even whether there is a number.
+        stable = np.isfinite(spread)  # Elsewhere rounding decides whether the result is finite.
         moved = energy(np.maximum(spread[stable] - self.step, 0))
         if self.rounds_once:  # Noise below a step hardly shows in `spread`.
             moved += np.count_nonzero(reference) * (_FAINT_NOISE * self.step) ** 2

@@ -1,4 +1,4 @@
-"""Runs a TOSA graph so that the tensors it holds can be seen, and replaced."""
+"""Runs a TOSA graph so that its labelled values can be observed and replaced."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -7,29 +7,31 @@ import numpy as np
 
 from tosa_tools.comparison.layers import perturbation
 from tosa_tools.comparison.layers.groups import TracedNode
-from tosa_tools.comparison.layers.labeled import LabeledValue, computed_values, labeled_sites
+from tosa_tools.comparison.layers.labeled import LabeledValue, computed_values, labeled_values
 from tosa_tools.comparison.layers.onnx_tracer import Trace
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Label, Origin
 from tosa_tools.spec.types import Array
 
-Visit = Callable[[LabeledValue, Array], None]  # Is shown a tensor's elements, flat.
+Visit = Callable[[LabeledValue, Array], None]  # Receives a tensor's elements, flattened.
 Feed = Callable[[Mapping[str, Array]], Sequence[Array]]  # From a sample to the graph's inputs.
 
 
 class TosaTracer:
     def __init__(self, graph: Graph, feed: Feed) -> None:
         self.graph, self._feed = graph, feed
-        self.sites = labeled_sites(graph.main)
+        self.labeled_values = labeled_values(graph.main)
         self.is_calibrated = bool(graph.record and graph.record.quantize)
         self._program = Program(graph)
         self._perturbed: dict[int, Program] = {}
 
-    def name_sites(self) -> None:
-        """Makes each value stand for the tensor of its own name."""
+    def label_by_name(self) -> None:
+        """Label each computed value as the tensor of its own name."""
         values = (v for v in computed_values(self.graph.main) if v not in self.graph.main.inputs)
-        self.sites = [LabeledValue(value, Label(value.name)) for value in values if value.size]
+        self.labeled_values = [
+            LabeledValue(value, Label(value.name)) for value in values if value.size
+        ]
 
     def run(
         self,
@@ -38,22 +40,30 @@ class TosaTracer:
         forced: Mapping[str, Array] | None = None,
         probe: int | None = None,
     ) -> None:
-        """Readers get `forced` in place of what was computed. A `probe` rounds in another way."""
-        sites: dict[Value, list[LabeledValue]] = {}
-        for site in self.sites:
-            sites.setdefault(site.value, []).append(site)
+        """Run the graph, and call `visit` on each labelled value.
+
+        The consumers of a tensor in `forced` get that array instead of the computed one. A `probe`
+        number selects a perturbation of the rounding.
+        """
+        by_value: dict[Value, list[LabeledValue]] = {}
+        for labeled in self.labeled_values:
+            by_value.setdefault(labeled.value, []).append(labeled)
         perturbed = None if probe is None else perturbation.Perturbation(probe, self.is_calibrated)
 
         def watch(value: Value, array: Array) -> Array:
             is_forced = False
-            for site in sites.get(value, ()):
-                visit(site, site.read(array))
-                if forced and not is_forced and site.tensor in forced:
-                    array, is_forced = site.store(forced[site.tensor]), True
+            for labeled in by_value.get(value, ()):
+                visit(labeled, labeled.read(array))
+                if forced and not is_forced and labeled.tensor in forced:
+                    array, is_forced = labeled.store(forced[labeled.tensor]), True
             if perturbed is None:
                 return array
             is_given = is_forced or value.producer is None
-            return perturbed.given(value, array) if is_given else perturbed.hidden(value, array)
+            return (
+                perturbed.perturb_input(value, array)
+                if is_given
+                else perturbed.perturb_intermediate(value, array)
+            )
 
         program = self._program_for(probe)
         program.reset()
@@ -76,22 +86,27 @@ class TosaTracer:
         wanted: Collection[str] | None,
         forced: Mapping[str, Array] | None = None,
     ) -> Trace:
-        """As a reference. The first value that holds a tensor speaks for it."""
+        """Run the graph as the reference.
+
+        Each tensor is taken from the first value that holds it.
+        """
         tensors: dict[str, Array] = {}
 
-        def keep(site: LabeledValue, flat: Array) -> None:
-            if wanted is None or site.tensor in wanted:
-                is_plain = site.label.shuffle.is_identity
-                tensors.setdefault(site.tensor, flat.reshape(site.value.shape if is_plain else -1))
+        def keep(labeled: LabeledValue, flat: Array) -> None:
+            if wanted is None or labeled.tensor in wanted:
+                is_plain = labeled.label.shuffle.is_identity
+                tensors.setdefault(
+                    labeled.tensor, flat.reshape(labeled.value.shape if is_plain else -1)
+                )
 
         self.run(inputs, keep, forced)
         return Trace(tensors, list(self._steps(tensors)))
 
     def _steps(self, tensors: Collection[str]) -> Iterable[TracedNode]:
         names: dict[Value, list[Hashable]] = {}
-        for site in self.sites:
-            if site.tensor in tensors:
-                names.setdefault(site.value, []).append(site.tensor)
+        for labeled in self.labeled_values:
+            if labeled.tensor in tensors:
+                names.setdefault(labeled.value, []).append(labeled.tensor)
         for value in self.graph.main.inputs:
             yield TracedNode(Origin(value.name, "Input"), (), names.get(value, ()))
         for operator in self.graph.main.operators:
@@ -101,9 +116,9 @@ class TosaTracer:
                 yield TracedNode(origin, reads, [k for v in results for k in names.get(v, [v])])
 
 
-def kinds_behind(site: LabeledValue, stops: Collection[Value]) -> set[str]:
-    """The kinds of operator between a site and the nearest of `stops`."""
-    kinds, pending, seen = set(), [site.value], {site.value}
+def kinds_behind(labeled: LabeledValue, stops: Collection[Value]) -> set[str]:
+    """Return the kinds of the operators between a labelled value and the nearest of `stops`."""
+    kinds, pending, seen = set(), [labeled.value], {labeled.value}
     while pending:
         if producer := pending.pop().producer:
             kinds.add(producer.kind)
@@ -113,9 +128,9 @@ def kinds_behind(site: LabeledValue, stops: Collection[Value]) -> set[str]:
     return kinds
 
 
-def rounded_for(tensor: Array, sites: Sequence[LabeledValue]) -> Array:
-    """The tensor as all these values can hold it: within each range, and on the coarsest grid."""
-    for site in sorted(sites, key=lambda site: site.step):
-        if not site.is_lossless:
-            tensor = np.asarray(site.read(site.store(tensor)), tensor.dtype)
+def rounded_for(tensor: Array, holders: Sequence[LabeledValue]) -> Array:
+    """Round and clip a tensor so that all `holders` can represent it, the coarsest scale last."""
+    for labeled in sorted(holders, key=lambda holder: holder.step):
+        if not labeled.is_lossless:
+            tensor = np.asarray(labeled.read(labeled.store(tensor)), tensor.dtype)
     return tensor

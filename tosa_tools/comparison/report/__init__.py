@@ -1,1 +1,1 @@
-"""The HTML report: one page that needs nothing but a browser."""
+"""Writes the HTML report, a single self-contained page."""

@@ -1,4 +1,4 @@
-"""Plots of errors, as SVG."""
+"""Draws error plots and histograms as SVG."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ class Series:
 
 
 class _LogAxis:
-    """Whole decades, with a row for zero below them. Infinity is drawn at the top."""
+    """Maps errors to a log axis of whole decades, with zero below them and infinity at the top."""
 
     def __init__(self, errors: list[float]) -> None:
         powers = [math.log10(error) for error in errors if 0 < error < math.inf] or [0]
@@ -34,7 +34,7 @@ class _LogAxis:
         share = (self.high - power) / (self.high - self._zero)
         return round(_TOP + share * (_HEIGHT - _TOP - _BOTTOM), 1)
 
-    def grid(self) -> Iterator[Markup]:
+    def gridlines(self) -> Iterator[Markup]:
         powers = range(self.high, self.low - 1, -1 - (self.high - self.low > 8))
         for error, label in [(0.0, "0"), *((float(f"1e{p}"), f"1e{p}") for p in powers)]:
             y = self.y(error)
@@ -45,18 +45,21 @@ class _LogAxis:
 def error_plot(
     title: str, labels: Sequence[str], series: Sequence[Series], mark: tuple[int, str] | None
 ) -> Markup:
-    """One column for each label. `mark` is a column to point out, and its caption."""
+    """Plot each series, with one column per label.
+
+    `mark` is a column to highlight and its caption.
+    """
     axis = _LogAxis([error for each in series for error in each.errors if error is not None])
     count = len(labels)
     xs = [round(_LEFT + (i + 0.5) / count * (_WIDTH - _LEFT - _RIGHT), 1) for i in range(count)]
-    parts = list(axis.grid())
+    parts = list(axis.gridlines())
     for index in range(0, count, math.ceil(count / _MOST_NAMES)):
         name = shortened(labels[index], 140 // min(count, _MOST_NAMES))
         parts.append(tag("text", name, x=xs[index], y=_HEIGHT - 8, text_anchor="middle"))
     if mark:
-        x, side = xs[mark[0]], "start" if mark[0] < count / 2 else "end"
+        x, anchor = xs[mark[0]], "start" if mark[0] < count / 2 else "end"
         parts.append(tag("line", x1=x, x2=x, y1=_TOP - 6, y2=_HEIGHT - _BOTTOM, class_="mark"))
-        parts.append(tag("text", mark[1], x=x, y=_TOP - 12, text_anchor=side, class_="bad"))
+        parts.append(tag("text", mark[1], x=x, y=_TOP - 12, text_anchor=anchor, class_="bad"))
     keys = []
     for index, each in enumerate(series):
         color = f"series s{index % 6}{'' if each.has_line else ' hollow'}"
@@ -82,24 +85,24 @@ def _trace(
 
 
 def histograms(name: str, reference: Array, candidate: Array) -> Markup:
-    """The values of both sides, and their differences. Only finite pairs count."""
+    """Draw histograms of the reference, the candidate and their difference, over finite pairs."""
     wanted, got = (x.astype(np.float64).ravel() for x in (reference, candidate))
     with np.errstate(all="ignore"):
         finite = np.isfinite(got - wanted)
     wanted, got = wanted[finite], got[finite]
     if not wanted.size:
-        return tag("figure", tag("h3", name), "No element is finite on both sides.")
+        return tag("figure", tag("h3", name), "No element is finite in both tensors.")
     error = got - wanted
     low, high = min(wanted.min(), got.min()), max(wanted.max(), got.max())
-    reach = abs(error).max()
+    bound = abs(error).max()
     values = _histogram("values", {"s0": wanted, "s1 outline": got}, low, high)
-    errors = _histogram("candidate minus reference", {"s3": error}, -reach, reach)
+    errors = _histogram("candidate minus reference", {"s3": error}, -bound, bound)
     return tag("figure", tag("h3", shortened(name, 60), title=name), tag("div", values, errors))
 
 
 def _histogram(title: str, arrays: dict[str, Array], low: float, high: float) -> Markup:
     size = max(array.size for array in arrays.values())
-    bins = min(max(7, math.isqrt(4 * size) | 1), _MOST_BINS)  # Odd, so that zero has its own.
+    bins = min(max(7, math.isqrt(4 * size) | 1), _MOST_BINS)  # Odd, so that zero is centred.
     width, counts = high / 2 - low / 2, {}  # Halved, so that it cannot overflow.
     for color, array in arrays.items():
         shares = (array / 2 - low / 2) / width if width else np.full(size, 0.5)

@@ -1,4 +1,4 @@
-"""Builds HTML in which every plain string stays text."""
+"""Builds HTML, escaping every plain string."""
 
 import math
 from html import escape
@@ -7,7 +7,7 @@ from tosa_tools.errors import printable
 
 
 class Markup(str):
-    """Already HTML."""
+    """Marks a string that is already HTML and must not be escaped."""
 
 
 def text(value: object) -> Markup:
@@ -21,7 +21,10 @@ def join(*parts: object) -> Markup:
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """`class_` is written as class, and `data_key` as data-key. None leaves a part out."""
+    """Build an HTML element. Children and attributes that are None are left out.
+
+    The keyword `class_` is written as class, and `data_key` as data-key.
+    """
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{text(value)}"'
         for key, value in attributes.items()
@@ -35,5 +38,5 @@ def number(value: float) -> str:
 
 
 def shortened(name: str, length: int) -> str:
-    """The end of a name says the most."""
+    """Truncate a name to `length` characters, keeping its end, which is the most specific part."""
     return name if len(name) <= length else f"…{name[1 - length :]}"

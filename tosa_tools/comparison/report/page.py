@@ -1,4 +1,4 @@
-"""Lays a result out as a page."""
+"""Renders the result of a comparison as an HTML page."""
 
 import math
 from base64 import b64encode
@@ -18,10 +18,10 @@ _MOST_HISTOGRAMS, _MOST_DRIFTING = 4, 6
 
 
 def render(result: Result, reference: str, candidate: str) -> str:
-    """`reference` and `candidate` are what the page calls the two sides."""
+    """Return the page. `reference` and `candidate` are the names that it shows for the two."""
     folder = files("tosa_tools.comparison.report")
     style, script = (Markup((folder / name).read_text("utf-8")) for name in ("page.css", "sort.js"))
-    # The browser itself then refuses any other script, and any request.
+    # This policy makes the browser refuse any other script, and any request.
     policy = f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'"
     head = join(
         Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
@@ -64,7 +64,10 @@ def _header(result: Result, reference: str, candidate: str) -> Markup:
 
 
 def _relative(layer: Row, key: str) -> float | None:
-    """The error's root mean square over the tensor's. No SNR is exact, unknown or hopeless."""
+    """Return a layer's RMS error relative to the RMS of its tensor.
+
+    A layer without an SNR gives 0 if it is exact, None if it was not measured, and else infinity.
+    """
     if key == "snr_db" and (layer["problem"] or layer["non_finite_mismatches"]):
         return math.inf
     if layer[key] is not None:
@@ -101,7 +104,7 @@ def _drift_plot(result: Result) -> Markup | None:
     mark = None if first is None else (first, f"out of tolerance first at step {first}")
     plot = error_plot("Drift over time", list(map(str, range(len(result.drift)))), series, mark)
     fed = ", ".join(f"{output} to {name}" for name, output in result.states.items())
-    note = f"The largest absolute error at each step. Each side feeds back its own {fed}."
+    note = f"The largest absolute error at each step. Each model feeds back its own {fed}."
     return _section("Drift over time", note, plot)
 
 
@@ -122,7 +125,10 @@ def _histograms(result: Result) -> Markup | None:
 
 
 def _table(name: str, headings: Sequence[str], rows: Sequence[tuple[str, list[Markup]]]) -> Markup:
-    """A heading that starts with '>' is for numbers. Each row has a class and its cells."""
+    """Build a sortable table from rows of (CSS class, cells).
+
+    A heading that starts with '>' marks a numeric column.
+    """
     head = [
         tag("th", tag("button", h.lstrip(">")), scope="col", class_="n" if h[0] == ">" else None)
         for h in headings
@@ -163,7 +169,7 @@ def _output_cells(output: OutputMetrics) -> Iterator[Markup]:
     yield _decibels(None if output.problem or special else output.snr_db)
     yield _figure(output.outside, f"{output.outside} of {output.elements}")
     yield _figure(output.passing_atol)
-    reason = output.problem or (special and f"NaN or infinity on one side: {special}")
+    reason = output.problem or (special and f"NaN or infinity mismatches: {special}")
     yield tag("td", tag("b", output.verdict), f" {reason}" if reason else None)
 
 

@@ -21,13 +21,13 @@ from tosa_tools.messages import Message, Option
 from tosa_tools.model import Model
 from tosa_tools.spec.types import Array, DType
 
-# It can exit with 0 after a warning, and then computes with zeros.
 _OPTION = Option("executor", "reference")
+# The reference model can warn, compute with zeros and still exit with 0, so its output is checked.
 _COMPLAINT = re.compile(r"WARNING AT|ERROR_IF\(\)|REQUIRE\(\)|FATAL ERROR|ASSERTION|[Ee]rror")
 
 
 class ArmExecutor:
-    """Each run is a process of its own, because a bad file can abort the one that loads it."""
+    """Runs each sample in a new process, because a bad file can abort the process that loads it."""
 
     def __init__(self, model: Model) -> None:
         self._program = _find_program()

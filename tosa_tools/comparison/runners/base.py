@@ -1,4 +1,4 @@
-"""What each side of a comparison offers, and the sides that are not ONNX."""
+"""Defines the interface of a reference or candidate, and the runners for TOSA and saved outputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from tosa_tools.spec.types import Array
 
 class Runner(Protocol):
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """One sample, in and out by the reference's names, layouts and real values."""
+        """Run one sample. Inputs and outputs use the reference's names, layouts and real values."""
 
 
 class Executor(Protocol):
@@ -43,14 +43,14 @@ class TosaRunner:
 
 
 class SavedRunner:
-    """Plays back outputs that were saved, one sample for each call."""
+    """Plays back saved outputs, one sample for each call."""
 
-    def __init__(self, saved: Samples, by_name: Sequence[Binding]) -> None:
-        self._saved, self._bind_all = iter(saved), by_name
+    def __init__(self, saved: Samples, bindings: Sequence[Binding]) -> None:
+        self._saved, self._bindings = iter(saved), bindings
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         arrays = next(self._saved).arrays
         return {
             binding.name: binding.from_any_form(arrays[binding.name], True)
-            for binding in self._bind_all
+            for binding in self._bindings
         }

@@ -1,1 +1,1 @@
-"""What an ONNX model computes, according to onnxruntime wherever that can be trusted."""
+"""Runs an ONNX model on onnxruntime, working around the cases that onnxruntime gets wrong."""

@@ -1,4 +1,4 @@
-"""Quantised products, restated with uint8 weights.
+"""Rewrites quantised convolutions and matrix products to use uint8 weights.
 
 On x86 without VNNI, onnxruntime adds pairs of uint8 by int8 products in 16 bits, which saturate.
 Its uint8 by uint8 products are exact everywhere.

@@ -1,4 +1,4 @@
-"""The operators that onnxruntime refuses or gets wrong, each restated as calls that it gets right.
+"""Rewrites the operators that onnxruntime refuses or gets wrong as calls that it gets right.
 
 numpy only moves data here. The arithmetic stays with onnxruntime.
 """
@@ -29,12 +29,12 @@ _BATCHED_INPUTS = (0, 5, 6)  # X, initial_h and initial_c.
 
 @dataclass(frozen=True)
 class Rewrite:
-    # Judged by attributes alone. If no node of a model is doubtful, it is first tried whole.
-    is_doubtful: Callable[[NodeCall], bool]
+    # Decided from attributes alone. If no node needs a rewrite, the model is first tried whole.
+    is_needed: Callable[[NodeCall], bool]
     apply: Callable[[NodeCall, Run], list[Any]]
 
 
-def _is_doubtful_recurrent(call: NodeCall) -> bool:
+def _recurrent_needs_rewrite(call: NodeCall) -> bool:
     has_parameters = any(name.lower() in _ALPHAS for name in call.get("activations", []))
     is_sized = "hidden_size" in call.attributes
     return has_parameters or _has_softplus(call) or bool(call.get("layout")) or not is_sized
@@ -45,7 +45,10 @@ def _has_softplus(call: NodeCall) -> bool:
 
 
 def _without_overflow(call: NodeCall, run: Run) -> list[Any]:
-    """onnxruntime's Softplus overflows from about 88. That shows in the states, if not in Y."""
+    """Run a recurrent operator, and raise if its Softplus activation overflows.
+
+    onnxruntime's Softplus overflows from about 88. That shows in the states even if not in Y.
+    """
     if not _has_softplus(call):
         return run(call)
     results = run(replace(call, outputs=[True] * (3 if call.op_type == "LSTM" else 2)))
@@ -77,7 +80,7 @@ def _recurrent(call: NodeCall, run: Run) -> list[Any]:
 
 
 def _parameters(call: NodeCall, attribute: str, defaults: dict[str, float | None]) -> list[float]:
-    """Every value spelled out, since onnxruntime's own defaults are not the specification's."""
+    """List every activation's alpha or beta, since onnxruntime's defaults are not those of ONNX."""
     given, values = iter(call.get(attribute, [])), []
     for name in call.get("activations", []):
         if name.lower() in defaults:
@@ -85,16 +88,16 @@ def _parameters(call: NodeCall, attribute: str, defaults: dict[str, float | None
                 raise NoReferenceError(f"ONNX gives {name} no default for {attribute}")
             values.append(value)
     if call.op_type == "RNN" and len(values) == 1:
-        return values * len(call.get("activations"))  # Right, too, if it is read by direction.
+        return values * len(call.get("activations"))  # Also correct if it is read by direction.
     return values
 
 
-def _is_doubtful_pad(call: NodeCall) -> bool:
+def _pad_needs_rewrite(call: NodeCall) -> bool:
     return call.get("mode", "constant") in ("reflect", "wrap")
 
 
 def _pad(call: NodeCall, run: Run) -> list[Any]:
-    """Crops first. A pad that is longer than its dimension repeats, as in numpy."""
+    """Run a Pad, cropping first. A pad that is longer than its dimension repeats, as in numpy."""
     x, mode = call.inputs[0], call.get("mode", "constant")
     pads = call.get("pads", call.get("paddings", [])) if call.opset < 11 else call.inputs[1]
     if not x.ndim and not np.size(pads):
@@ -118,15 +121,15 @@ def _pad(call: NodeCall, run: Run) -> list[Any]:
 REWRITES = {
     op_type: rewrite
     for op_types, rewrite in (
-        (("AveragePool", "LpPool", "MaxPool"), Rewrite(windows.is_doubtful_pool, windows.pool)),
+        (("AveragePool", "LpPool", "MaxPool"), Rewrite(windows.pool_needs_rewrite, windows.pool)),
         (
             ("Conv", "ConvInteger", "QLinearConv"),
-            Rewrite(windows.is_doubtful_convolution, windows.convolution),
+            Rewrite(windows.convolution_needs_rewrite, windows.convolution),
         ),
-        (("GRU", "LSTM", "RNN"), Rewrite(_is_doubtful_recurrent, _recurrent)),
+        (("GRU", "LSTM", "RNN"), Rewrite(_recurrent_needs_rewrite, _recurrent)),
         (("GlobalLpPool",), Rewrite(lambda _: False, windows.global_lp_pool)),
         (("GlobalMaxPool",), Rewrite(lambda _: False, windows.global_max_pool)),
-        (("Pad",), Rewrite(_is_doubtful_pad, _pad)),
+        (("Pad",), Rewrite(_pad_needs_rewrite, _pad)),
     )
     for op_type in op_types
 }

@@ -1,4 +1,4 @@
-"""The ONNX side of a comparison."""
+"""Runs the ONNX model of a comparison."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,9 +18,9 @@ from tosa_tools.spec.types import Array
 
 
 class OnnxRunner:
-    """Gives any tensors of the main graph, and runs only the nodes that they depend on.
+    """Computes any tensors of the main graph, running only the nodes that they depend on.
 
-    onnxruntime gets the model whole if it can be trusted with it, and else node by node.
+    onnxruntime runs the model whole if no node needs a workaround, and otherwise node by node.
     """
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, outputs: Sequence[str]) -> None:
@@ -31,11 +31,13 @@ class OnnxRunner:
         self.nodes = list(walk([*self._needed, *(n for f in model.functions for n in f.node)]))
         self.tensors_read = set(self._outputs).union(*map(reads, self._needed))
         # Without a folder, onnxruntime would look for external data in the working directory.
-        is_stranded = folder is None and any(t.external_data for t in model.graph.initializer)
-        # What a max pool reads must be seen, and onnxruntime shows only the main graph's tensors.
+        lacks_folder = folder is None and any(t.external_data for t in model.graph.initializer)
+        # A max pool's input must be checked for -inf, which is possible only in the main graph.
         self._pooled = [node.input[0] for node in self._needed if _is_max_pool(node)]
-        is_hidden = sum(map(_is_max_pool, self.nodes)) > len(self._pooled)
-        self._is_trusted = not (is_stranded or is_hidden or any(map(_is_doubtful, self.nodes)))
+        has_nested_pool = sum(map(_is_max_pool, self.nodes)) > len(self._pooled)
+        self._is_trusted = not (
+            lacks_folder or has_nested_pool or any(map(_needs_rewrite, self.nodes))
+        )
         self._asked = list(dict.fromkeys(self._outputs + self._pooled))
         self._session: Session | None = None
 
@@ -60,7 +62,7 @@ class OnnxRunner:
             self._session = self._session or Session(self._trimmed(feeds), self._folder)
             results = dict(zip(self._asked, self._session.run(feeds), strict=True))
         except OrtError:
-            # Node by node, the cause is either avoided or named.
+            # Running node by node either avoids the cause or names the node.
             self._is_trusted, self._session = False, None
             return None
         if any(holds_minus_infinity(results[name]) for name in self._pooled):
@@ -68,7 +70,7 @@ class OnnxRunner:
         return [results[name] for name in self._outputs]
 
     def _trimmed(self, feeds: Mapping[str, Array]) -> onnx.ModelProto:
-        """Without the shapes that the model declares, which are often wrong."""
+        """Build a model of the needed nodes, without declared shapes, which are often wrong."""
         source, helper = self._model, onnx.helper
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
@@ -95,7 +97,7 @@ def _is_max_pool(node: onnx.NodeProto) -> bool:
     return not domain_of(node) and node.op_type in ("GlobalMaxPool", "MaxPool") and bool(node.input)
 
 
-def _is_doubtful(node: onnx.NodeProto) -> bool:
+def _needs_rewrite(node: onnx.NodeProto) -> bool:
     if node.op_type in WEIGHTS:
         return True
     if domain_of(node) or node.op_type not in REWRITES:
@@ -105,4 +107,4 @@ def _is_doubtful(node: onnx.NodeProto) -> bool:
     call = NodeCall(
         node.op_type, 0, [], {attribute.name: attribute for attribute in node.attribute}
     )
-    return REWRITES[node.op_type].is_doubtful(call)
+    return REWRITES[node.op_type].is_needed(call)

@@ -18,7 +18,7 @@ from tosa_tools.errors import NoReferenceError
 from tosa_tools.spec.types import Array, Shape, is_float
 
 _OLDEST_OPSET, _IR_VERSION, _FATAL_ONLY = 7, 10, 4
-# Its exception classes share no base but Exception.
+# onnxruntime's exception classes share no base but Exception.
 _FAILURES: tuple[type[Exception], ...] = (
     *(c for c in vars(native).values() if isinstance(c, type) and issubclass(c, Exception)),
     *(RuntimeError, ValueError),
@@ -26,7 +26,7 @@ _FAILURES: tuple[type[Exception], ...] = (
 
 
 class OrtError(NoReferenceError):
-    """onnxruntime will not load or run what it was given."""
+    """Signals that onnxruntime failed to load or run a model."""
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def _ort_errors() -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:
-        # Drops its prefix, and the C++ source line and signature.
+        # Drop onnxruntime's prefix, and the C++ source line and signature.
         reason = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
         reason = re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", reason)
         raise OrtError(reason) from None
@@ -45,7 +45,7 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = 1  # The same sums on every machine.
+        options.intra_op_num_threads = 1  # Sum in the same order on every machine.
         options.enable_cpu_mem_arena = False  # Many sessions may be alive at once.
         if folder:
             key = "session.model_external_initializers_file_folder_path"
@@ -67,7 +67,7 @@ class Session:
 
 
 def _to_native(array: Array) -> Any:
-    """onnxruntime takes bfloat16 and fp8 only as bits."""
+    """Wrap an array as an OrtValue. onnxruntime takes bfloat16 and fp8 only as raw bits."""
     if not is_float(array.dtype):
         return onnxruntime.OrtValue.ortvalue_from_numpy(array)
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
@@ -83,7 +83,7 @@ def _from_native(value: Any) -> Array:
 
 @dataclass(frozen=True)
 class NodeCall:
-    """One operator with the values that it is applied to. An omitted input is None."""
+    """Holds one operator and the values that it is applied to. An omitted input is None."""
 
     op_type: str
     opset: int
@@ -99,7 +99,7 @@ class NodeCall:
         return self.inputs[index] if index < len(self.inputs) else None
 
     def with_attributes(self, **values: Any) -> "NodeCall":
-        """None, or an empty list, removes an attribute."""
+        """Return a copy with these attributes set. None, or an empty list, removes an attribute."""
         kept = {name: a for name, a in self.attributes.items() if name not in values}
         new = {k: helper.make_attribute(k, v) for k, v in values.items() if v not in (None, [])}
         return replace(self, attributes=kept | new)
@@ -121,7 +121,7 @@ def attribute_value(attribute: onnx.AttributeProto) -> Any:
 
 
 class Kernels:
-    """Runs each call as a model of one node. Calls that are alike share a session."""
+    """Runs each call as a one-node model. Calls with equal attributes and types share a session."""
 
     def __init__(self) -> None:
         self._sessions: dict[tuple[object, ...], Session] = {}
@@ -160,7 +160,7 @@ def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
     results = [onnx.ValueInfoProto(name=name) for name in outputs if name]
     opset, schema = call.opset, call.schema
     if schema and not call.domain and _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
-        # The oldest opset with this same operator, since the model's own may be too new.
+        # Use the oldest opset with this version of the operator; the model's may be too new.
         opset = max(schema.since_version, _OLDEST_OPSET)
     return helper.make_model(
         helper.make_graph([node], "node", declared, results),

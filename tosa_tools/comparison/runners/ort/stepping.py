@@ -23,10 +23,10 @@ from tosa_tools.errors import NoReferenceError
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
 from tosa_tools.spec.types import Array
 
-# Is shown each call before it runs, and may return a function that is then shown the results.
+# Receives each call before it runs, and may return a function that then receives the results.
 Observer = Callable[[NodeCall], Callable[[list[Any]], None] | None]
 
-# Is shown a node that has run, a reader of the tensors in its scope, and its results, which it may
+# Receives a node that has run, a reader of the tensors in its scope, and its results, which it may
 # replace. It sees the main graph and the branches taken, where each node runs at most once.
 Tap = Callable[[onnx.NodeProto, Callable[[str], Any], list[Any]], list[Any]]
 
@@ -67,7 +67,7 @@ class Stepper:
         return self._nodes(self._model.graph.node, outputs, scope)
 
     def _initializers(self, graph: onnx.GraphProto) -> dict[str, Any]:
-        """Dense ones stay unread until a node uses them."""
+        """Map a graph's initialisers by name. Dense ones stay unread until a node uses them."""
         values: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
             values[sparse.values.name] = read_sparse_tensor(sparse, self._folder)
@@ -101,10 +101,8 @@ class Stepper:
             for node in reversed(needed_for(nodes, outputs)):
                 plan.append((node, spent := reads(node) - live))
                 live |= spent
-            self._plans[key] = (
-                nodes,
-                plan[::-1],
-            )  # The nodes are kept so that their id stays theirs.
+            # Keep `nodes` alive so that its id is not reused.
+            self._plans[key] = (nodes, plan[::-1])
         return self._plans[key][1]
 
     def _node(self, node: onnx.NodeProto, scope: _Scope) -> list[Any]:
@@ -188,7 +186,10 @@ class Stepper:
 
 
 def _attributes(node: onnx.NodeProto, scope: _Scope) -> dict[str, onnx.AttributeProto]:
-    """With those that refer to a function's arguments filled in, or left out."""
+    """Return a node's attributes, with references to its function's attributes resolved.
+
+    A reference to an attribute that the caller did not give is left out.
+    """
     found = {a.name: a for a in node.attribute if not a.ref_attr_name}
     for attribute in node.attribute:
         if attribute.ref_attr_name in scope.arguments:
@@ -198,8 +199,8 @@ def _attributes(node: onnx.NodeProto, scope: _Scope) -> dict[str, onnx.Attribute
     return found
 
 
-def _scan_order(call: NodeCall, side: str, index: int) -> tuple[int, int]:
-    axes, directions = call.get(f"scan_{side}_axes"), call.get(f"scan_{side}_directions")
+def _scan_order(call: NodeCall, role: str, index: int) -> tuple[int, int]:
+    axes, directions = call.get(f"scan_{role}_axes"), call.get(f"scan_{role}_directions")
     return axes[index] if axes else 0, -1 if directions and directions[index] else 1
 
 

@@ -10,10 +10,10 @@ from onnx.defs import OpSchema
 from tosa_tools.comparison.runners.ort.runtime import Kernels, NodeCall, OrtError
 from tosa_tools.spec.types import is_float
 
-_INTEGER_STAND_INS = ("int32", "uint32", "int64", "float64", "float32")
+_INTEGER_FALLBACKS = ("int32", "uint32", "int64", "float64", "float32")
 _NO_KERNEL = ("Could not find an implementation", "does not support double", "Unsupported input")
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
-# Their result depends on the width of the type.
+# The results of these operators depend on the width of the type, so it cannot be changed.
 _TYPE_BOUND = ("BitCast", "QuantizeLinear", "QLinearConv", "QLinearMatMul")
 
 
@@ -35,7 +35,7 @@ def run_widening(kernels: Kernels, call: NodeCall) -> list[Any]:
 
 
 def _alternatives(call: NodeCall) -> Iterator[tuple[NodeCall, list[Any]]]:
-    """The call with one type parameter changed, and the type that each output goes back to."""
+    """Yield the call with one type parameter changed, and the type to cast each output back to."""
     schema = call.schema
     if schema is None or call.op_type in _TYPE_BOUND:
         return
@@ -47,7 +47,7 @@ def _alternatives(call: NodeCall) -> Iterator[tuple[NodeCall, list[Any]]]:
         if not bound:
             continue
         own = call.inputs[bound[0]].dtype
-        for other in ("float32",) if is_float(own) else _INTEGER_STAND_INS:
+        for other in ("float32",) if is_float(own) else _INTEGER_FALLBACKS:
             if f"tensor({_ONNX_NAMES.get(other, other)})" not in constraint.allowed_type_strs:
                 continue
             with np.errstate(all="ignore"):
@@ -57,5 +57,5 @@ def _alternatives(call: NodeCall) -> Iterator[tuple[NodeCall, list[Any]]]:
 
 
 def _parameters(formals: Sequence[OpSchema.FormalParameter], count: int) -> list[str]:
-    """The last formal parameter may stand for many."""
+    """Return the type parameters of `count` arguments. The last formal one may be variadic."""
     return [formals[min(index, len(formals) - 1)].type_str for index in range(count)]

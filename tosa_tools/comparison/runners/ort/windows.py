@@ -1,4 +1,4 @@
-"""Pools and convolutions, restated with explicit padding.
+"""Rewrites pools and convolutions to use explicit padding.
 
 The window arithmetic is not shared with the converter, so that each is a check on the other.
 """
@@ -27,16 +27,16 @@ class _Axis:
     span: int  # From the start of the first window to the end of the last.
 
 
-def is_doubtful_convolution(call: NodeCall) -> bool:
+def convolution_needs_rewrite(call: NodeCall) -> bool:
     if not call.get("auto_pad", "").startswith("SAME"):
         return False
     may_skip = max(call.get("strides") or [1]) > min(call.get("kernel_shape") or [1])
     return bool(may_skip or max(call.get("dilations") or [1]) > 1)
 
 
-def is_doubtful_pool(call: NodeCall) -> bool:
+def pool_needs_rewrite(call: NodeCall) -> bool:
     if call.get("auto_pad", "NOTSET") != "NOTSET":
-        return bool(call.get("ceil_mode")) or is_doubtful_convolution(call)
+        return bool(call.get("ceil_mode")) or convolution_needs_rewrite(call)
     widest = max(call.get("pads") or [0])
     is_dilated = max(call.get("dilations") or [1]) > 1
     return bool(widest >= (1 if is_dilated else min(call.get("kernel_shape") or [1])))
@@ -68,7 +68,7 @@ def _axes(call: NodeCall, sizes: Shape, kernel: Shape) -> list[_Axis]:
 
 
 def convolution(call: NodeCall, run: Run) -> list[Any]:
-    if not is_doubtful_convolution(call):
+    if not convolution_needs_rewrite(call):
         return run(call)
     weights = call.inputs[3 if call.op_type == "QLinearConv" else 1]
     axes = _axes(call, call.inputs[0].shape[2:], weights.shape[2:])
@@ -78,7 +78,7 @@ def convolution(call: NodeCall, run: Run) -> list[Any]:
 
 def pool(call: NodeCall, run: Run) -> list[Any]:
     x = call.inputs[0]
-    if not is_doubtful_pool(call) and not (call.op_type == "MaxPool" and holds_minus_infinity(x)):
+    if not pool_needs_rewrite(call) and not (call.op_type == "MaxPool" and holds_minus_infinity(x)):
         return run(call)
     axes = _axes(call, x.shape[2:], tuple(call.get("kernel_shape", ())))
     plain = replace(call, opset=_POOL_OPSET).with_attributes(
@@ -86,17 +86,20 @@ def pool(call: NodeCall, run: Run) -> list[Any]:
     )
     if call.op_type == "MaxPool":
         return _max_pool(plain, axes, bool(call.get("storage_order")), run)
-    (result,) = run(replace(plain, inputs=[_spread(x.astype(np.float32), axes, 0, 0)]))
+    (result,) = run(replace(plain, inputs=[_padded_to_windows(x.astype(np.float32), axes, 0, 0)]))
     if call.op_type == "AveragePool":
         ones = np.ones((1, 1, *x.shape[2:]), np.float32)
-        counted = _spread(ones, axes, call.get("count_include_pad", 0), 0)
+        counted = _padded_to_windows(ones, axes, call.get("count_include_pad", 0), 0)
         (share,) = run(replace(plain, inputs=[counted]))
         result = result / np.where(share > 0, share, 1)
     return [result.astype(x.dtype)]
 
 
 def holds_minus_infinity(x: Array) -> bool:
-    """onnxruntime's maximum starts at the lowest finite value, so it never gives -inf."""
+    """Return whether `x` contains -inf, which onnxruntime's max pools get wrong.
+
+    Their maximum starts at the lowest finite value, so they never give -inf.
+    """
     return is_float(x.dtype) and bool((x == -np.inf).any())
 
 
@@ -111,8 +114,11 @@ def global_lp_pool(call: NodeCall, run: Run) -> list[Any]:
     return run(replace(call, opset=min(call.opset, _GLOBAL_LP_OPSET)))
 
 
-def _spread(x: Array, axes: list[_Axis], padding: float, overhang: float) -> Array:
-    """Exactly the elements that the windows cover."""
+def _padded_to_windows(x: Array, axes: list[_Axis], padding: float, overhang: float) -> Array:
+    """Pad and crop `x` to exactly the elements that the windows cover.
+
+    `padding` fills the declared padding, and `overhang` anything that a window covers beyond it.
+    """
     outer = [(0, 0), (0, 0)]
     x = np.pad(x, outer + [(a.before, a.after) for a in axes], constant_values=padding)
     beyond = [(0, max(0, a.span - size)) for a, size in zip(axes, x.shape[2:], strict=True)]
@@ -128,13 +134,14 @@ def _lowest(dtype: np.dtype[Any]) -> float:
 
 
 def _max_pool(plain: NodeCall, axes: list[_Axis], column_major: bool, run: Run) -> list[Any]:
-    """Works in float64, where padding can lie below every real element.
+    """Run a MaxPool in float64, where the padding can lie below every real element.
 
-    ONNX says nothing of a window that is wholly in padding: it gives the lowest value, at index -1.
+    ONNX does not define a window that lies wholly in padding. Here it gives the lowest value, at
+    index -1.
     """
     x = plain.inputs[0]
     padding, least = -1.7e308, -1.6e308
-    padded = _spread(np.maximum(x.astype(np.float64), least), axes, padding, padding)
+    padded = _padded_to_windows(np.maximum(x.astype(np.float64), least), axes, padding, padding)
     values, places = run(replace(plain, inputs=[padded], outputs=(True, True)))
     is_empty = values == padding
     values = np.where(is_empty, _lowest(x.dtype), np.where(values <= least, -np.inf, values))
@@ -144,4 +151,4 @@ def _max_pool(plain: NodeCall, axes: list[_Axis], column_major: bool, run: Run) 
     if column_major:
         numbers = numbers.reshape(*x.shape[:2], *x.shape[:1:-1])
         numbers = numbers.transpose(0, 1, *range(x.ndim - 1, 1, -1))
-    return [values.astype(x.dtype), _spread(numbers, axes, -1, -1).ravel()[places]]
+    return [values.astype(x.dtype), _padded_to_windows(numbers, axes, -1, -1).ravel()[places]]
