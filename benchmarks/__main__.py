@@ -1,4 +1,7 @@
-"""python -m benchmarks [WORKLOAD...] prints a Markdown table, and exits 1 if a target is missed."""
+"""Runs the benchmarks: `python -m benchmarks [WORKLOAD...]`.
+
+It prints a Markdown table, and exits with status 1 if a target is missed.
+"""
 
 import compileall
 import os
@@ -13,7 +16,7 @@ def main(names: list[str]) -> int:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     from benchmarks.workloads import WORKLOADS
 
-    # As pip leaves an installed package, and so the peers.
+    # pip byte-compiled the peers when it installed them, so do the same for a fair comparison.
     compileall.compile_dir(Path(import_module("tosa_tools").__path__[0]), quiet=1)
     if unknown := set(names) - set(WORKLOADS):
         print(

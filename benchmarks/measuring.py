@@ -1,4 +1,4 @@
-"""Times functions and whole processes. The contenders take turns, and each keeps its best."""
+"""Times functions and whole processes. The contenders alternate, and the best time counts."""
 
 import subprocess
 import sys
@@ -10,8 +10,8 @@ from pathlib import Path
 
 Command = Sequence[str | Path]
 
-# A child's peak memory starts at its parent's, so a small go-between starts each command.
-_GO_BETWEEN = """
+# A child's peak memory starts at its parent's, so a small launcher starts each command.
+_LAUNCHER = """
 import os, subprocess, sys, time
 start = time.perf_counter()
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
@@ -51,7 +51,7 @@ def best_seconds(rounds: int, *contenders: Callable[[], object]) -> list[float]:
 def _cost(pipeline: Sequence[Command]) -> Cost:
     costs = []
     for command in pipeline:
-        words = [sys.executable, "-S", "-c", _GO_BETWEEN, *map(str, command)]
+        words = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
         done = subprocess.run(words, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{command[0]} failed: {done.stderr[-2000:]}")
@@ -61,16 +61,21 @@ def _cost(pipeline: Sequence[Command]) -> Cost:
 
 
 def best_costs(rounds: int, *pipelines: Sequence[Command]) -> list[Cost]:
-    """A pipeline's commands run one after another: times add up, and the largest peak counts."""
+    """Run each pipeline `rounds` times, and return the cost of its fastest run.
+
+    A pipeline's commands run one after another: their times add up, and the largest peak memory
+    counts.
+    """
     laps = [[_cost(pipeline) for pipeline in pipelines] for _ in range(rounds)]
     return [min(costs, key=lambda cost: cost.seconds) for costs in zip(*laps, strict=True)]
 
 
 def script(name: str) -> Path:
+    """Return the path of a console script that is installed beside this Python."""
     return Path(sys.executable).with_name(name)
 
 
 def native(package: str, name: str) -> Path:
-    """A peer's own program, so that it does not pay for its Python launcher."""
+    """Return the path of a peer's native executable, so that its Python launcher is not timed."""
     files = distribution(package).files or ()
     return next(Path(str(f.locate())) for f in files if f.name == name and ".." not in f.parts)

@@ -1,4 +1,4 @@
-"""The models to measure. They have the shapes of real networks, and seeded weights."""
+"""Builds the models to measure, with the shapes of real networks and seeded random weights."""
 
 from collections.abc import Sequence
 from math import prod
@@ -42,10 +42,14 @@ class Network:
     def reshape(self, x: str, *shape: int) -> str:
         return self.op("Reshape", x, self.constant(shape))
 
-    def lstm(self, x: str, inputs: int, hidden: int, sides: int) -> str:
-        shapes = (sides, 4 * hidden, inputs), (sides, 4 * hidden, hidden), (sides, 8 * hidden)
+    def lstm(self, x: str, inputs: int, hidden: int, directions: int) -> str:
+        shapes = (
+            (directions, 4 * hidden, inputs),
+            (directions, 4 * hidden, hidden),
+            (directions, 8 * hidden),
+        )
         weights = (self.weights(*shape, fan_in=hidden) for shape in shapes)
-        direction = "bidirectional" if sides == 2 else "forward"
+        direction = "bidirectional" if directions == 2 else "forward"
         return self.op("LSTM", x, *weights, hidden_size=hidden, direction=direction)
 
     def finish(self, y: str, shape: Sequence[int]) -> onnx.ModelProto:
@@ -70,7 +74,10 @@ def resnet18() -> onnx.ModelProto:
 
 
 def detector() -> onnx.ModelProto:
-    """Inverted residuals with hard-swish and squeeze-excite, under a feature pyramid."""
+    """Build a MobileNet-style detector.
+
+    It has inverted residuals with hard-swish and squeeze-excite, followed by a feature pyramid.
+    """
     net, width, stages = Network(1, 3, 320, 320), 16, []
     x = net.op("HardSwish", net.conv("x", 3, width, 3, 2))
     for wider, size in ((24, 3), (40, 5), (80, 3), (160, 5)):
@@ -92,7 +99,7 @@ def detector() -> onnx.ModelProto:
 
 
 def transformer(tokens: int = 128, width: int = 384, heads: int = 12) -> onnx.ModelProto:
-    """Six layers of MiniLM's size."""
+    """Build a transformer encoder with six layers of MiniLM's size."""
     net, x = Network(1, tokens, width), "x"
 
     def normalized(a: str, b: str) -> str:
@@ -116,7 +123,7 @@ def transformer(tokens: int = 128, width: int = 384, heads: int = 12) -> onnx.Mo
 
 
 def crnn() -> onnx.ModelProto:
-    """A text line of 32 by 128 pixels, through convolutions and two bidirectional LSTMs."""
+    """Build a CRNN for a text line of 32 by 128 pixels: convolutions, two bidirectional LSTMs."""
     net, x, width = Network(1, 1, 32, 128), "x", 1
     for wider, pool in (
         (64, (2, 2)),
@@ -140,7 +147,10 @@ def long_lstm(steps: int) -> onnx.ModelProto:
 
 
 def save_gibibyte_model(path: Path, layers: int = 16, width: int = 4096) -> None:
-    """Dense layers whose weights lie in a file beside the model, transposed as PyTorch has them."""
+    """Save a model of dense layers whose weights are external data, in a file beside it.
+
+    The weights are transposed, as PyTorch exports them.
+    """
     net, x, size = Network(1, width), "x", 4 * width * width
     with open(path.with_suffix(".data"), "wb") as file:
         for index in range(layers):

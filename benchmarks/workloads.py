@@ -1,4 +1,4 @@
-"""Each function measures one kind of work, and says whether its target is met."""
+"""Defines the workloads. Each measures one kind of work, and says whether its target is met."""
 
 import ctypes
 import os
@@ -33,7 +33,11 @@ def _sample(model: tosa_tools.Model) -> Array:
 
 
 def _silenced(function: Callable[[], Any]) -> Callable[[], Any]:
-    """The reference model prints version warnings from C++, into the middle of our table."""
+    """Wrap a function so that whatever it writes to stdout is discarded.
+
+    The reference model prints version warnings from C++, which would land in the middle of our
+    table.
+    """
 
     def call() -> Any:
         stdout = os.dup(1)
@@ -50,6 +54,7 @@ def _silenced(function: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def _against_reference(name: str, model: tosa_tools.Model, folder: Path) -> tuple[Row, float]:
+    """Time our executor against Arm's reference model, and return the row and the speed-up."""
     model.save(path := folder / "model.tosa")
     loaded, x, content = tosa_tools.load(path), _sample(model), path.read_bytes()
     arm = _silenced(partial(import_module("tosa_tools.tosa_reference_model").run, content, [x]))

@@ -1,4 +1,6 @@
-"""Makes the sample models. Their weights are seeded noise: they show forms, and detect nothing.
+"""Makes the sample models.
+
+Their weights are seeded noise, so they show typical graph structures but detect nothing.
 
 Usage: python samples/make_samples.py [FOLDER]
 """
@@ -12,7 +14,7 @@ from onnx import numpy_helper, parser
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17], producer_name: "onnx-tosa-tools samples">'
 
-# One second of 10 cepstral coefficients in, the scores of 12 words out.
+# Takes one second of audio, as 10 cepstral coefficients per frame, and scores 12 words.
 KEYWORD_SPOTTER = """
 keyword_spotter (float[1, 1, 49, 10] features) => (float[1, 12] scores)
 <int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}, int64[3] steps = {25, 1, 40}, int64[2] flat = {1, 32}>
@@ -30,7 +32,7 @@ keyword_spotter (float[1, 1, 49, 10] features) => (float[1, 12] scores)
 }
 """
 
-# One frame for each call. The caller feeds h_next and c_next back as h and c.
+# Takes one frame per call. The caller feeds h_next and c_next back as h and c.
 STREAMING_LSTM = """
 streaming_lstm (float[1, 1, 16] frame, float[1, 1, 24] h, float[1, 1, 24] c)
     => (float[1, 1] score, float[1, 1, 24] h_next, float[1, 1, 24] c_next)

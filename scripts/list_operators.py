@@ -36,7 +36,7 @@ attribute, or refuses the node and names the attribute.
 - A node that reads only constants is computed during conversion. That also holds for an operator
   that is not listed, if onnxruntime can run it and it draws no random numbers.
 - NonMaxSuppression, NonZero and Unique give shapes that depend on values, which TOSA cannot
-  express. The refusal lists the `--output` flags that cut the model before them.
+  express. The error lists the `--output` flags that cut the model before them.
 """
 
 _FUNCTIONS = """\

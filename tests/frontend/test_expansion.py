@@ -1,4 +1,4 @@
-"""What converts without a lowering of its own, and how to get past what does not."""
+"""Tests nodes that convert without a lowering of their own, and the hints for those that do not."""
 
 import ast
 

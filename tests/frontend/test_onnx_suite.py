@@ -23,7 +23,7 @@ CASES = {case.name: case for case in cases()}
 
 
 def convert(case):
-    """As a user would: an input that decides a shape is fixed when the refusal asks for that."""
+    """Convert as a user would: make an input a constant when the error asks for that."""
     constants = {name: x for name, x in case.inputs.items() if not x.size}
     for about in case.model.graph.input:
         if about.name in constants:

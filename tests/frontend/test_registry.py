@@ -4,7 +4,7 @@ import inspect
 from tosa_tools.frontend import lowerings
 from tosa_tools.frontend.registry import LOWERINGS
 
-# Each with the reason why it cannot change a result.
+# The attributes that a lowering ignores, each with the reason why it cannot change a result.
 UNREAD = {
     ("BatchNormalization", "momentum"): "it is for training mode, which is refused",
     ("SequenceEmpty", "dtype"): "the tensors that go in bring their own type",

@@ -87,7 +87,7 @@ class _Drawer:
     def __init__(self, draw):
         self.draw, self.net = draw, Network()
         self.tensors = [self.net.input(self.shape()) for _ in range(self.number(1, 2))]
-        # No rounding lies behind these, so a cast cannot turn one into a whole step.
+        # These tensors have no rounding error, which a cast to an integer could magnify to 1.
         self.exact = set(self.tensors)
 
     def number(self, low, high):

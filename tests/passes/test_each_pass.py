@@ -47,7 +47,7 @@ class GraphBuilder(Builder):
         return self.emit("SLICE", x, shape_constant(start), shape_constant(size))
 
     def after(self, passes, *outputs):
-        """The kinds of operator that the passes leave. The results must not change."""
+        """Run the passes, check that the results are unchanged, and return the kinds left."""
         block = Block(MAIN, [self.x], list(outputs), self.operators)
         inputs = {"x": random(self.x.shape, self.x.dtype.numpy)}
 

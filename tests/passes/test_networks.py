@@ -1,4 +1,4 @@
-"""What the passes together make of the usual kinds of image network."""
+"""Checks what all the passes together make of typical image networks."""
 
 import pytest
 

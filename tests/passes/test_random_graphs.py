@@ -1,4 +1,4 @@
-"""After every pass, a graph is valid, computes the same, and its labels tell the truth."""
+"""After every pass, a graph is valid, computes the same results, and has correct labels."""
 
 from hypothesis import given, note
 from hypothesis import strategies as st

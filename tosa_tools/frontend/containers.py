@@ -1,4 +1,7 @@
-"""ONNX's sequences and optionals. They exist only during conversion; TOSA sees their tensors."""
+"""Represents ONNX's sequences and optionals.
+
+They exist only during conversion; the TOSA graph holds just the tensors inside them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +12,20 @@ from tosa_tools.frontend.tensors import Tensor
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
+    """Represents an ONNX sequence of tensors."""
+
     tensors: tuple[Tensor, ...] = ()
 
 
 class Absent:
-    """An empty optional. A full one is simply what it holds."""
+    """Represents an empty optional. An optional with a value is represented by that value."""
 
 
 Item = Tensor | TensorList | Absent
 
 
 def only_tensors(items: Sequence[Item], what: str) -> list[Tensor]:
+    """Return the items as tensors, or raise Unsupported. `what` names them in the error."""
     tensors = [item for item in items if isinstance(item, Tensor)]
     if len(tensors) < len(items):
         raise Unsupported(
@@ -29,5 +35,5 @@ def only_tensors(items: Sequence[Item], what: str) -> list[Tensor]:
 
 
 def plain_inputs(items: Sequence[Item | None]) -> list[Tensor | None]:
-    """Those of a node that takes only tensors. None is an input that was left out."""
+    """Return a node's inputs, after checking that each is a tensor or None (an omitted input)."""
     return [None if item is None else only_tensors([item], "its input")[0] for item in items]

@@ -1,11 +1,11 @@
-"""Why a node cannot be converted."""
+"""Defines the errors that say why a node cannot be converted."""
 
 from tosa_tools.errors import OUR_BUG, TosaToolsError
 from tosa_tools.ir.graph import Value
 
 
 class Unsupported(TosaToolsError):
-    """Raised by a lowering. The walker adds the node's name, type and opset."""
+    """Signals that a lowering cannot convert a node. The walker adds its name, type and opset."""
 
     code = "unsupported"
 
@@ -30,6 +30,8 @@ class InternalError(Unsupported):
 
 
 class NotConstant(Unsupported):
+    """Signals that a value that TOSA needs as a constant is computed at run time."""
+
     code = "not-constant"
 
     def __init__(self, what: str, value: Value) -> None:
@@ -38,5 +40,6 @@ class NotConstant(Unsupported):
 
 
 def require(condition: object, reason: str) -> None:
+    """Raise Malformed with `reason` unless the condition holds."""
     if not condition:
         raise Malformed(reason)

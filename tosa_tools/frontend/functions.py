@@ -25,7 +25,7 @@ def is_standard_function(node: NodeProto, opset: int) -> bool:
 def standard_function(
     node: NodeProto, opset: int, inputs: Sequence[Tensor | None]
 ) -> FunctionProto:
-    """ONNX's own definition, for a node of which `is_standard_function` holds."""
+    """Return ONNX's own function definition of a node for which `is_standard_function` is true."""
     schema = find_schema(domain_of(node.domain), node.op_type, opset)
     assert schema is not None
     function = FunctionProto()
@@ -45,11 +45,15 @@ def standard_function(
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:
+    """Return the newest version that is not above `opset`, or else the oldest."""
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
 def bound_body(function: FunctionProto, call: NodeProto) -> list[NodeProto]:
-    """The function's nodes, with the call's attributes in place of references to them."""
+    """Return the function's nodes, with attribute references replaced by the call's values.
+
+    Inputs that the call omits become empty names.
+    """
     values = {item.name: item for item in (*function.attribute_proto, *call.attribute)}
     body = FunctionProto(node=function.node).node
     absent = set(function.input) - {

@@ -1,4 +1,4 @@
-"""Suggests the option that would get a user past a refusal."""
+"""Suggests the option that would get a user past a conversion error."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -11,12 +11,13 @@ from tosa_tools.frontend.tensors import MAX_RANK, Tensor
 from tosa_tools.ir.graph import Value
 from tosa_tools.messages import Message, Option, Placeholder
 
-# A larger input is data, not a setting that anyone would fix.
+# An input with more elements is data, which nobody would want to turn into a constant.
 _LARGEST_SETTING = 64
 _MOST_CUTS = 12
 
 
 def hint_for(error: Unsupported) -> str | None:
+    """Return the error's own hint, or suggest which graph inputs to turn into constants."""
     if not error.hint and isinstance(error, NotConstant):
         roots = _roots(error.value)
         if all(root.name and root.size <= _LARGEST_SETTING for root in roots):
@@ -31,9 +32,11 @@ def cut_hint(
     items: Mapping[str, Item | None],
     outputs: Iterable[str],
 ) -> str | None:
-    """Outputs that convert, and hold all that the rest of the model needs from this part.
+    """Suggest outputs that cut the model just before its unsupported nodes.
 
-    `nodes` are in order, and `refused` names the results of those that were refused.
+    The suggested tensors convert, and hold everything that the rest of the model needs from the
+    convertible part. `nodes` are in topological order, and `refused` names the outputs of the
+    unsupported nodes.
     """
     lost = {*refused, *(name for name, item in items.items() if item is None)}
     needed = list(outputs)
@@ -55,7 +58,7 @@ def cut_hint(
 
 
 def _roots(value: Value) -> list[Value]:
-    """The graph inputs that a value is computed from."""
+    """Return the graph inputs that a value is computed from."""
     found, seen = [value], {value}
     for item in found:
         for source in item.producer.inputs if item.producer else ():

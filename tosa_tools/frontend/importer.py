@@ -45,7 +45,7 @@ def import_model(
     with working_in(place):
         for name, (dtype, shape) in pins.inputs.items():
             try:
-                tensors[name] = _enter(main, name, dtype, shape)
+                tensors[name] = _graph_input(main, name, dtype, shape)
                 record.inputs[name] = Port(dtype.name)
             except Unsupported as error:
                 diagnostics.append(Diagnostic(error.code, f"input '{name}': {error}"))
@@ -58,7 +58,7 @@ def import_model(
         for name, result in zip(outputs, results, strict=True):
             if result is not None:
                 try:
-                    main.outputs.append(given.get(name) or _leave(result))
+                    main.outputs.append(given.get(name) or _graph_output(result))
                     record.outputs[name] = Port(result.dtype.name)
                 except Unsupported as error:
                     diagnostics.append(Diagnostic(error.code, f"output '{name}': {error}"))
@@ -71,8 +71,12 @@ def import_model(
     return Graph([main, *place.regions], record, output_names=list(outputs)), warnings
 
 
-def _enter(main: Block, name: str, dtype: np.dtype[Any], shape: Shape) -> Tensor:
-    """An unsigned input arrives as its own bits, and RESCALE moves it to the signed range."""
+def _graph_input(main: Block, name: str, dtype: np.dtype[Any], shape: Shape) -> Tensor:
+    """Add a graph input, and return it as a tensor.
+
+    A uint8 or uint16 input arrives with its bits unchanged, and a RESCALE moves it to the signed
+    range.
+    """
     value = t.wrap(Value(t.storage_type(dtype), shape, name), dtype).value
     main.inputs.append(value)
     if offset := t.storage_offset(dtype):
@@ -80,7 +84,8 @@ def _enter(main: Block, name: str, dtype: np.dtype[Any], shape: Shape) -> Tensor
     return t.wrap(value, dtype)
 
 
-def _leave(x: Tensor) -> Value:
+def _graph_output(x: Tensor) -> Value:
+    """Return the value for a graph output. A RESCALE restores the range of uint8 and uint16."""
     value = x.value
     if offset := t.storage_offset(x.dtype):
         return builder().rescale(value, value.dtype, zero_points=(0, offset), output_unsigned=True)

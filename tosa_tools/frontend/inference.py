@@ -1,4 +1,4 @@
-"""Asks ONNX's own type and shape inference about a single node that could not be lowered."""
+"""Runs ONNX's own type and shape inference on a single node that could not be lowered."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ from tosa_tools.frontend.protos import domain_of, find_schema
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.ir.graph import Value
 
-_OBJECTIONS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+_INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 def _infer(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str, onnx.TypeProto]:
@@ -29,20 +29,23 @@ def _infer(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str
     return onnx.shape_inference.infer_node_outputs(schema, node, types, data)
 
 
-def objection_to(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> str | None:
+def inference_error(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> str | None:
     """Return what ONNX finds wrong with a node that has these inputs, if anything."""
     try:
         _infer(node, known, opset)
-    except _OBJECTIONS as error:
+    except _INFERENCE_ERRORS as error:
         return " ".join(str(error).split())
     return None
 
 
 def placeholders(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str, Tensor]:
-    """Return tensors like a refused node's outputs, so that later nodes can be checked too."""
+    """Return tensors with the types and shapes of an unsupported node's outputs.
+
+    They let the walker go on and check the later nodes too.
+    """
     try:
         inferred = _infer(node, known, opset)
-    except _OBJECTIONS:
+    except _INFERENCE_ERRORS:
         return {}
     found = {name: _placeholder(about) for name, about in inferred.items()}
     return {name: x for name, x in found.items() if x is not None}

@@ -1,4 +1,4 @@
-"""Reads an ONNX file and its tensors, which may be damaged or point anywhere."""
+"""Reads an ONNX file and its tensors, guarding against damage and unsafe external-data paths."""
 
 from math import prod
 from pathlib import Path
@@ -15,7 +15,7 @@ from tosa_tools.spec.types import Array
 
 
 def load_onnx(path: PathLike) -> onnx.ModelProto:
-    """External data stays on disk; `read_tensor` maps it."""
+    """Parse and check an ONNX file. External data stays on disk until `read_tensor` maps it."""
     data = read_file(path)
     if (kind := identify(data)) not in (None, "an ONNX model"):
         raise UnreadableFileError(f"{path} is not an ONNX model: it is {kind}")
@@ -53,7 +53,10 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
 
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
-    """`folder` holds the model file; it is None for a model that exists only in memory."""
+    """Return a tensor's data as an array, memory-mapped if it is external.
+
+    `folder` holds the model file. It is None for a model that exists only in memory.
+    """
     try:
         dtype = numpy_dtype(tensor.data_type)
         if min(tensor.dims, default=0) < 0:

@@ -1,4 +1,4 @@
-"""What a lowering may ask about its node and the conversion."""
+"""Defines the context that a lowering gets about its node and the conversion."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,10 +27,11 @@ class Node:
     op_type: str
     opset: int
     options: LoweringOptions
-    readers: Sequence[set[str]]  # For each output, the operator types that read it; '' is the edge.
-    # From a body, its inputs, and which of its outputs to compute (None for all), to those.
+    # For each output, the operator types that consume it. '' stands for a graph output.
+    readers: Sequence[set[str]]
+    # Lowers a subgraph, given its inputs and the indices of the outputs to return (None for all).
     lower_graph: Callable[[onnx.GraphProto, Sequence[Item], Sequence[int] | None], list[Item]]
-    # Tries one way to lower a body. If that is refused, it gives None and leaves no trace.
+    # Tries one way to lower a subgraph. If that is unsupported, it undoes it and returns None.
     attempt: Callable[[Callable[[], list[Item]]], list[Item] | None]
     warn: Callable[[str], None]
 
@@ -39,17 +40,20 @@ class Node:
         return len(self.readers)
 
     @property
-    def feeds_a_step(self) -> bool:
-        """Whether a reader would turn a last-place error in a whole number into another number."""
+    def feeds_discontinuous_op(self) -> bool:
+        """Return whether a discontinuous operator, such as Floor, consumes the first output.
+
+        It would turn a last-place error in a whole number into a different number.
+        """
         return bool(
             self.readers[0] & {"Floor", "Ceil", "Round", "Cast", "CastLike", "Equal", "Mod"}
         )
 
     def warn_unless_fp32(self, attribute: str, element_type: int) -> None:
-        """Warns if an attribute asks for another type for the steps inside the node."""
+        """Warn if an attribute asks for the node to compute in a type other than fp32."""
         if element_type not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.FLOAT):
             self.warn(f"it is computed in fp32, although {attribute} asks for another type")
 
     def wants(self, output: int) -> bool:
-        """Whether anything reads this output. A lowering may return None for one that is not."""
+        """Return whether anything reads this output. If not, a lowering may return None for it."""
         return output < len(self.readers) and bool(self.readers[output])

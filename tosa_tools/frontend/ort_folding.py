@@ -15,7 +15,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 def fold(
     node: NodeProto, known: Mapping[str, Tensor], opsets: Mapping[str, int]
 ) -> list[Tensor | None] | None:
-    """The results of a node whose inputs are all constants, if onnxruntime can compute them."""
+    """Return the results of a node whose inputs are all constants, or None if it cannot fold."""
     if node.op_type.startswith(_RANDOM) or any(x.data is None for x in known.values()):
         return None
     if list(subgraphs(node)):  # Its nodes fold one by one, and a whole Loop might never end.

@@ -1,4 +1,4 @@
-"""Settles the type and static shape of each input, from the model and the user's flags."""
+"""Determines the type and static shape of each input, from the model and the user's flags."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ _SIZE = Placeholder("SIZE")
 
 @dataclass
 class Pins:
+    """Sorts the graph inputs into run-time inputs, constants, and those with a diagnostic."""
+
     inputs: dict[str, tuple[np.dtype[Any], Shape]] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
     refused: dict[str, Diagnostic] = field(default_factory=dict)
@@ -104,7 +106,7 @@ def _checked_shape(name: str, given: Sequence[int], about: onnx.TypeProto) -> Sh
 def _named_sizes(
     declared: Mapping[str, onnx.TypeProto], pinned: Mapping[str, Shape], dims: Mapping[str, int]
 ) -> dict[int | str | None, int]:
-    """The size of each named dimension: from `dims`, or from shapes that agree on it."""
+    """Return the size of each symbolic dimension, from `dims` or from shapes that agree on it."""
     seen: dict[str, set[int]] = {}
     for name, about in declared.items():
         for axis, dim in enumerate(_declared_shape(about) or ()):
@@ -146,6 +148,7 @@ def _checked_constant(
 
 
 def _unpinned(name: str, shape: Declared | None) -> Diagnostic:
+    """Return the diagnostic for an input whose shape is not static, with the flag that fixes it."""
     if shape is None:
         message = f"input '{name}' has no declared shape"
         return Diagnostic(

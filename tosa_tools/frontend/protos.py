@@ -1,4 +1,4 @@
-"""Questions about ONNX protos that need no conversion: names, attributes, liveness and schemas."""
+"""Inspects ONNX protos without converting them: names, attributes, liveness and schemas."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -30,7 +30,7 @@ def subgraphs(node: NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def names_read(node: NodeProto) -> set[str]:
-    """A node's inputs, and whatever its sub-graphs take from the scopes around them."""
+    """Return the names of a node's inputs, and of what its subgraphs read from outer scopes."""
     names = set(node.input)
     for graph in subgraphs(node):
         inside = {item.name for item in graph.output}.union(*map(names_read, graph.node))
@@ -42,7 +42,10 @@ def names_read(node: NodeProto) -> set[str]:
 def live_nodes(
     nodes: Sequence[NodeProto], outputs: Iterable[str]
 ) -> tuple[list[NodeProto], dict[str, set[str]]]:
-    """The nodes that the outputs need, each after those it reads, and who reads each tensor."""
+    """Return the nodes that the outputs need, in topological order, and each tensor's consumers.
+
+    The consumers are given as operator types, with '' for a graph output.
+    """
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     readers = {name: {""} for name in outputs}
     needs: dict[int, list[int]] = {}
@@ -58,7 +61,10 @@ def live_nodes(
 
 
 def _in_order(needs: dict[int, list[int]]) -> list[int]:
-    """The file's own order, mended where an exporter put a node before its input."""
+    """Sort node indices topologically.
+
+    The file's order is kept, except where an exporter put a node before its input.
+    """
     order: dict[int, None] = {}
     entered: set[int] = set()
     stack = sorted(needs, reverse=True)
@@ -95,7 +101,7 @@ def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
 
 
 def check_against_schema(node: NodeProto, opset: int) -> None:
-    """Refuse what ONNX does not define, and definitions newer than the ones that we know."""
+    """Reject a node that breaks its ONNX schema, or whose definition is newer than we know."""
     if domain_of(node.domain):
         return
     schema = find_schema("", node.op_type, opset)

@@ -1,8 +1,8 @@
-"""Which function lowers which ONNX operator, and how it is called.
+"""Maps each ONNX operator to the function that lowers it, and calls that function.
 
 A lowering takes the node's inputs by position (None for one left out) and its attributes as
-keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused. If
-its first parameter is `node`, it also gets the node's context.
+keyword-only arguments with ONNX's defaults. An attribute that it does not name is refused. If its
+first parameter is `node`, it also gets the node's context.
 """
 
 import inspect
@@ -45,7 +45,10 @@ class Lowering:
     def apply(
         self, items: Sequence[Item | None], attributes: Mapping[str, Any], node: Callable[[], Node]
     ) -> list[Item | None]:
-        """`node` makes the context, which few lowerings take."""
+        """Call the lowering, and return its results as a list.
+
+        `node` builds the context on demand, since few lowerings take it.
+        """
         inputs = items if self.containers else plain_inputs(items)
         half = _half_type(inputs) if self.precise else None
         if half is not None:
@@ -57,7 +60,7 @@ class Lowering:
 
 
 def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:
-    """The first input's type, if that is a 16-bit float."""
+    """Return the first input's type if it is a 16-bit float, or else None."""
     first = inputs[0] if inputs else None
     if isinstance(first, Tensor) and first.is_float and first.dtype.itemsize == 2:
         return first.dtype

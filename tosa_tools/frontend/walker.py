@@ -1,4 +1,4 @@
-"""Walks an ONNX graph in order, lowers each node, and collects every refusal."""
+"""Walks an ONNX graph in order, lowers each node, and collects a diagnostic for each that fails."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -34,17 +34,20 @@ _SHAPED_BY_VALUES = ("NonMaxSuppression", "NonZero", "Unique")
 
 
 class _Blocked(Exception):
-    """A node needs the result of one that was refused."""
+    """Signals that a node needs the result of one that could not be lowered."""
 
 
 @dataclass(frozen=True)
 class Scope:
-    """`tensors` holds None for the results of a refused node."""
+    """Holds the tensors and opsets that are visible in a graph or a function body.
+
+    `tensors` holds None for the results of a node that could not be lowered.
+    """
 
     tensors: ChainMap[str, Item | None]
     opsets: Mapping[str, int]
     depth: int = 0
-    # In a function or a loop, names repeat, so operators and refusals go to the node outside.
+    # Names repeat in a function or a loop, so operators and diagnostics cite the calling node.
     caller: NodeProto | None = None
 
 
@@ -139,20 +142,26 @@ class Walker:
         except TosaToolsError:
             raise
         except Exception as error:  # Either the node contradicts itself, or the lowering is wrong.
-            return self._refuse(node, scope, self._blame(node, scope, error))
+            return self._refuse(node, scope, self._classify_error(node, scope, error))
         finally:
             builder().origins = outer
 
-    def _blame(self, node: NodeProto, scope: Scope, error: Exception) -> Unsupported:
-        """Call the node malformed only if ONNX's own checks do. Otherwise the fault is ours."""
+    def _classify_error(self, node: NodeProto, scope: Scope, error: Exception) -> Unsupported:
+        """Classify an unexpected exception from a lowering.
+
+        The node is malformed only if ONNX's own checks say so. Otherwise it is our bug.
+        """
         known = {n: x for n in node.input if isinstance(x := scope.tensors.get(n), Tensor)}
         opset = scope.opsets.get(protos.domain_of(node.domain), 0)
-        if objection := inference.objection_to(node, known, opset):
-            return Malformed(f"its inputs and attributes do not fit together ({objection})")
+        if reason := inference.inference_error(node, known, opset):
+            return Malformed(f"its inputs and attributes do not fit together ({reason})")
         return InternalError(error)
 
     def _refuse(self, node: NodeProto, scope: Scope, error: Unsupported) -> Mapping[str, Tensor]:
-        """Fold the node if it is a constant after all; else note the refusal, and go on."""
+        """Fold the node in onnxruntime if it is constant, or else record a diagnostic.
+
+        Return the folded results, or any placeholders that let the walk go on.
+        """
         read = {name: scope.tensors.get(name) for name in sorted(protos.names_read(node))}
         known = {name: x for name, x in read.items() if isinstance(x, Tensor)}
         sound = len(known) == len(read) and not isinstance(error, Malformed)
@@ -213,7 +222,7 @@ class Walker:
 
     def _context(self, node: NodeProto, readers: list[set[str]], scope: Scope) -> Node:
         top = builder()
-        # So that every turn of a loop shares one copy of the weights in its body.
+        # So that every iteration of a loop shares one copy of the weights in its body.
         constants: dict[int, dict[str, Item | None]] = {}
 
         def lower_graph(
@@ -239,6 +248,7 @@ class Walker:
         return Node(node.op_type, opset, self._options, readers, lower_graph, self._attempt, warn)
 
     def _attempt(self, lower: Callable[[], list[Item]]) -> list[Item] | None:
+        """Call `lower`. If it fails, discard its operators and diagnostics, and return None."""
         earlier, self.diagnostics = self.diagnostics, {}
         lengths = len(builder().operators), len(workspace().regions)
         try:
@@ -254,6 +264,7 @@ class Walker:
     def _expand(
         self, function: FunctionProto, call: NodeProto, readers: list[set[str]], scope: Scope
     ) -> list[Item | None]:
+        """Inline a function: lower its body in place of the call."""
         pairs = zip(function.input, call.input, strict=False)
         given = {formal: scope.tensors[actual] for formal, actual in pairs if actual}
         opsets = {**scope.opsets, **protos.opsets_of(function.opset_import)}
@@ -266,7 +277,7 @@ class Walker:
 
 
 def _literals(graph: GraphProto) -> set[str]:
-    """The names of the tensors that a body spells out."""
+    """Return the names of a graph's initialisers and of its Constant nodes' outputs."""
     names = {name for node in graph.node if node.op_type == "Constant" for name in node.output}
     return names | {tensor.name for tensor in graph.initializer}
 

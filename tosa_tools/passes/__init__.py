@@ -1,1 +1,1 @@
-"""Rewrites of a draft that keep its results and its provenance."""
+"""Holds the passes, which rewrite the working graph but keep its results and its provenance."""

@@ -1,1 +1,1 @@
-"""Holds all that is known of each device: its features, its limits and its compiler's habits."""
+"""Describes each target device: its features, its limits and how its compiler behaves."""

@@ -1,4 +1,4 @@
-"""Says why Vela would refuse an operator that TOSA allows. The limits are in spec/npus.py."""
+"""Says why Vela would refuse an operator that TOSA allows. The limits are in `npus.py`."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,13 +6,23 @@ import numpy as np
 
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.npus import FILTERS, MAX_AXIS, MAX_INT32_DEPTH, MAX_STRIDE, Npu, steps_taken
+from tosa_tools.targets.npus import (
+    FILTERS,
+    MAX_AXIS,
+    MAX_INT32_DEPTH,
+    MAX_STRIDE,
+    Npu,
+    effective_stride,
+)
 
 Reasons = Iterator[str]
 
 
 def exceeded_limits(npu: Npu, operator: Operator) -> Reasons:
-    """Each completes a sentence that begins with the NPU's name. The operator is well formed."""
+    """Yield each reason why the NPU cannot run a well-formed operator.
+
+    A reason completes a sentence that begins with the NPU's name.
+    """
     kind = operator.kind
     if npu.types.get(kind) == ():
         yield f"has no {kind}"
@@ -48,7 +58,10 @@ def _weights(npu: Npu, operator: Operator) -> Reasons:
 
 
 def _is_padded(operator: Operator) -> bool:
-    """Vela moves a PAD of the zero point into the convolution that reads it."""
+    """Return whether the operator pads its height or width, as Vela sees it.
+
+    Vela moves a PAD of the zero point into the CONV2D that reads it, so that counts too.
+    """
     pad = operator.inputs[0].made_by("PAD") if operator.kind == "CONV2D" else None
     if pad and len(pad.inputs) == 3:
         fill, point = pad.inputs[2].data, operator.inputs[3].data
@@ -65,7 +78,7 @@ def _is_dilated(operator: Operator) -> bool:
 
 
 def _stride(npu: Npu, operator: Operator) -> Reasons:
-    longest = max(steps_taken(operator.attributes["stride"], operator.output.shape))
+    longest = max(effective_stride(operator.attributes["stride"], operator.output.shape))
     if npu.any_stride or longest <= MAX_STRIDE:
         return
     if operator.kind == "DEPTHWISE_CONV2D":
@@ -80,15 +93,15 @@ def _depth(npu: Npu, operator: Operator) -> Reasons:
         yield f"takes a kernel depth of 1, not {depth}"
 
 
-def _spread(npu: Npu, operator: Operator) -> Reasons:
+def _transpose_conv(npu: Npu, operator: Operator) -> Reasons:
     x, weights = operator.inputs[:2]
-    stride = steps_taken(operator.attributes["stride"], operator.output.shape)
-    if not npu.spreads(x.shape, weights.shape, stride):
+    stride = effective_stride(operator.attributes["stride"], operator.output.shape)
+    if not npu.takes_transpose_conv(x.shape, weights.shape, stride):
         yield f"takes a stride of [1, 1] or [2, 2], or 2 in one dimension; not {list(stride)}"
 
 
 def _average(npu: Npu, operator: Operator) -> Reasons:
-    if not npu.averages(kernel := operator.attributes["kernel"], operator.attributes["pad"]):
+    if not npu.takes_avg_pool(kernel := operator.attributes["kernel"], operator.attributes["pad"]):
         most = npu.padded_average
         yield f"takes a kernel of at most [{most}, {most}] with padding, not {list(kernel)}"
 
@@ -100,25 +113,25 @@ def _matmul(npu: Npu, operator: Operator) -> Reasons:
 
 def _argmax(npu: Npu, operator: Operator) -> Reasons:
     shape, axis = operator.inputs[0].shape, operator.attributes["axis"]
-    if not npu.searches(shape, axis):
+    if not npu.takes_argmax(shape, axis):
         yield "searches only the last axis, with no batch before the last three"
     if npu.argmax_length and shape[axis] > npu.argmax_length:
         yield f"searches at most {npu.argmax_length} elements, not {shape[axis]}"
 
 
 def _reverse(npu: Npu, operator: Operator) -> Reasons:
-    if not npu.reverses(operator.inputs[0].shape, operator.attributes["axis"]):
+    if not npu.takes_reverse(operator.inputs[0].shape, operator.attributes["axis"]):
         yield "cannot reverse the last axis; allowed: any other, even before an axis of size 1"
 
 
 def _sum(npu: Npu, operator: Operator) -> Reasons:
-    if not npu.sums(operator.inputs[0].shape, operator.attributes["axis"]):
+    if not npu.takes_reduce_sum(operator.inputs[0].shape, operator.attributes["axis"]):
         yield f"sums an inner axis with at most {MAX_AXIS} elements before, along and after it"
 
 
 def _transpose(npu: Npu, operator: Operator) -> Reasons:
     x = operator.inputs[0]
-    if not npu.transposes(x.shape, operator.attributes["perms"], x.dtype):
+    if not npu.takes_transpose(x.shape, operator.attributes["perms"], x.dtype):
         most = f"{MAX_AXIS} ({MAX_INT32_DEPTH} for the last of INT32)"
         yield f"transposes by way of three axes of at most {most}; {list(x.shape)} is too large"
 
@@ -137,6 +150,11 @@ def _resize(npu: Npu, operator: Operator) -> Reasons:
 
 
 def _enlarges(npu: Npu, operator: Operator, axes: list[tuple[int, ...]]) -> bool:
+    """Return whether Vela supports this nearest-neighbour RESIZE.
+
+    `axes` holds the scale's numerator, its denominator and the offset, for the height and the
+    width.
+    """
     shape, result = operator.inputs[0].shape, operator.output.shape
     is_still = all(unit == step and not offset for unit, step, offset in axes)
     if shape[1:3] == (1, 1) or (shape == result and is_still):
@@ -155,7 +173,7 @@ def _enlarges(npu: Npu, operator: Operator, axes: list[tuple[int, ...]]) -> bool
 _RULES: dict[str, tuple[Callable[[Npu, Operator], Reasons], ...]] = {
     **dict.fromkeys(FILTERS, (_weights, _stride)),
     "CONV3D": (_weights, _stride, _depth),
-    "TRANSPOSE_CONV2D": (_weights, _spread),
+    "TRANSPOSE_CONV2D": (_weights, _transpose_conv),
     "AVG_POOL2D": (_stride, _average),
     "MAX_POOL2D": (_stride,),
     "MATMUL": (_matmul,),

@@ -1,4 +1,4 @@
-"""What Vela compiles for each Ethos-U NPU, as measured with Vela 5.2."""
+"""Describes what Vela compiles for each Ethos-U NPU, as measured with Vela 5.2."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,33 +7,36 @@ from math import prod
 from tosa_tools.spec.shapes import sizes_around
 from tosa_tools.spec.types import DType, Shape
 
-MAX_AXIS = 1 << 16  # Of one hardware operation. Vela splits most operators that have a longer one.
+MAX_AXIS = 1 << 16  # Per hardware operation. Vela splits most operators with a longer axis.
 MAX_STRIDE = 3  # Beyond it, Vela refuses the operator or splits it into very many.
-MAX_INT32_DEPTH = 1 << 14  # Behind two axes that an emulated TRANSPOSE exchanges.
+MAX_INT32_DEPTH = 1 << 14  # For the axis after the two that an emulated TRANSPOSE swaps.
 BIAS_BITS = 40
 FILTERS = ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D")
 
 
-def steps_taken(stride: Sequence[int], result: Shape) -> tuple[int, ...]:
-    """The stride over height and width as Vela sees it: 1 where the result has one element."""
+def effective_stride(stride: Sequence[int], result: Shape) -> tuple[int, ...]:
+    """Return the height and width strides as Vela sees them: 1 where the output has size 1."""
     return tuple(step if n > 1 else 1 for step, n in zip(stride[-2:], result[-3:-1], strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class Npu:
-    """A default, or None, means that it takes whatever TOSA's integer profile allows."""
+    """Holds one NPU's limits.
+
+    A field at its default allows all that TOSA's integer profile does.
+    """
 
     name: str
     has_bool: bool = True
-    # The data types that are left to an operator, where they are fewer than TOSA's.
+    # The data types that an operator supports, where they are fewer than TOSA's.
     types: Mapping[str, tuple[DType, ...]] = field(default_factory=dict)
     constant_weights: tuple[str, ...] = ()  # These need constant weights and a constant bias.
     stores_int48: bool = True  # If not, such a sum goes straight into one RESCALE.
     bias_bits: int | None = None
-    weight_sum: int | None = None  # Of the magnitudes, for one output channel.
+    weight_sum: int | None = None  # The largest sum of |weights| for one output channel.
     any_stride: bool = True
-    deep_kernels: bool = True  # For CONV3D.
-    padded_average: int | None = None  # The longest side of the kernel.
+    deep_kernels: bool = True  # Whether a CONV3D kernel may be deeper than 1.
+    padded_average: int | None = None  # The largest kernel height or width of a padded AVG_POOL2D.
     argmax_length: int | None = None
     enlargements: tuple[int, ...] | None = None  # The only factors of RESIZE.
     any_axis: bool = True  # If not, Vela emulates reductions and movement by way of three axes.
@@ -43,46 +46,57 @@ class Npu:
             return False
         return dtype in self.types.get(kind, (dtype,))
 
-    def averages(self, kernel: Sequence[int], pad: Sequence[int]) -> bool:
+    def takes_avg_pool(self, kernel: Sequence[int], pad: Sequence[int]) -> bool:
+        """Return whether it supports an AVG_POOL2D with this kernel and padding."""
         return self.padded_average is None or not any(pad) or max(kernel) <= self.padded_average
 
-    def spreads(self, shape: Shape, weights: Shape, stride: Sequence[int]) -> bool:
-        """TRANSPOSE_CONV2D. The hardware spreads its input over both axes, or over neither."""
+    def takes_transpose_conv(self, shape: Shape, weights: Shape, stride: Sequence[int]) -> bool:
+        """Return whether it supports a TRANSPOSE_CONV2D with this stride.
+
+        The hardware upsamples the input along both axes, or along neither.
+        """
         if self.any_stride or tuple(stride) in ((1, 1), (2, 2)):
             return True
         still = 1 + list(stride).index(min(stride))
         return sorted(stride) == [1, 2] and shape[still] == weights[still] == 1
 
-    def reverses(self, shape: Shape, axis: int) -> bool:
+    def takes_reverse(self, shape: Shape, axis: int) -> bool:
         is_reshaped_by_vela = len(shape) > 4 or (len(shape) == 4 and shape[0] > 1)
         return self.any_axis or axis < len(shape) - 1 or is_reshaped_by_vela
 
-    def searches(self, shape: Shape, axis: int) -> bool:
-        """ARGMAX, apart from the length of its axis."""
+    def takes_argmax(self, shape: Shape, axis: int) -> bool:
+        """Return whether it supports ARGMAX along this axis, leaving aside the axis's length."""
         return self.any_axis or (axis == len(shape) - 1 and prod(shape[:-3]) == 1)
 
-    def sums(self, shape: Shape, axis: int) -> bool:
-        """REDUCE_SUM. Vela transposes any other axis to the end."""
+    def takes_reduce_sum(self, shape: Shape, axis: int) -> bool:
+        """Return whether it supports REDUCE_SUM along this axis.
+
+        Vela transposes any axis other than the last to the end.
+        """
         if self.any_axis or axis == len(shape) - 1:
             return True
         return max(sizes_around(shape, axis)) <= MAX_AXIS
 
-    def transposes(self, shape: Shape, perm: Sequence[int], dtype: DType) -> bool:
+    def takes_transpose(self, shape: Shape, perm: Sequence[int], dtype: DType) -> bool:
         moved = [axis for axis in perm if shape[axis] > 1]
         if self.any_axis or moved == sorted(moved):
             return True
         most_depth = MAX_INT32_DEPTH if dtype is DType.INT32 else MAX_AXIS
         return all(
-            max(view) <= MAX_AXIS and depth <= most_depth for view, depth in _steps(shape, perm)
+            max(view) <= MAX_AXIS and depth <= most_depth
+            for view, depth in _hardware_transposes(shape, perm)
         )
 
 
-# Three dimensions, and the one that lies behind the exchanged two (or 1).
-_Step = tuple[Sequence[int], int]
+# One hardware transpose: its three dimensions, and the size that follows the swapped two (or 1).
+_HardwareTranspose = tuple[Sequence[int], int]
 
 
-def _steps(shape: Shape, perm: Sequence[int]) -> Iterator[_Step]:
-    """Vela sorts the axes into place, one exchange at a time."""
+def _hardware_transposes(shape: Shape, perm: Sequence[int]) -> Iterator[_HardwareTranspose]:
+    """Yield the hardware transposes that Vela emulates a TRANSPOSE with.
+
+    Vela sorts the axes into place, one swap at a time.
+    """
     sizes, order = list(shape), list(range(len(shape)))
     for place, wanted in enumerate(perm):
         if (found := order.index(wanted)) != place:
@@ -91,8 +105,11 @@ def _steps(shape: Shape, perm: Sequence[int]) -> Iterator[_Step]:
                 each[place], each[found] = each[found], each[place]
 
 
-def _exchange(sizes: list[int], a: int, b: int) -> Iterator[_Step]:
-    """Two axes that are not neighbours go to the two ends, and come back exchanged."""
+def _exchange(sizes: list[int], a: int, b: int) -> Iterator[_HardwareTranspose]:
+    """Yield the hardware transposes that swap axes `a` and `b`.
+
+    Two axes that are not neighbours move to the two ends, and come back swapped.
+    """
     last = len(sizes) - 1
     if a >= last - 2 and prod(sizes[:-3]) == 1:
         yield sizes[-3:], sizes[-1] if b < last else 1 if b == a + 1 else sizes[-2]
@@ -130,7 +147,7 @@ U55 = Npu(
     },
     constant_weights=FILTERS,
     stores_int48=False,
-    # Vela documents these two limits of the hardware, but compiles past them without a word.
+    # Vela documents these two limits of the hardware, but compiles past them without a warning.
     bias_bits=BIAS_BITS,
     weight_sum=127 << 16,
     any_stride=False,

@@ -1,4 +1,4 @@
-"""What each kind of device takes. The converter and the validator read this one table."""
+"""Lists the targets and what each supports. The converter and the validator share this table."""
 
 from dataclasses import dataclass
 
@@ -12,13 +12,13 @@ from tosa_tools.targets.npus import BIAS_BITS, U55, U85, Npu
 class Target:
     name: str
     features: frozenset[str]
-    npu: Npu | None = None  # What its compiler asks beyond the profiles.
+    npu: Npu | None = None  # Its compiler's limits, beyond those of the TOSA profiles.
     # Any integer file may yet go to an Ethos-U, which holds this many bits of a bias.
     bias_bits: int = BIAS_BITS
 
     @property
     def is_integer(self) -> bool:
-        """It takes no float tensor at all."""
+        """Return whether the target takes no float tensor at all."""
         return PRO_FP not in self.features
 
     @property
@@ -31,7 +31,7 @@ class Target:
         return self.is_integer
 
     def takes(self, kind: str, dtype: DType) -> bool:
-        """Whether it has this operator at all, for data of this type."""
+        """Return whether the target has this operator at all, for data of this type."""
         if dtype.is_float and self.is_integer:
             return False
         return self.npu is None or self.npu.takes(kind, dtype)

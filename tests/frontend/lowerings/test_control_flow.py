@@ -16,13 +16,13 @@ FORMS = st.sampled_from(["auto", "unroll", "loop"])
 
 @pytest.fixture
 def flat(monkeypatch):
-    """A target without control flow."""
+    """Register a target without control flow, and return its name."""
     monkeypatch.setitem(TARGETS, "flat", Target("flat", ALL_FEATURES - {"EXT-CONTROLFLOW"}))
     return "flat"
 
 
 def keras_loop(steps, trip_count=""):
-    """The count hides in the condition, and the weights travel as a state."""
+    """Build a Loop whose condition holds the trip count, and whose weights are a state."""
     return parse(
         f"""g (float[5, 3] x) => (float[] h, float[] y) {{
             t, h, w, y = Loop({trip_count or '""'}, yes, zero, h0, w0) <body = b (
@@ -57,7 +57,7 @@ def test_a_long_loop_is_not_unrolled():
 
 
 def doubling(limit="", outputs="float[] y"):
-    """Doubles until the sum is large. One turn too many would gather out of range."""
+    """Doubles until the sum is large. One iteration too many would gather out of range."""
     return parse(
         f"""g (float[2] x, bool go, int64 n) => ({outputs}) {{
             y, all = Loop({limit or '""'}, go, x) <body = b (int64 i, bool c, float[2] a)
@@ -84,7 +84,7 @@ def test_a_loop_that_ends_at_run_time(limit, go):
 
 
 @pytest.mark.parametrize("go", [False, True])
-def test_without_while_loop_a_bounded_loop_takes_every_turn(flat, go):
+def test_without_while_loop_a_bounded_loop_takes_every_iteration(flat, go):
     check(doubling("six"), doubling_inputs(go), target=flat)
     assert "has no WHILE_LOOP" in str(refusal(doubling("endless"), target=flat))
 
@@ -108,7 +108,7 @@ def counting(count, body="b = Neg(a)"):
 
 
 @pytest.mark.parametrize("count", [-1, 0, 1])
-def test_a_loop_of_few_turns(count):
+def test_a_loop_of_few_iterations(count):
     check(counting(count), X)
 
 
@@ -135,8 +135,8 @@ def test_a_growing_state_is_unrolled_whatever_the_flag():
 def test_a_huge_trip_count_is_never_unrolled(monkeypatch):
     assert "too many to unroll" in str(refusal(counting(2**40), rnn="unroll"))
     assert "too many to unroll" in str(refusal(counting(2**40), rnn="unroll", constants=X))
-    monkeypatch.setattr(loop, "MOST_TURNS", 50)
-    assert "after 50 turns" in str(refusal(keras_loop(2**30)))
+    monkeypatch.setattr(loop, "MAX_ITERATIONS", 50)
+    assert "after 50 iterations" in str(refusal(keras_loop(2**30)))
 
 
 def test_loops_in_loops_share_one_budget(monkeypatch):

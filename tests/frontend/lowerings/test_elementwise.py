@@ -35,7 +35,7 @@ def pairs(values, dtype):
     return {"a": a.copy(), "b": b.copy()}
 
 
-def edges(dtype):
+def edge_cases(dtype):
     limits = np.iinfo(dtype)
     return np.clip(
         [limits.min, limits.min + 1, -7, -1, 0, 1, 2, 5, 31, 46341, limits.max],
@@ -142,14 +142,14 @@ def test_special_values_of_two_operands(op_type, about, function, dtype):
     ],
 )
 def test_small_integers_wrap(op_type, about, function, dtype):
-    inputs = pairs(edges(dtype), dtype)
+    inputs = pairs(edge_cases(dtype), dtype)
     check(single(op_type, inputs, opset=28, **about), inputs, function(*inputs.values()))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "int32"])
 @pytest.mark.parametrize(("op_type", "about", "function"), [*REMAINDERS, ("Div", {}, np.divide)])
 def test_integer_division(op_type, about, function, dtype):
-    inputs = pairs(edges(dtype)[1:], dtype)
+    inputs = pairs(edge_cases(dtype)[1:], dtype)
     inputs["b"][inputs["b"] == 0] = 3
     check(single(op_type, inputs, **about), inputs, function(*inputs.values()).astype(dtype))
 

@@ -33,7 +33,7 @@ def small(shape, dtype, seed):
 
 
 def scattered(x, places, updates, reduction):
-    """One update after another, as ONNX's pseudocode has it."""
+    """Apply the updates one after another, as ONNX's pseudocode does."""
     result = x.astype(float if reduction == "mean" else x.dtype)
     counts = np.ones(x.shape)
     for place, update in zip(places, updates, strict=True):
@@ -50,7 +50,7 @@ def draw_reduction(data, dtype):
 
 
 def through_sorting(data):
-    """Large tensors take another route, which this sends the small ones down too."""
+    """Return a patch that may send small tensors down the sorting path that large ones take."""
     most = data.draw(st.sampled_from([0, 1 << 20]))
     return patch.multiple(writing, MOST_PAIRS=most, _MOST_DENSE=most)
 

@@ -71,7 +71,7 @@ def pool_by_definition(op_type, x, about):
 
 @st.composite
 def pools(draw, tame):
-    """A tame one stays clear of what onnxruntime refuses or gets wrong."""
+    """Draw a pool. With `tame`, avoid the cases that onnxruntime refuses or gets wrong."""
     op_type = draw(st.sampled_from(["AveragePool", "MaxPool", "LpPool"]))
     rank = draw(st.integers(1, 3))
 

@@ -1,4 +1,4 @@
-"""What onnxruntime's quantisers write, against onnxruntime."""
+"""Compares the operators that onnxruntime's quantisers write against onnxruntime."""
 
 import ml_dtypes
 import numpy as np
@@ -34,14 +34,14 @@ def scales(*shape, size=0.02):
     return np.asarray(size * (1 + np.abs(random(shape))), np.float32)
 
 
-def grid(name, dtype, scale=0.02, point=3):
-    """A scale, and a zero point near the middle of the type."""
+def quant_params(name, dtype, scale=0.02, point=3):
+    """Return a scale, and a zero point near the middle of the type."""
     middle = 128 if dtype == np.uint8 else 0
     return {f"{name}_scale": np.float32(scale), f"{name}_zero": dtype(middle + point)}
 
 
 def coded(name, shape, dtype, scale=0.02, point=3):
-    return {name: random(shape, dtype, seed=ord(name)), **grid(name, dtype, scale, point)}
+    return {name: random(shape, dtype, seed=ord(name)), **quant_params(name, dtype, scale, point)}
 
 
 def narrow(shape, dtype):
@@ -70,12 +70,12 @@ def test_quantize_and_dequantize(dtype, shape, attributes, at_run_time):
 @BYTES
 def test_quantize_rounds_ties_to_even_and_saturates(dtype, at_run_time):
     x = np.float32([-1e12, -200, -1.25, -0.75, -0.25, 0.25, 0.75, 1.25, 200, 1e12])
-    operands = {"x": x, **grid("y", dtype, 0.5)}
+    operands = {"x": x, **quant_params("y", dtype, 0.5)}
     check_node("QuantizeLinear", operands, operands if at_run_time else ["x"])
 
 
 def test_an_infinite_scale_is_refused():
-    model = single("QuantizeLinear", {"x": random((2,))}, grid("y", np.int8, np.inf))
+    model = single("QuantizeLinear", {"x": random((2,))}, quant_params("y", np.int8, np.inf))
     assert "a scale is not finite" in str(refusal(model))
 
 
@@ -112,7 +112,7 @@ def test_dynamic_quantize(x):
     ],
 )
 def test_matmul_integer(a, b, a_zero, b_zero, types, at_run_time):
-    """Against the formula, since onnxruntime takes no zero point for each row."""
+    """Compare with the formula, since onnxruntime takes no per-row zero point."""
     inputs = {"a": random(a, types[0])}
     rest = {"b": random(b, types[1]), "p": random(a_zero, types[0]), "q": random(b_zero, types[1])}
     a, b, p, q = (x.astype(np.int32) for x in (inputs | rest).values())
@@ -151,7 +151,9 @@ def test_conv_integer(x, w, attributes, by_channel, at_run_time):
 @CONVOLUTIONS
 @pytest.mark.parametrize("by_channel", [False, True])
 def test_qlinear_conv(x, w, attributes, by_channel, dtype):
-    operands = coded("x", x, dtype) | coded("w", w, dtype, point=0) | grid("y", dtype, 0.2, -9)
+    operands = (
+        coded("x", x, dtype) | coded("w", w, dtype, point=0) | quant_params("y", dtype, 0.2, -9)
+    )
     operands["w_scale"] = scales(*w[:by_channel])
     check_node("QLinearConv", operands | {"b": bias(w[0])}, ["x"], atol=1, **attributes)
 
@@ -168,7 +170,7 @@ def test_qlinear_conv(x, w, attributes, by_channel, dtype):
 )
 def test_qlinear_binary(op_type, b, domain, inputs, dtype):
     operands = coded("a", (2, 3, 4), dtype) | coded("b", b, dtype, 0.013, -20)
-    check_node(op_type, operands | grid("y", dtype, 0.04), inputs, domain=domain, atol=1)
+    check_node(op_type, operands | quant_params("y", dtype, 0.04), inputs, domain=domain, atol=1)
 
 
 @BYTES
@@ -177,7 +179,7 @@ def test_qlinear_binary(op_type, b, domain, inputs, dtype):
 def test_qgemm(is_coded, transposed, dtype):
     operands = coded("a", (4, 4), dtype) | coded("b", (3, 4) if transposed else (4, 3), dtype)
     operands |= {"b_scale": scales(3), "b_zero": np.full(3, operands["b_zero"]), "c": bias(3)}
-    operands |= grid("y", dtype, 0.05) if is_coded else {}
+    operands |= quant_params("y", dtype, 0.05) if is_coded else {}
     settings = {"alpha": 0.5, "transA": transposed, "transB": transposed}
     check_node("QGemm", operands, ["a"], domain=MICROSOFT, atol=is_coded or 1e-5, **settings)
 
@@ -195,19 +197,23 @@ def test_qgemm(is_coded, transposed, dtype):
     ],
 )
 def test_qlinear_unary(op_type, attributes, dtype):
-    operands = coded("x", (1, 3, 4, 5), dtype) | grid("y", dtype, 0.01, -30)
+    operands = coded("x", (1, 3, 4, 5), dtype) | quant_params("y", dtype, 0.01, -30)
     check_node(op_type, operands, ["x"], domain=MICROSOFT, atol=1, **attributes)
 
 
 @pytest.mark.parametrize("opset", [11, 13])
 def test_qlinear_softmax(opset):
-    operands = coded("x", (2, 3, 4), np.uint8) | grid("y", np.uint8, 1 / 256, -128)
+    operands = coded("x", (2, 3, 4), np.uint8) | quant_params("y", np.uint8, 1 / 256, -128)
     check_node("QLinearSoftmax", operands, ["x"], domain=MICROSOFT, atol=1, axis=1, opset=opset)
 
 
 @BYTES
 def test_qlinear_concat_and_where(dtype):
-    a, b, y = coded("a", (2, 3), dtype), coded("b", (2, 3), dtype, 0.03, -7), grid("y", dtype)
+    a, b, y = (
+        coded("a", (2, 3), dtype),
+        coded("b", (2, 3), dtype, 0.03, -7),
+        quant_params("y", dtype),
+    )
     check_node("QLinearConcat", y | a | b, ["a", "b"], domain=MICROSOFT, atol=1, axis=1)
     operands = {"c": random((2, 3), bool)} | a | b | y
     check_node("QLinearWhere", operands, ["c", "a", "b"], domain=MICROSOFT, atol=1)
@@ -224,17 +230,20 @@ def test_dynamic_quantize_matmul(dtype):
 @pytest.mark.parametrize("by_channel", [False, True])
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 def test_dynamic_quantize_lstm(direction, by_channel, dtype):
-    sides = 2 if direction == "bidirectional" else 1
-    shape = (sides, 12) if by_channel else (sides,)
-    scale, zero = scales(*shape, size=0.003), np.full(shape, grid("w", dtype, point=0)["w_zero"])
+    directions = 2 if direction == "bidirectional" else 1
+    shape = (directions, 12) if by_channel else (directions,)
+    scale, zero = (
+        scales(*shape, size=0.003),
+        np.full(shape, quant_params("w", dtype, point=0)["w_zero"]),
+    )
     operands = {
         "x": random((4, 2, 5)),
-        "w": narrow((sides, 5, 12), dtype),
-        "r": narrow((sides, 3, 12), dtype),
-        "b": random((sides, 24)),
+        "w": narrow((directions, 5, 12), dtype),
+        "r": narrow((directions, 3, 12), dtype),
+        "b": random((directions, 24)),
         "lengths": None,
-        "h": random((sides, 2, 3)),
-        "c": random((sides, 2, 3), seed=1),
+        "h": random((directions, 2, 3)),
+        "c": random((directions, 2, 3), seed=1),
         "peepholes": None,
     } | {"w_scale": scale, "w_zero": zero, "r_scale": scale * 2, "r_zero": zero}
     settings = {"outputs": ("y", "y_h", "y_c"), "hidden_size": 3, "direction": direction}
@@ -264,5 +273,5 @@ def test_a_dilated_average_is_rounded_only_once():
         node("QuantizeLinear", ["mean", "fine", "zero"], ["y"]),
     ]
     inputs = {"x": random((1, 8, 9, 8), np.int8) // 32}
-    grids = {"coarse": np.float32(0.024), "fine": np.float32(4e-5), "zero": np.int8(0)}
-    check(make_model(nodes, inputs, constants=grids), inputs, atol=1, target="integer")
+    params = {"coarse": np.float32(0.024), "fine": np.float32(4e-5), "zero": np.int8(0)}
+    check(make_model(nodes, inputs, constants=params), inputs, atol=1, target="integer")

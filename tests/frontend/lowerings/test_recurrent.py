@@ -50,14 +50,17 @@ class Layer:
 
 
 def make_layer(op_type="LSTM", steps=3, batch=2, features=4, hidden=3, optional="", **attributes):
-    sides, width = 1 + (attributes.get("direction") == "bidirectional"), GATES[op_type] * hidden
+    directions, width = (
+        1 + (attributes.get("direction") == "bidirectional"),
+        GATES[op_type] * hidden,
+    )
     shapes = {
         "x": (steps, batch, features),
-        "w": (sides, width, features),
-        "r": (sides, width, hidden),
+        "w": (directions, width, features),
+        "r": (directions, width, hidden),
     }
-    state = (sides, batch, hidden)
-    extras = {"b": (sides, 2 * width), "h": state, "c": state, "p": (sides, 3 * hidden)}
+    state = (directions, batch, hidden)
+    extras = {"b": (directions, 2 * width), "h": state, "c": state, "p": (directions, 3 * hidden)}
     shapes |= {name: extras[name] for name in optional}
     arrays = {name: random(shape, seed=ord(name)) / 2 for name, shape in shapes.items()}
     return Layer(op_type, arrays, {"hidden_size": hidden, **attributes})
@@ -68,17 +71,18 @@ def layers(draw, activations=True):
     op_type = draw(st.sampled_from(["LSTM", "LSTM", "GRU", "RNN"]))
     steps, batch, features, hidden = (draw(st.integers(1, 4)) for _ in range(4))
     about = {"direction": draw(st.sampled_from(["forward", "reverse", "bidirectional"]))}
-    sides = 1 + (about["direction"] == "bidirectional")
+    directions = 1 + (about["direction"] == "bidirectional")
     if draw(st.booleans()):
         about["clip"] = 0.6
     if flag := {"LSTM": "input_forget", "GRU": "linear_before_reset"}.get(op_type):
         about[flag] = draw(st.integers(0, 1))
     if activations and draw(st.booleans()):
         names = [
-            draw(st.sampled_from(sorted(ACTIVATIONS))) for _ in range(sides * FUNCTIONS[op_type])
+            draw(st.sampled_from(sorted(ACTIVATIONS)))
+            for _ in range(directions * FUNCTIONS[op_type])
         ]
         if op_type == "RNN":  # onnxruntime's RNN wants an alpha and a beta for each direction.
-            names = names[:1] * sides
+            names = names[:1] * directions
         about["activations"] = names
         for index, key in enumerate(("activation_alpha", "activation_beta")):
             if count := sum(ACTIVATIONS[name] > index or op_type == "RNN" for name in names):

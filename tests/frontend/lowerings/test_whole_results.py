@@ -1,4 +1,4 @@
-"""TOSA divides and takes roots through reciprocals, which must not tip a later Floor."""
+"""TOSA divides and takes roots through reciprocals, whose error must not change a later Floor."""
 
 import numpy as np
 import pytest

@@ -40,7 +40,7 @@ class GraphBuilder(Builder):
         return self.emit(kind, self.x, weights, bias, *points, acc_type=summed, **window)
 
     def adapted(self, y, target=U55):
-        """The operators that are left after the passes that follow."""
+        """Legalise, run the float passes, check the results, and return the operators left."""
         graph = Graph([Block(MAIN, [self.x], [y], self.operators)], output_names=["y"])
         inputs = {"x": random(self.x.shape, self.x.dtype.numpy)}
         before = Program(finalize(graph)).run(inputs)["y"]
@@ -53,7 +53,7 @@ class GraphBuilder(Builder):
         return graph.main.operators
 
     def kinds(self, y, target=U55):
-        """As `adapted`, and the NPU must take every form, given the right types."""
+        """Return the kinds that `adapted` leaves, and check the NPU's limits other than types."""
         operators = self.adapted(y, target)
         absent = {kind: types for kind, types in target.npu.types.items() if not types}
         for operator in operators:
@@ -70,7 +70,7 @@ few = st.integers(1, 3)
 
 @st.composite
 def windows(draw, rank, is_pool=False):
-    """The input's sizes, the kernel and the other attributes."""
+    """Draw the input's sizes, the kernel and the other attributes of a sliding window."""
     sizes, kernel, window = [], (), {"stride": (), "dilation": (), "pad": ()}
     for _ in range(rank):
         step, gap = draw(st.integers(1, 8)), 1 if is_pool else draw(few)

@@ -1,4 +1,4 @@
-"""Holds one folder for each family of ONNX operators, and one for each foreign domain."""
+"""Holds the lowerings, in one folder per family of ONNX operators and one per other domain."""
 
 from importlib import import_module
 from pkgutil import walk_packages

@@ -1,7 +1,9 @@
-"""The array language that lowerings are written in. They import it as `t`.
+"""Provides the numpy-like functions that lowerings are written in.
 
-Each function computes with numpy where its operands are constants, and emits TOSA otherwise.
-It takes care of broadcasting, of types that TOSA lacks, of empty tensors and of high ranks.
+They import it as `t`.
+
+Each function computes with numpy where its operands are constants, and emits TOSA otherwise. It
+takes care of broadcasting, of types that TOSA lacks, of empty tensors and of high ranks.
 """
 
 from tosa_tools.frontend.tensors.core import (
@@ -62,7 +64,7 @@ from tosa_tools.frontend.tensors.ordering import argmax, largest_first, position
 from tosa_tools.frontend.tensors.products import integer_matmul, matmul
 from tosa_tools.frontend.tensors.reductions import extreme, mean, reduce
 from tosa_tools.frontend.tensors.regions import branch, while_loop
-from tosa_tools.frontend.tensors.speculation import rehearse, speculate
+from tosa_tools.frontend.tensors.speculation import dry_run, speculate
 from tosa_tools.frontend.tensors.updates import (
     COMBINE,
     as_block,
@@ -95,6 +97,7 @@ __all__ = [
     "concat",
     "constant",
     "crop",
+    "dry_run",
     "elementwise",
     "emit",
     "equal",
@@ -116,7 +119,6 @@ __all__ = [
     "positions",
     "read_block",
     "reduce",
-    "rehearse",
     "reverse",
     "scatter_rows",
     "shift",

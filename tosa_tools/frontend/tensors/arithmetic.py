@@ -1,4 +1,7 @@
-"""Elementwise arithmetic on any numeric type. Small integers are computed in INT32, and wrap."""
+"""Implements elementwise arithmetic on any numeric type.
+
+Small integers are computed in INT32, and wrap around.
+"""
 
 import math
 from collections.abc import Callable
@@ -39,7 +42,7 @@ def _compute(
 
 
 def _is_neutral(other: Tensor, number: int, x: Tensor) -> bool:
-    """Whether `other` is all `number`, and adds nothing to the shape of `x`."""
+    """Return whether `other` is a constant full of `number` that leaves the shape of `x` as is."""
     if other.data is None or x.data is not None or not other.size:
         return False
     if other.data.flat[0] != number or not (other.data == number).all():
@@ -72,7 +75,10 @@ def subtract(a: Operand, b: Operand) -> Tensor:
 
 @overloads("/")
 def divide(a: Operand, b: Operand) -> Tensor:
-    """Integers truncate. Floats multiply by the reciprocal, which may cost one more rounding."""
+    """Divide elementwise.
+
+    Integers truncate. Floats multiply by the reciprocal, which may cost one more rounding.
+    """
     x, divisor = alike(a, b)
     if not x.is_float:
         require(divisor.data is None or divisor.data.all(), "an integer is divided by zero")
@@ -110,7 +116,10 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 
 def clamp(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
-    """Bounds in the wrong order give `high`, as ONNX's Clip does."""
+    """Clamp to constant bounds.
+
+    If `low` exceeds `high`, the result is `high`, as in ONNX's Clip.
+    """
     if not x.is_float:
         limits = np.iinfo(x.dtype)
         low, high = max(low, limits.min), min(high, limits.max)
@@ -126,14 +135,17 @@ def clamp(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
 
 
 def apply(kind: str, x: Tensor) -> Tensor:
-    """One of TOSA's functions of a float, by its name."""
+    """Apply one of TOSA's unary float operators, such as "EXP"."""
     if not x.is_float:
         raise Unsupported(f"{kind.lower()} of {x.dtype} has no TOSA form")
     return elementwise(kind, lambda data: _FLOAT_FUNCTIONS[kind](data.astype(np.float64)), [x])
 
 
 def sqrt(x: Tensor) -> Tensor:
-    """As 1 / RSQRT, which unlike POW is defined for negative numbers, infinity and NaN."""
+    """Compute the square root as 1 / RSQRT.
+
+    Unlike POW, that is defined for negative numbers, infinity and NaN.
+    """
     if x.data is not None:
         return constant(np.sqrt(x.data), x.dtype)
     if x.dtype.itemsize < 4:

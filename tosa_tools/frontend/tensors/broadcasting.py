@@ -23,7 +23,7 @@ from tosa_tools.spec.types import Shape
 
 
 def alike(*operands: Operand) -> list[Tensor]:
-    """All as tensors of one type: numbers and arrays take that of the tensors."""
+    """Return the operands as tensors of one type. Numbers and arrays take the tensors' type."""
     dtypes = [item.dtype for item in operands if isinstance(item, Tensor)]
     if any(dtype != dtypes[0] for dtype in dtypes):
         raise Malformed(f"operands must have one type, but are {', '.join(map(str, dtypes))}")
@@ -43,7 +43,7 @@ def broadcast_shape(*shapes: Sequence[int]) -> Shape:
 
 
 def saturated(x: Tensor) -> Tensor:
-    """A 64-bit constant brought into the 32-bit range, for uses where only its order matters."""
+    """Saturate a 64-bit constant to the 32-bit range, for uses where only its order matters."""
     if x.data is None or x.dtype not in (np.int64, np.float64):
         return x
     if x.is_float:
@@ -59,7 +59,11 @@ def elementwise(
     dtype: DTypeLike | None = None,
     **attributes: Any,
 ) -> Tensor:
-    """`exact` computes the result from constants in their ONNX types, where it is given."""
+    """Emit an elementwise operator, broadcasting its operands.
+
+    If `exact` is given and all operands are constants, it computes the result instead, in their
+    ONNX types. `settings` are further inputs that do not broadcast, such as MUL's shift.
+    """
     dtype = operands[-1].dtype if dtype is None else dtype
     shape = broadcast_shape(*(x.shape for x in operands))
     if 0 in shape:

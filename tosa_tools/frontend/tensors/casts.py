@@ -1,4 +1,4 @@
-"""Changes of element type, with ONNX's meaning."""
+"""Converts between element types, following ONNX's rules."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from tosa_tools.spec.types import DType, is_float
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Floats truncate towards zero, integers wrap, and anything but zero is true."""
+    """Cast as ONNX does: floats truncate towards zero, integers wrap, and non-zero is true."""
     dtype = np.dtype(dtype)
     if x.dtype == dtype:
         return x
@@ -35,7 +35,7 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def widen(x: Tensor) -> Tensor:
-    """In a type that TOSA's arithmetic takes: small integers become int32."""
+    """Convert small integers to int32, the integer type that TOSA's arithmetic takes."""
     small = x.dtype.kind in "iu" and (x.dtype.itemsize < 4 or x.dtype == np.uint32)
     return cast(x, np.int32) if small else x
 
@@ -43,10 +43,10 @@ def widen(x: Tensor) -> Tensor:
 def _from_integer(value: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Value:
     build, stored = builder(), storage_type(target)
     if source.itemsize >= 4 and storage_offset(target):
-        # Taking the offset away could overflow INT32. Once wrapped, it is only the top bit.
+        # Subtracting the storage offset could overflow INT32, so wrap first and flip the top bit.
         top_bit = filled(-storage_offset(target), stored, value.rank)
         return build.emit("BITWISE_XOR", build.cast(value, stored), top_bit)
-    # An offset moves when the type changes; for a float or a truth value it must go.
+    # Change from the source's storage offset to the target's. Floats and bool have none.
     if shift := storage_offset(source) - storage_offset(target):
         value = build.cast(value, DType.INT32)
         value = build.emit("ADD", value, filled(shift, DType.INT32, value.rank))

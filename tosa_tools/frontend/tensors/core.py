@@ -1,4 +1,7 @@
-"""An ONNX tensor during conversion: an exact numpy constant, or a value of the TOSA draft."""
+"""Defines Tensor, which represents an ONNX tensor during conversion.
+
+A Tensor is either an exact numpy constant or a value of the working graph.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,19 +45,24 @@ _OFFSETS = {np.dtype(np.uint8): 128, np.dtype(np.uint16): 32768}
 
 
 def storage_type(dtype: np.dtype[Any]) -> DType:
+    """Return the TOSA type that stores this ONNX type, or raise Unsupported."""
     if dtype not in _STORAGE_OF:
         raise Unsupported(f"TOSA 1.0 has no type for {'string' if dtype.kind == 'O' else dtype}")
     return _STORAGE_OF[dtype]
 
 
 def storage_offset(dtype: np.dtype[Any]) -> int:
-    """Inside the graph, uint8 and uint16 are stored less this much, which keeps their order."""
+    """Return the amount that is subtracted from values of this type inside the graph.
+
+    It lets uint8 and uint16 be stored as signed integers in the same order, and is 0 for other
+    types.
+    """
     return _OFFSETS.get(dtype, 0)
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where operators and regions go."""
+    """Holds the builder and the region list that new operators and regions are added to."""
 
     builder: Builder
     regions: list[Block]
@@ -73,6 +81,7 @@ def builder() -> Builder:
 
 @contextmanager
 def working_in(place: Workspace) -> Iterator[None]:
+    """Send the operators and regions that are emitted inside the `with` block to `place`."""
     token = _workspace.set(place)
     try:
         with np.errstate(all="ignore"):  # Folding follows IEEE 754 and wraps, as ONNX does.
@@ -83,7 +92,7 @@ def working_in(place: Workspace) -> Iterator[None]:
 
 @contextmanager
 def annotated(annotation: Annotation) -> Iterator[None]:
-    """Annotate the operators that are emitted meanwhile. It can decorate a function too."""
+    """Annotate the operators emitted inside the `with` block. It also works as a decorator."""
     current = builder()
     outer = current.annotations
     current.annotations |= annotation
@@ -107,10 +116,11 @@ def overloads(symbol: str) -> Callable[[Function], Function]:
 
 
 class Tensor:
-    """`dtype` and `shape` are ONNX's. Exactly one of `data` and `source` is set.
+    """Represents an ONNX tensor, as either constant `data` or a run-time `source` value.
 
-    A reshape costs nothing until `value` is asked for, so `source` may have another shape, and
-    `shape` may exceed TOSA's rank. An empty tensor is always a constant.
+    `dtype` and `shape` are ONNX's. A reshape emits nothing until `value` is read, so `source` may
+    have another shape, and `shape` may exceed TOSA's maximum rank. An empty tensor is always a
+    constant.
     """
 
     __slots__ = ("data", "dtype", "shape", "source")
@@ -137,7 +147,7 @@ class Tensor:
 
     @property
     def value(self) -> Value:
-        """The TOSA value of exactly this shape."""
+        """Return the TOSA value with exactly this shape, emitting a RESHAPE if needed."""
         if self.rank > MAX_RANK:
             raise Unsupported(f"a tensor has rank {self.rank}; level 8K allows {MAX_RANK}")
         if self.source is not None:
@@ -147,7 +157,7 @@ class Tensor:
         return ir.constant(_stored(self.known("a constant")), storage_type(self.dtype))
 
     def known(self, what: str) -> Array:
-        """The data of a tensor that TOSA needs at conversion; `what` names it in a refusal."""
+        """Return the constant data, or raise NotConstant. `what` names the tensor in the error."""
         if self.data is None:
             assert self.source is not None
             raise NotConstant(what, self.source)
@@ -162,12 +172,12 @@ class Tensor:
         return self.known(what).item()
 
     def axis(self, axis: int) -> int:
-        """An axis that may count from the end, checked."""
+        """Check an axis that may count from the end, and return it counted from the start."""
         require(-self.rank <= axis < self.rank, f"axis {axis} is outside rank {self.rank}")
         return axis % self.rank
 
     def reshape(self, *shape: int) -> "Tensor":
-        """One dimension may be -1."""
+        """Return the tensor with a new shape, in which one dimension may be -1."""
         if -1 in shape and (rest := -prod(shape)) > 0:
             shape = tuple(self.size // rest if size == -1 else size for size in shape)
         if min(shape, default=0) < 0 or prod(shape) != self.size:
@@ -176,7 +186,7 @@ class Tensor:
         return Tensor(self.dtype, shape, data, self.source)
 
     def with_rank(self, rank: int) -> "Tensor":
-        """With leading dimensions of 1, as broadcasting adds them."""
+        """Add leading dimensions of size 1 up to this rank, as broadcasting does."""
         return self.reshape(*(1,) * (rank - self.rank), *self.shape)
 
     def __add__(self, other: "Operand") -> "Tensor":
@@ -261,7 +271,7 @@ def full(shape: Sequence[int], fill: ArrayLike, dtype: DTypeLike) -> Tensor:
 
 
 def wrap(value: Value, dtype: DTypeLike) -> Tensor:
-    """The tensor of ONNX type `dtype` that `value` stores."""
+    """Return the tensor of ONNX type `dtype` that the TOSA `value` stores."""
     if value.data is None:
         return Tensor(dtype, value.shape, source=value)
     offset = storage_offset(np.dtype(dtype))
@@ -271,9 +281,10 @@ def wrap(value: Value, dtype: DTypeLike) -> Tensor:
 def emit(
     kind: str, *inputs: Tensor | Value, dtype: DTypeLike | None = None, **attributes: Any
 ) -> Tensor:
-    """One TOSA operator on the stored form of its inputs, or its result if all are constants.
+    """Emit one TOSA operator on the stored form of its inputs, or fold it if all are constants.
 
-    `dtype` is the result's ONNX type; by default that of the first input, which is a Tensor then.
+    `dtype` is the result's ONNX type. It defaults to that of the first input, which must then be a
+    Tensor.
     """
     if dtype is None:
         assert isinstance(inputs[0], Tensor)
@@ -288,6 +299,7 @@ def emit(
 
 
 def _stored(data: Array) -> Array:
+    """Convert constant data to its TOSA storage type, or raise Unsupported if it does not fit."""
     held = storage_type(data.dtype).numpy
     if data.dtype == held:
         return data

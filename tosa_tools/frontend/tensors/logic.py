@@ -1,4 +1,4 @@
-"""Comparisons, selection, and logical and bitwise operators."""
+"""Implements comparisons, selection, and logical and bitwise operators."""
 
 from collections.abc import Callable
 from typing import Any
@@ -41,7 +41,7 @@ def is_nan(x: Tensor) -> Tensor:
 
 @overloads("bitwise")
 def bitwise(name: str, a: Operand, b: Operand) -> Tensor:
-    """AND, OR or XOR, of truth values or of integers."""
+    """Apply AND, OR or XOR: logically to bool tensors, and bitwise to integers."""
     operands = alike(a, b)
     dtype = operands[0].dtype
     if dtype.kind == "b":
@@ -58,7 +58,10 @@ def invert(x: Tensor) -> Tensor:
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
-    """At least one of `a` and `b` is a Tensor, and gives the type."""
+    """Select `a` where the condition holds, and `b` elsewhere.
+
+    At least one of the two must be a Tensor, which gives the result its type.
+    """
     mask = condition if isinstance(condition, Tensor) else constant(condition)
     require(mask.dtype.kind == "b", f"a condition is {mask.dtype}, but must be bool")
     chosen, other = alike(a, b)

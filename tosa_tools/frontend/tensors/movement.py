@@ -1,4 +1,4 @@
-"""Transposing, slicing, joining, padding and gathering, for any type and rank."""
+"""Transposes, slices, joins, pads and gathers tensors of any type and rank."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -30,12 +30,12 @@ _MAX_RUNS = 4
 
 
 def around(x: Tensor, axis: int) -> Tensor:
-    """As [everything before, the axis, everything after]."""
+    """Reshape to three dimensions: [everything before the axis, the axis, everything after]."""
     return x.reshape(*sizes_around(x.shape, axis))
 
 
 def along(x: Tensor, axis: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:
-    """Apply something that changes only one axis, at a rank that TOSA allows."""
+    """Apply a function that changes only one axis, lowering the rank first if TOSA needs that."""
     if x.rank <= MAX_RANK:
         return function(x, axis)
     result = function(around(x, axis), 1)
@@ -85,7 +85,7 @@ def crop(x: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tensor:
 
 
 def slice_axis(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
-    """`x[start:stop:step]` along one axis, by Python's rules."""
+    """Return `x[start:stop:step]` along one axis, by Python's rules."""
     axis = x.axis(axis)
     if x.data is not None:
         return constant(x.data[(*(slice(None),) * axis, slice(start, stop, step))])
@@ -99,7 +99,7 @@ def slice_axis(x: Tensor, axis: int, start: int | None, stop: int | None, step: 
 
 
 def _every_nth(x: Tensor, axis: int, picked: range) -> Tensor:
-    """Fold the axis into rows of one step each, and keep one column."""
+    """Take a strided slice, by reshaping the axis into rows of one step and keeping one column."""
     span = len(picked) * picked.step
     first = max(0, min(picked.start, x.shape[axis] - span))
     rows = slice_axis(x, axis, first, first + span)
@@ -110,7 +110,7 @@ def _every_nth(x: Tensor, axis: int, picked: range) -> Tensor:
 
 
 def pick(x: Tensor, axis: int, index: int) -> Tensor:
-    """One position along an axis, without that axis."""
+    """Return the slice at one index of an axis, with that axis removed."""
     return squeeze(slice_axis(x, axis, index, index + 1 or None), axis)
 
 
@@ -156,7 +156,10 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def pad(x: Tensor, amounts: Sequence[tuple[int, int]], fill: Operand = 0) -> Tensor:
-    """Add (before, after) elements to each axis. `fill` is one element, perhaps a run-time one."""
+    """Add (before, after) elements to each axis.
+
+    `fill` is one element, and need not be constant.
+    """
     x, filler = alike(x, fill)
     shape = [size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True)]
     check_size(shape)
@@ -196,7 +199,7 @@ def tile(x: Tensor, multiples: Sequence[int]) -> Tensor:
 
 
 def tile_at_run_time(x: Tensor, multiples: Sequence[int]) -> Tensor:
-    """A TILE even of a constant, whose repetitions would otherwise swell the file."""
+    """Emit a TILE even for a constant, whose repetitions would otherwise enlarge the file."""
     if prod(multiples) <= 1 or not x.size:
         return tile(x, multiples)
     return wrap(builder().emit("TILE", x.value, shape_constant(multiples)), x.dtype)
@@ -212,7 +215,10 @@ def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def gather_rows(values: Tensor, indices: Tensor) -> Tensor:
-    """TOSA's GATHER: [N, K, C] at [N, W] indices from 0 to K - 1 gives [N, W, C]."""
+    """Gather as TOSA's GATHER does: [N, K, C] values at [N, W] indices give [N, W, C].
+
+    The indices run from 0 to K - 1.
+    """
     if values.data is not None and indices.data is not None:
         return constant(np.take_along_axis(values.data, indices.data[:, :, None], 1))
     if not (values.size and indices.size):
@@ -223,7 +229,10 @@ def gather_rows(values: Tensor, indices: Tensor) -> Tensor:
 
 
 def scatter_rows(values: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """TOSA's SCATTER: [N, K, C] with [N, W, C] written at [N, W] indices that do not repeat."""
+    """Scatter as TOSA's SCATTER does: write [N, W, C] updates into [N, K, C] values.
+
+    The [N, W] indices must not repeat.
+    """
     if not updates.size:
         return values
     if values.data is not None and indices.data is not None and updates.data is not None:
@@ -236,7 +245,7 @@ def scatter_rows(values: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 
 
 def take(x: Tensor, indices: Tensor | Array, axis: int) -> Tensor:
-    """As `numpy.take`, with indices from 0 to the size of the axis."""
+    """Gather along an axis as `numpy.take` does. The indices must be in range and non-negative."""
     indices = indices if isinstance(indices, Tensor) else constant(indices)
     axis = x.axis(axis)
     shape = with_size(x.shape, axis, *indices.shape)
@@ -250,7 +259,7 @@ def take(x: Tensor, indices: Tensor | Array, axis: int) -> Tensor:
 
 
 def _runs(indices: Array) -> list[tuple[int, int | None, int]]:
-    """The slices that pick these indices, or nothing if that takes many."""
+    """Return (start, stop, step) slices that pick these indices, or [] if that needs too many."""
     steps = np.diff(indices)
     if steps.size and steps[0] and (steps == steps[0]).all():
         stop = int(indices[-1] + np.sign(steps[0]))

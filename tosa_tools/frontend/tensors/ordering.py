@@ -1,4 +1,4 @@
-"""Finding the largest elements, and sorting. Among equal elements, the lower index comes first."""
+"""Finds the largest elements, and sorts. Among equal elements, the lower index comes first."""
 
 import numpy as np
 
@@ -26,11 +26,12 @@ _SHORT_ROW = 64
 
 
 def positions(count: int) -> Tensor:
+    """Return the int32 constant 0, 1, ..., count - 1."""
     return constant(np.arange(count, dtype=np.int32))
 
 
 def argmax(x: Tensor, axis: int) -> Tensor:
-    """As int32, with the axis kept at size 1. A NaN counts as the largest."""
+    """Return the int32 index of the maximum, keeping the axis at size 1. NaN counts as largest."""
     shape = with_size(x.shape, axis, 1)
     if x.data is not None:
         return constant(np.argmax(x.data, axis, keepdims=True), np.int32)
@@ -46,7 +47,10 @@ def argmax(x: Tensor, axis: int) -> Tensor:
 
 
 def largest_first(keys: Tensor, count: int) -> Tensor:
-    """The int32 positions of the `count` largest in each row of a matrix that holds no NaN."""
+    """Return the int32 positions of the `count` largest keys in each row, largest first.
+
+    `keys` is a matrix that holds no NaN.
+    """
     rows, size = keys.shape
     if keys.data is not None:
         rising = np.argsort(keys.data[:, ::-1], 1, kind="stable")
@@ -70,7 +74,10 @@ def _lowest(keys: Tensor) -> float:
 
 
 def _sorted_places(keys: Tensor, places: Tensor, count: int) -> Tensor:
-    """`places` are distinct, and settle ties. It has one row, or as many as `keys`."""
+    """Return the `places` of the `count` largest keys in each row, largest first.
+
+    The places are distinct, and break ties. They have one row, or as many rows as `keys`.
+    """
     rows, size = keys.shape
     if rows * size * size > MOST_PAIRS:
         return slice_axis(_bitonic_sort(keys, places), 1, 0, count)
@@ -83,7 +90,7 @@ def _sorted_places(keys: Tensor, places: Tensor, count: int) -> Tensor:
 
 
 def pairs_in_order(places: Tensor) -> Tensor:
-    """From [N, W], whether places[n, i] > places[n, j] at [n, i, j]."""
+    """Compare all pairs in [N, W]: the result at [n, i, j] is places[n, i] > places[n, j]."""
     rows, size = places.shape
     column = places.reshape(rows, size, 1)
     if places.data is not None and size > _SHORT_ROW:  # Keeps a large triangle out of the file.
@@ -92,7 +99,10 @@ def pairs_in_order(places: Tensor) -> Tensor:
 
 
 def _bitonic_sort(keys: Tensor, places: Tensor) -> Tensor:
-    """Batcher's network: memory stays linear, and operators grow with log(size) squared."""
+    """Sort `places` by descending key, with Batcher's bitonic network.
+
+    Memory stays linear, and the number of operators grows with log(size) squared.
+    """
     rows, size = keys.shape
     levels = (size - 1).bit_length()
     extra = (1 << levels) - size
@@ -106,7 +116,7 @@ def _bitonic_sort(keys: Tensor, places: Tensor) -> Tensor:
 
 
 def _exchange(keys: Tensor, places: Tensor, half: int, *, mirrored: bool) -> tuple[Tensor, Tensor]:
-    """Put the better of each pair into the first half of its block."""
+    """Compare and swap pairs, so that the larger key goes into the first half of its block."""
     a, b = split(keys.reshape(-1, 2 * half), 1, [half, half])
     at_a, at_b = split(places.reshape(-1, 2 * half), 1, [half, half])
     if mirrored:  # Both halves are sorted, and one falling after one rising is bitonic.

@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""Implements the matrix product."""
 
 from collections.abc import Callable
 from math import prod
@@ -25,7 +25,7 @@ from tosa_tools.ir.builder import zero
 
 @overloads("@")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """As `numpy.matmul`."""
+    """Multiply matrices, with the broadcasting and the vector rules of `numpy.matmul`."""
     a, b = alike(a, b)
     require(a.rank and b.rank, "a matrix product cannot take a scalar")
     if b.rank == 1:
@@ -39,12 +39,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def integer_matmul(a: Tensor, b: Tensor, a_zero: int, b_zero: int) -> Tensor:
-    """int8 matrices less their zero points, summed in int32."""
+    """Multiply int8 matrices after subtracting their zero points, and accumulate in int32."""
     points = constant([a_zero], np.int8), constant([b_zero], np.int8)
     return _in_batches(a, b, np.int32, lambda *pair: emit("MATMUL", *pair, *points, dtype=np.int32))
 
 
 def _in_batches(a: Tensor, b: Tensor, dtype: DTypeLike, multiply: Callable[..., Tensor]) -> Tensor:
+    """Broadcast the batch axes, and call `multiply` with the rank-3 operands that MATMUL takes."""
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     require(b.shape[-2] == inner, f"{list(a.shape)} and {list(b.shape)} cannot be multiplied")
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])

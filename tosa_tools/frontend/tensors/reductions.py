@@ -1,4 +1,4 @@
-"""Reductions. They keep the reduced axes, at size 1."""
+"""Implements reductions. They keep the reduced axes, at size 1."""
 
 from collections.abc import Iterable
 from math import prod
@@ -20,7 +20,7 @@ _NUMPY: dict[str, np.ufunc] = {
 
 
 def extreme(dtype: np.dtype[Any], *, lowest: bool) -> Any:
-    """What a maximum, or else a minimum, starts from."""
+    """Return the lowest or the highest value of a type, which is the identity of MAX or of MIN."""
     if dtype.kind == "b":
         return not lowest
     if dtype.kind in "iu":
@@ -29,7 +29,7 @@ def extreme(dtype: np.dtype[Any], *, lowest: bool) -> Any:
 
 
 def reduce(name: str, x: Tensor, axes: Iterable[int]) -> Tensor:
-    """SUM, PRODUCT, MAX or MIN over some axes."""
+    """Reduce over some axes. `name` is SUM, PRODUCT, MAX or MIN."""
     axes = sorted({x.axis(axis) for axis in axes})
     if x.data is not None:
         if not x.size and name in ("MAX", "MIN"):
@@ -53,7 +53,7 @@ def reduce(name: str, x: Tensor, axes: Iterable[int]) -> Tensor:
 
 
 def _for_summing(x: Tensor) -> Tensor:
-    """In 32 bits. TOSA adds fp16 in fp16, which soon loses all precision."""
+    """Widen to 32 bits for a sum. TOSA accumulates fp16 in fp16, which soon loses all precision."""
     return cast(x, np.float32) if x.is_float and x.dtype.itemsize < 4 else widen(x)
 
 

@@ -1,4 +1,7 @@
-"""COND_IF and WHILE_LOOP from Python functions. What a body reads from outside is passed in."""
+"""Builds COND_IF and WHILE_LOOP by tracing Python functions.
+
+Values that a body reads from outside become extra inputs of its region.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -19,6 +22,7 @@ Body = Callable[..., Sequence[Tensor]]
 
 
 def _trace(role: str, body: Body, like: Sequence[Tensor]) -> tuple[Block, Sequence[Tensor]]:
+    """Trace `body` into a new region whose inputs have the types and shapes of `like`."""
     outer = workspace()
     inner = Workspace(outer.builder.nested(), outer.regions)
     inputs = [Value(storage_type(x.dtype), x.shape) for x in like]
@@ -47,7 +51,7 @@ def _capture(*blocks: Block) -> list[Value]:
 
 
 def _require_same(what: str, some: Sequence[Tensor], others: Sequence[Tensor]) -> None:
-    found = [", ".join(f"{x.dtype}{list(x.shape)}" for x in side) for side in (some, others)]
+    found = [", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors) for tensors in (some, others)]
     if found[0] != found[1]:
         raise Unsupported(f"{what} must agree for TOSA, but are {found[0]} and {found[1]}")
 
@@ -66,9 +70,14 @@ def branch(condition: Tensor, if_true: Body, if_false: Body) -> list[Tensor]:
     return [wrap(value, x.dtype) for value, x in zip(outputs, results, strict=True)]
 
 
-def while_loop(goes_on: Callable[..., Tensor], step: Body, state: Sequence[Tensor]) -> list[Tensor]:
-    """Both functions take the state's tensors as arguments."""
-    test, _ = _trace("while", lambda *current: [goes_on(*current).reshape()], state)
+def while_loop(
+    keep_going: Callable[..., Tensor], step: Body, state: Sequence[Tensor]
+) -> list[Tensor]:
+    """Emit a WHILE_LOOP, and return the final state.
+
+    Both functions take the state's tensors as arguments.
+    """
+    test, _ = _trace("while", lambda *current: [keep_going(*current).reshape()], state)
     body, results = _trace("do", step, state)
     _require_same("a loop's state before and after a step", state, results)
     inputs = [*(x.value for x in state), *_capture(test, body)]

@@ -1,4 +1,4 @@
-"""Computing what may not be needed: a trial that leaves no trace, and a branch without COND_IF."""
+"""Lowers code whose result may not be needed: in a dry run, or as a branch without COND_IF."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -16,8 +16,8 @@ _OVERFLOWING = ("ABS", "ADD", "SUB", "NEGATE", "REDUCE_SUM")
 _SHIFTS = ("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT")
 
 
-def rehearse(body: Callable[[], Result]) -> Result:
-    """Run `body` and drop its operators. Only the shapes and constants that it gives are of use."""
+def dry_run(body: Callable[[], Result]) -> Result:
+    """Run `body` and discard its operators. Only the shapes and constants it returns are valid."""
     with working_in(Workspace(builder().nested(), [])):
         return body()
 
@@ -46,6 +46,7 @@ def speculate(needed: Tensor, body: Callable[[], Result]) -> Result:
 
 
 def _harmless_operands(operator: Operator) -> dict[int, Value]:
+    """Return, by input index, operands with which this operator cannot be unpredictable."""
     kind, first = operator.kind, operator.inputs[0]
     if kind == "SCATTER":
         return {1: constant(np.arange(operator.inputs[1].shape[1])[None], DType.INT32)}

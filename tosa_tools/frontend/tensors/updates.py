@@ -1,4 +1,8 @@
-"""Writing into a tensor: blocks by slices and concats, and rows whose indices may repeat."""
+"""Writes into tensors: blocks by slicing and concatenating, and rows whose indices may repeat.
+
+A block is given as one index array per axis, and covers every combination of them, as `numpy.ix_`
+does.
+"""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -27,7 +31,7 @@ from tosa_tools.frontend.tensors.reductions import extreme, reduce
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array, Shape
 
-# By the names that `reduce` takes.
+# The keys are the names that `reduce` takes.
 COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "SUM": add,
     "PRODUCT": multiply,
@@ -38,7 +42,10 @@ _MOST_DENSE = 1 << 20
 
 
 def as_block(flat: Array, shape: Shape) -> list[Array] | None:
-    """Distinct indices for each axis whose product, in order, is these flat indices, if any."""
+    """Return the block that lists exactly these flat indices, in order, or None if none does.
+
+    The indices of each axis are distinct.
+    """
     axes = []
     for along in np.unravel_index(flat, shape) if shape else ():
         axes.append(along[np.sort(np.unique(along, return_index=True)[1])])
@@ -55,7 +62,10 @@ def read_block(x: Tensor, block: Sequence[Array]) -> Tensor:
 
 
 def write_block(x: Tensor, block: Sequence[Array], update: Tensor, axis: int = 0) -> Tensor:
-    """`block` has distinct indices for each of some axes, from `axis` on."""
+    """Return `x` with a block replaced by `update`.
+
+    `block` holds distinct indices for each of some consecutive axes, starting at `axis`.
+    """
     if not block:
         return update
     indices, size = block[0], x.shape[axis]
@@ -82,7 +92,10 @@ def _interleave(x: Tensor, update: Tensor, axis: int, step: int) -> Tensor:
 
 
 def update_rows(values: Tensor, indices: Tensor, updates: Tensor, combine: str | None) -> Tensor:
-    """As `scatter_rows`, but int32 indices may repeat: updates combine, or else the last wins."""
+    """Scatter as `scatter_rows` does, but allow the int32 indices to repeat.
+
+    Updates are reduced with `combine`. If that is None, the last update wins.
+    """
     (batch, size, width), count = values.shape, indices.shape[1]
     if not updates.size:
         return values
@@ -109,6 +122,7 @@ def update_rows(values: Tensor, indices: Tensor, updates: Tensor, combine: str |
 
 
 def _combine_densely(values: Tensor, indices: Tensor, updates: Tensor, combine: str) -> Tensor:
+    """Reduce the updates into the values by comparing every index with every row."""
     batch, size, _ = values.shape
     hits = equal(indices.reshape(batch, 1, -1, 1), positions(size).reshape(size, 1, 1))
     neutral = {"SUM": 0, "PRODUCT": 1}.get(combine, extreme(values.dtype, lowest=combine == "MAX"))
@@ -119,7 +133,7 @@ def _combine_densely(values: Tensor, indices: Tensor, updates: Tensor, combine: 
 
 
 def _running_totals(indices: Tensor, updates: Tensor, combine: str) -> Tensor:
-    """Each update combined with those before it in its run of equal indices."""
+    """Combine each update with those before it in its run of equal indices."""
     for level in range((indices.shape[1] - 1).bit_length()):
         same = unsqueeze(equal(indices, shift(indices, 1, 1 << level, -1)), 2)
         if same.data is not None and not same.data.any():

@@ -1,1 +1,1 @@
-"""Passes that merge, fold or remove operators."""
+"""Holds the passes that merge, fold or remove operators."""

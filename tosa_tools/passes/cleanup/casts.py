@@ -1,4 +1,4 @@
-"""Lets a cast read past an earlier cast to a wider type, which lost nothing."""
+"""Bypasses a lossless cast to a wider type when another cast follows it."""
 
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value

@@ -1,4 +1,4 @@
-"""Shares equal constants, and operators that compute the same from the same."""
+"""Merges equal constants, and eliminates common subexpressions."""
 
 from collections.abc import Hashable
 

@@ -11,12 +11,13 @@ from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.npus import FILTERS
 
 _WEIGHTED = (*FILTERS, "MATMUL")
-_SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}  # Of the weights; else all but 0.
-_MODERATE = 2.0**20  # Larger factors may be apart on purpose, to stay within range.
+# The weight axes that an operator sums over. For other kinds, they are all but axis 0.
+_SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}
+_MODERATE = 2.0**20  # Larger factors may be kept apart on purpose, to stay within range.
 
 
 def _along_outputs(operator: Operator, per_channel: Array) -> Array:
-    """One number for each output channel, or one for all, to broadcast against the weights."""
+    """Reshape one factor per output channel, or a single one, to broadcast against the weights."""
     weights = operator.inputs[1]
     if per_channel.size == 1 or operator.kind == "MATMUL":
         return per_channel.ravel()
@@ -26,13 +27,13 @@ def _along_outputs(operator: Operator, per_channel: Array) -> Array:
 
 
 def _operands(operator: Operator) -> tuple[Value, Value]:
-    """With a constant second, where the order does not matter."""
+    """Return the two operands, with a constant in second place if the operator is commutative."""
     first, second = operator.inputs[:2]
     return (second, first) if first.data is not None and operator.kind != "SUB" else (first, second)
 
 
 def _channel_constant(operator: Operator) -> Array | None:
-    """The second operand, if it is a finite constant that varies along the last axis at most."""
+    """Return the second operand if it is a finite constant that varies only along the last axis."""
     source, other = _operands(operator)
     if other.data is None or source.shape != operator.output.shape or not source.dtype.is_float:
         return None
@@ -42,7 +43,11 @@ def _channel_constant(operator: Operator) -> Array | None:
 
 
 def _rounded(exact: Array, like: Value, within: tuple[int, ...] | None = None) -> Value | None:
-    """As a constant of the same type, unless that overflows or a whole channel underflows."""
+    """Return `exact` as a constant with the type of `like`.
+
+    Return None if that overflows, or if a whole channel underflows. `within` names the axes that
+    one channel spans.
+    """
     stored = exact.astype(like.dtype.numpy, copy=False)
     if not np.isfinite(stored).all():
         return None
@@ -54,6 +59,7 @@ def _rounded(exact: Array, like: Value, within: tuple[int, ...] | None = None) -
 
 
 def _scaled(editor: Editor, operator: Operator, factor: Array) -> Value | None:
+    """Return the operator's weights times `factor`, or None if they cannot be scaled."""
     weights = operator.inputs[1]
     if weights.data is None or editor.use_count(weights) > 1:  # Shared weights stay shared.
         return None
@@ -62,6 +68,7 @@ def _scaled(editor: Editor, operator: Operator, factor: Array) -> Value | None:
 
 
 def _fold_after(editor: Editor, operator: Operator) -> Value | None:
+    """Fold a constant MUL, ADD or SUB into the convolution or MATMUL before it."""
     weighted = editor.sole_use(_operands(operator)[0], *_WEIGHTED)
     if weighted is None or (number := _channel_constant(operator)) is None:
         return None
@@ -82,6 +89,7 @@ def _fold_after(editor: Editor, operator: Operator) -> Value | None:
 
 
 def _fold_before(editor: Editor, operator: Operator) -> Value | None:
+    """Fold a MUL by a constant scalar into the weights of the convolution after it."""
     scale = editor.sole_use(operator.inputs[0], "MUL")
     if scale is None or (number := _channel_constant(scale)) is None or number.size > 1:
         return None

@@ -1,1 +1,1 @@
-"""Passes that remove transposes and reshapes."""
+"""Holds the passes that remove transposes and reshapes."""

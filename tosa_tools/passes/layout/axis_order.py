@@ -31,7 +31,7 @@ def _takes_any_order(operator: Operator) -> bool:
 def _wanted_orders(
     value: Value, readers: Sequence[Operator | None], users: Users
 ) -> Iterator[Shuffle]:
-    """What each reader does to the order of the elements before it computes with them."""
+    """Yield the reordering that each consumer applies to the value, looking through reshapes."""
     for reader in readers:
         if reader and reader.kind == "RESHAPE":
             yield from _wanted_orders(reader.output, users.get(reader.output, ()), users)
@@ -40,7 +40,7 @@ def _wanted_orders(
 
 
 class _Border:
-    """The values that enter and leave a group, and the transposes that each order would need."""
+    """Holds the values that enter and leave a group, and the axis orders worth trying for it."""
 
     def __init__(self, group: Sequence[Operator], users: Users) -> None:
         inside, made = set(group), {operator.output: None for operator in group}
@@ -66,9 +66,11 @@ class _Border:
             self.candidates |= dict.fromkeys(sorted(perm for perm in perms if perm))
 
     def cost(self, perm: Perm) -> tuple[int, int, int]:
-        """Bytes to transpose, the number of transposes, then how many of them come first.
+        """Return the cost of running the group in this axis order, as a tuple to minimise.
 
-        So in a tie, a scale stays next to the convolution before it, which can absorb it.
+        It holds the bytes to transpose, the number of transposes, and how many of those are on the
+        group's inputs. So in a tie, a scale stays next to the convolution before it, which can
+        absorb it.
         """
         moved = [
             v for v, orders in self.arrivals.items() if Shuffle.of(v.shape, perm) not in orders

@@ -11,7 +11,10 @@ from tosa_tools.spec.types import Shape
 
 
 def _constant_for(value: Value, shape: Shape, earlier: Shape) -> Value | None:
-    """A constant that broadcasts against `shape`, made to do the same against `earlier`."""
+    """Reshape a constant that broadcasts against `shape` to do the same against `earlier`.
+
+    Return None if that is not possible.
+    """
     assert value.data is not None
     leading = next((axis for axis, size in enumerate(value.shape) if size > 1), value.rank)
     if value.shape[leading:] != shape[leading:]:

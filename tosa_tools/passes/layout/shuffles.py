@@ -1,4 +1,4 @@
-"""Collapses chains of reshapes and transposes."""
+"""Collapses sequences of reshapes and transposes."""
 
 from tosa_tools.ir.builder import Builder, constant
 from tosa_tools.ir.editing import Editor
@@ -16,7 +16,11 @@ def before_reshapes(value: Value) -> Value:
 
 
 def last_shuffle(value: Value) -> tuple[Value, Shuffle]:
-    """The input and effect of the TRANSPOSE that a value comes from through reshapes, if any."""
+    """Return the input and the reordering of the TRANSPOSE that a value comes from.
+
+    Reshapes are looked through. If there is no TRANSPOSE, return the value before the reshapes, and
+    the identity.
+    """
     value = before_reshapes(value)
     transpose = value.made_by("TRANSPOSE")
     if transpose is None:
@@ -25,7 +29,7 @@ def last_shuffle(value: Value) -> tuple[Value, Shuffle]:
 
 
 def _direct_perm(source: Shape, shuffle: Shuffle, target: Shape) -> list[int] | None:
-    """The one TRANSPOSE that gives exactly the target shape."""
+    """Return the permutation of a single TRANSPOSE that gives exactly the target shape, or None."""
     perm = shuffle.as_perm(source)
     if perm is None or len(source) != len(target):
         return None
@@ -37,7 +41,10 @@ def _direct_perm(source: Shape, shuffle: Shuffle, target: Shape) -> list[int] | 
 
 
 def _emit(builder: Builder, source: Value, shuffle: Shuffle, target: Shape) -> Value | None:
-    """With at most one TRANSPOSE, and as few reshapes as will do."""
+    """Emit a shuffle with at most one TRANSPOSE and as few reshapes as possible.
+
+    Return None if that would exceed the maximum rank.
+    """
     if shuffle.is_identity:
         return builder.reshape(before_reshapes(source), target)
     for start in (before_reshapes(source), source):
@@ -98,5 +105,8 @@ def _absorb(editor: Editor, operator: Operator) -> Value | None:
 
 
 def absorb_shuffles_into_weights(block: Block) -> None:
-    """Flattening a feature map for a dense layer then needs no TRANSPOSE."""
+    """Remove a TRANSPOSE before a MATMUL by reordering the constant weights instead.
+
+    Flattening a feature map for a dense layer then needs no TRANSPOSE.
+    """
     rewrite(block, _absorb)

@@ -1,1 +1,1 @@
-"""Exact rewrites of what an NPU's compiler refuses, or compiles badly."""
+"""Holds exact rewrites of the operators that an NPU's compiler refuses or compiles badly."""

@@ -1,4 +1,7 @@
-"""SELECT and ARGMAX as arithmetic, for an NPU without comparisons. Its data is always finite."""
+"""Rewrites SELECT and ARGMAX as arithmetic, for an NPU without comparisons.
+
+The rewrites rely on the NPU's data always being finite.
+"""
 
 import numpy as np
 
@@ -12,13 +15,14 @@ from tosa_tools.targets.npus import Npu
 
 
 def _masked(builder: Builder, x: Value, mask: Array, dtype: DType) -> Value:
-    """Zero outside the mask."""
+    """Return `x` as `dtype`, with zeros outside the constant mask."""
     if x.data is not None:
         return constant(np.where(mask, x.data, 0), dtype)
     return builder.multiply(builder.cast(x, dtype), constant(mask, dtype))
 
 
 def _blend(builder: Builder, operator: Operator, mask: Array) -> Value:
+    """Rewrite a SELECT that has a constant mask as the sum of its two masked operands."""
     (_, chosen, other), result = operator.inputs, operator.output
     dtype = result.dtype if result.dtype.is_float else DType.INT32
     terms = _masked(builder, chosen, mask, dtype), _masked(builder, other, ~mask, dtype)
@@ -32,8 +36,11 @@ def _is_zero(value: Value) -> bool:
     return value.data is not None and not value.data.any()
 
 
-def _leak(builder: Builder, operator: Operator) -> Value | None:
-    """`x * slope` below zero and `x` above, however the comparison is written."""
+def _leaky_relu(builder: Builder, operator: Operator) -> Value | None:
+    """Rewrite a SELECT that computes a leaky ReLU, or return None if it does not.
+
+    It matches `x * slope` below zero and `x` above, whichever way round the comparison is written.
+    """
     test = operator.inputs[0].made_by("GREATER", "GREATER_EQUAL")
     if test is None:
         return None
@@ -60,11 +67,14 @@ def select_by_arithmetic(npu: Npu, editor: Editor, operator: Operator) -> Value 
         return None
     if (mask := known(operator.inputs[0])) is not None:
         return _blend(editor, operator, mask)
-    return _leak(editor, operator) if operator.output.dtype.is_float else None
+    return _leaky_relu(editor, operator) if operator.output.dtype.is_float else None
 
 
 def argmax_by_arithmetic(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Marks each maximum with its distance from the end, so that the first has the largest mark."""
+    """Rewrite an integer ARGMAX that the NPU cannot do with REDUCE_MAX and arithmetic.
+
+    Each maximum is marked with its distance from the end, so that the first has the largest mark.
+    """
     if operator.kind != "ARGMAX" or npu.argmax_length is None:
         return None
     x, axis = operator.inputs[0], operator.attributes["axis"]

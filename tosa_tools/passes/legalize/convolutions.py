@@ -1,4 +1,4 @@
-"""Convolutions in forms that an NPU has. Weights are only moved, and padded with zeros."""
+"""Rewrites convolutions into forms that an NPU has. Weights are only moved and zero-padded."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +10,11 @@ from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import cut, every_nth, join, pad, swap_middle
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, steps_taken
+from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, effective_stride
 
 
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
-    """An array of the weight that stands for zero."""
+    """Return an array filled with the weights' zero point, which stands for zero."""
     point = operator.setting(4)
     return np.full(shape, point[0], point.dtype)
 
@@ -22,14 +22,17 @@ def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
 def as_conv2d(
     editor: Editor, operator: Operator, x: Value, weights: Array, bias: Value, **window: Any
 ) -> Value:
-    """A CONV2D with the zero points and the types of another convolution."""
+    """Emit a CONV2D with the zero points and the types of another convolution."""
     operands = x, constant(weights, operator.inputs[1].dtype), bias, *operator.inputs[3:]
     attributes: dict[str, Any] = {"stride": (1, 1), "dilation": (1, 1), "pad": (0,) * 4} | window
     return editor.emit("CONV2D", *operands, acc_type=operator.attributes["acc_type"], **attributes)
 
 
 def flatten_conv3d(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """The planes under a window become channels, and the result's planes become the batch."""
+    """Rewrite a CONV3D that the NPU cannot do as a CONV2D.
+
+    The depth planes under a window become channels, and the output's planes become the batch.
+    """
     if operator.kind != "CONV3D" or (weights := operator.inputs[1].data) is None:
         return None
     stride, dilation, pads = (operator.attributes[name] for name in ("stride", "dilation", "pad"))
@@ -48,7 +51,7 @@ def flatten_conv3d(npu: Npu, editor: Editor, operator: Operator) -> Value | None
 
 
 def _filters_by_phase(operator: Operator, weights: Array) -> Array:
-    """One small filter for each output channel at each position within a stride."""
+    """Split the weights into one small filter per output channel and position within a stride."""
     (count, height, width, channels), (down, across) = weights.shape, operator.attributes["stride"]
     rows, columns = -(-height // down), -(-width // across)
     whole = zero_weights(operator, (count, rows * down, columns * across, channels))
@@ -58,7 +61,10 @@ def _filters_by_phase(operator: Operator, weights: Array) -> Array:
 
 
 def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """A CONV2D computes each phase as channels, which are then interleaved."""
+    """Rewrite a TRANSPOSE_CONV2D that the NPU cannot do as a CONV2D and a depth-to-space.
+
+    The CONV2D computes each position within a stride as extra channels, which are then interleaved.
+    """
     if operator.kind != "TRANSPOSE_CONV2D":
         return None
     x, weights, bias = operator.inputs[0], operator.inputs[1].data, operator.inputs[2].data
@@ -66,7 +72,7 @@ def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Val
         return None
     stride, sizes = operator.attributes["stride"], operator.output.shape
     widest = DType.INT16 if x.dtype.is_float else x.dtype
-    is_native = npu.spreads(x.shape, weights.shape, steps_taken(stride, sizes))
+    is_native = npu.takes_transpose_conv(x.shape, weights.shape, effective_stride(stride, sizes))
     if is_native and npu.takes(operator.kind, widest):
         return None
     filters, pads, skipped = _filters_by_phase(operator, weights), [], {}
@@ -86,7 +92,7 @@ def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Val
 
 
 def repeat_wide_sums(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Where an INT48 sum cannot be stored, each RESCALE of it gets its own convolution."""
+    """Give each RESCALE of an INT48 sum its own convolution, if the NPU cannot store that sum."""
     if operator.kind != "RESCALE" or npu.stores_int48:
         return None
     total = operator.inputs[0]

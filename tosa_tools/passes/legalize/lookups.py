@@ -1,4 +1,4 @@
-"""Data movement that an NPU lacks, or has only along some axes."""
+"""Rewrites data movement that an NPU lacks, or has only along some axes."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _MOST_SLICES = 2048  # Each is an operator of its own, in the file and on the NP
 
 
 def _pick_rows(editor: Editor, sources: list[Value], indices: Array) -> Value | None:
-    """GATHER from the sources, joined along their rows."""
+    """Gather rows from the concatenated sources by slicing, or return None if it takes too many."""
     batch, _, width = sources[0].shape
     count = sum(source.shape[1] for source in sources)
     is_shared = (indices == indices[0]).all()
@@ -27,7 +27,7 @@ def _pick_rows(editor: Editor, sources: list[Value], indices: Array) -> Value | 
 
 
 def slice_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """GATHER and SCATTER at constant indices."""
+    """Rewrite a GATHER or SCATTER at constant indices as slices, if the NPU lacks the operator."""
     if operator.kind not in ("GATHER", "SCATTER") or npu.takes(operator.kind, DType.INT8):
         return None
     values, indices = operator.inputs[0], known(operator.inputs[1])
@@ -42,14 +42,17 @@ def slice_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
 
 
 def move_axis_to_supported_place(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """REVERSE gets an axis after its own, and ARGMAX gets its own as the last of two."""
+    """Rearrange the input of a REVERSE or ARGMAX so that the NPU supports its axis.
+
+    REVERSE gets another axis after its own. ARGMAX gets a matrix, with its axis last.
+    """
     if operator.kind not in ("REVERSE", "ARGMAX"):
         return None
     x, axis = operator.inputs[0], operator.attributes["axis"]
     outer, size, inner = shape = sizes_around(x.shape, axis)
-    if operator.kind == "REVERSE" and not npu.reverses(x.shape, axis):
+    if operator.kind == "REVERSE" and not npu.takes_reverse(x.shape, axis):
         result = editor.copy(operator, editor.reshape(x, shape), axis=1)
-    elif operator.kind == "ARGMAX" and not npu.searches(x.shape, axis):
+    elif operator.kind == "ARGMAX" and not npu.takes_argmax(x.shape, axis):
         rows = editor.transpose(editor.reshape(x, shape), (0, 2, 1))
         result = editor.copy(operator, editor.reshape(rows, (outer * inner, size)), axis=1)
     else:
@@ -58,18 +61,18 @@ def move_axis_to_supported_place(npu: Npu, editor: Editor, operator: Operator) -
 
 
 def split_transpose(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """One that is too large goes in parts."""
+    """Split a TRANSPOSE that is too large for the NPU into smaller ones."""
     if operator.kind != "TRANSPOSE":
         return None
     x, perm = operator.inputs[0], operator.attributes["perms"]
     widest = DType.INT32 if x.dtype.is_float else x.dtype
 
     def transposed(part: Value) -> Value:
-        if npu.transposes(part.shape, perm, widest):
+        if npu.takes_transpose(part.shape, perm, widest):
             return editor.transpose(part, perm)
         size = max(part.shape)
         axis, half = part.shape.index(size), size // 2
         halves = cut(editor, part, axis, 0, half), cut(editor, part, axis, half, size - half)
         return join(editor, [*map(transposed, halves)], perm.index(axis))
 
-    return None if npu.transposes(x.shape, perm, widest) else transposed(x)
+    return None if npu.takes_transpose(x.shape, perm, widest) else transposed(x)

@@ -1,7 +1,7 @@
 """Picks elements at known positions, with only the operators that every NPU has.
 
-These work on a draft's values. `converter/tensors/movement.py` has the like for ONNX's tensors,
-which may be empty, unsigned or of any rank.
+These functions work on the values of the working graph. `frontend/tensors/movement.py` has the
+equivalents for ONNX's tensors, which may be empty, unsigned or of any rank.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ from tosa_tools.spec.types import Array, Shape
 
 
 def known(value: Value) -> Array | None:
-    """The data of a constant, also of one that is repeated at run time to keep the file small."""
+    """Return the data of a constant, or None, looking through TILE, RESHAPE and TRANSPOSE.
+
+    Some constants are tiled at run time to keep the file small.
+    """
     moved = value.made_by("TILE", "RESHAPE", "TRANSPOSE")
     if moved is None or (data := known(moved.inputs[0])) is None:
         return value.data
@@ -28,6 +31,7 @@ def known(value: Value) -> Array | None:
 
 
 def cut(builder: Builder, x: Value, axis: int, start: int, size: int) -> Value:
+    """Slice `size` elements from `start` along one axis."""
     if size == x.shape[axis]:
         return x
     if x.data is not None:
@@ -37,7 +41,10 @@ def cut(builder: Builder, x: Value, axis: int, start: int, size: int) -> Value:
 
 
 def pad(builder: Builder, x: Value, amounts: Sequence[int], fill: Value) -> Value:
-    """`amounts` is flat, as for TOSA's PAD, and may leave out the last axes."""
+    """Pad `x` with `fill`.
+
+    `amounts` is flat, as for TOSA's PAD, and may leave out the last axes.
+    """
     padding = shape_constant([*amounts, *(0,) * (2 * x.rank - len(amounts))])
     return builder.emit("PAD", x, padding, fill) if any(amounts) else x
 
@@ -50,12 +57,12 @@ def join(builder: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 
 def swap_middle(builder: Builder, x: Value, shape: Shape) -> Value:
-    """Sees `x` with these four dimensions, and exchanges the middle two."""
+    """Reshape `x` to this four-dimensional shape, and swap the middle two axes."""
     return builder.transpose(builder.reshape(x, shape), (0, 2, 1, 3))
 
 
 def every_nth(builder: Builder, x: Value, axis: int, picked: range) -> Value:
-    """Folds the axis into rows of one step each, and keeps one column."""
+    """Take a strided slice, by reshaping the axis into rows of one step and keeping one column."""
     if picked.step == 1 or len(picked) == 1:
         return cut(builder, x, axis, picked.start, len(picked))
     span = len(picked) * picked.step
@@ -78,7 +85,7 @@ def _repeat(builder: Builder, x: Value, axis: int, times: int) -> Value:
 
 
 def _runs(indices: list[int], times: int) -> list[range]:
-    """Slices that give these indices, out of an axis whose every element is there `times` times."""
+    """Return the slices that pick these indices, once each element is repeated `times` times."""
     runs: list[range] = []
     for index, equals in groupby(indices):
         wanted, end = len(list(equals)), (index + 1) * times
@@ -93,6 +100,7 @@ def _runs(indices: list[int], times: int) -> list[range]:
 
 
 def _fewest_runs(indices: list[int]) -> tuple[int, list[range]]:
+    """Choose how often to repeat each element first, and return that count with the slices."""
     usual = int(np.median([len(list(equals)) for _, equals in groupby(indices)]))
     choices = [(times, _runs(indices, times)) for times in {1, usual}]
     return min(choices, key=lambda choice: choice[0] + len(choice[1]))
@@ -109,7 +117,7 @@ def slices_needed(indices: list[int]) -> int:
 
 
 def take(builder: Builder, x: Value, axis: int, indices: list[int]) -> Value:
-    """As `numpy.take`."""
+    """Gather constant indices along an axis as `numpy.take` does, by slicing and concatenating."""
     if picked := _as_range(indices):
         return every_nth(builder, x, axis, picked)
     times, runs = _fewest_runs(indices)

@@ -1,4 +1,4 @@
-"""Pools in forms that an NPU has, each still with one rounding."""
+"""Rewrites pools into forms that an NPU has, each still with a single rounding."""
 
 from math import prod
 
@@ -9,24 +9,27 @@ from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import swap_middle
-from tosa_tools.passes.legalize.strides import strides_too_far
+from tosa_tools.passes.legalize.strides import exceeds_max_stride
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import Array
 from tosa_tools.targets.npus import Npu
 
 
 def _share_inside(operator: Operator, axis: int) -> Array:
-    """How much of each window along the axis is not padding."""
+    """Return the fraction of each window along the axis that is not padding."""
     starts, ends = window_extents(operator, axis)
     return np.asarray((ends - starts) / operator.attributes["kernel"][axis - 1])
 
 
 def average_by_convolution(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """A convolution counts the padding, so the windows at the border are scaled up after it."""
+    """Rewrite a padded float AVG_POOL2D that is too large for the NPU as a DEPTHWISE_CONV2D.
+
+    A convolution counts the padding, so the windows at the border are scaled up after it.
+    """
     if operator.kind != "AVG_POOL2D" or not (x := operator.inputs[0]).dtype.is_float:
         return None
     kernel = operator.attributes["kernel"]
-    if npu.averages(kernel, operator.attributes["pad"]):
+    if npu.takes_avg_pool(kernel, operator.attributes["pad"]):
         return None
     weights = constant(np.full((*kernel, x.shape[3], 1), 1 / prod(kernel)), x.dtype)
     window = {name: operator.attributes[name] for name in ("stride", "pad", "acc_type")}
@@ -37,8 +40,11 @@ def average_by_convolution(npu: Npu, editor: Editor, operator: Operator) -> Valu
 
 
 def pool_patches(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Windows that tile the input become rows, and a row is pooled whole."""
-    if not strides_too_far(operator, "AVG_POOL2D", "MAX_POOL2D"):
+    """Rewrite a pool with a large stride whose windows tile the input.
+
+    Each window becomes a row, which is pooled whole with a stride of 1.
+    """
+    if not exceeds_max_stride(operator, "AVG_POOL2D", "MAX_POOL2D"):
         return None
     x, (batch, rows, columns, channels) = operator.inputs[0], operator.output.shape
     height, width = operator.attributes["kernel"]

@@ -1,4 +1,4 @@
-"""Spares an NPU the SLICE that TOSA's exact-division rule puts before a strided 1x1 filter."""
+"""Removes the SLICE that TOSA's exact-division rule puts before a strided 1x1 convolution."""
 
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
@@ -8,10 +8,10 @@ from tosa_tools.targets.npus import Npu
 
 
 def cover_remainder(_: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Zero weights cover the last row and column instead.
+    """Replace the SLICE by a larger kernel, whose zero weights cover the last row and column.
 
-    Vela stores whatever a SLICE reads in a slower format, which in a ResNet costs half as many
-    cycles again. This waits for integer weights, so that rounding cannot disturb the zeros.
+    Vela stores whatever a SLICE reads in a slower format, which costs a ResNet 50% more cycles.
+    This applies only to integer weights, so that rounding cannot disturb the zeros.
     """
     if operator.kind != "CONV2D" or (cut := operator.inputs[0].made_by("SLICE")) is None:
         return None

@@ -1,4 +1,4 @@
-"""RESIZE, for an NPU that can only double the height and the width."""
+"""Rewrites RESIZE for an NPU that can only enlarge the height and width by a few fixed factors."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tosa_tools.targets.npus import Npu
 
 
 def _places(operator: Operator, axis: int) -> Array:
-    """Where each output lies in the input."""
+    """Return the input coordinate of each output element along an axis."""
     scale, offset = operator.setting(1), operator.setting(2)
     unit, step = scale[2 * axis - 2 : 2 * axis]
     places = (np.arange(operator.output.shape[axis]) * step + offset[axis - 1]) / unit
@@ -25,7 +25,7 @@ def _nearest(places: Array) -> Array:
 
 
 def _repeats(operator: Operator, times: int) -> bool:
-    """Whether it turns each pixel into a square with this side."""
+    """Return whether the RESIZE turns each pixel into a square of `times` by `times`."""
     sizes = operator.inputs[0].shape
     return all(
         np.array_equal(_nearest(_places(operator, axis)), np.arange(sizes[axis]).repeat(times))
@@ -34,7 +34,10 @@ def _repeats(operator: Operator, times: int) -> bool:
 
 
 def _enlarge(editor: Editor, operator: Operator, times: int) -> Value:
-    """With centred pixels. The images of a batch can be stacked, since no two rows mix."""
+    """Emit a RESIZE that enlarges by `times`, with centred pixels.
+
+    The images of a batch are stacked into one, which is safe because no two rows mix.
+    """
     x = operator.inputs[0]
     stacked = editor.reshape(x, (1, x.shape[0] * x.shape[1], *x.shape[2:]))
     settings = (2 * times, 2) * 2, (1 - times,) * 2, (times - 1,) * 2
@@ -63,7 +66,7 @@ def simplify_resize(npu: Npu, editor: Editor, operator: Operator) -> Value | Non
     fits = sizes[0] * sizes[1] <= RESIZE_MAX_SIZE
     if is_nearest and fits and times in npu.enlargements and _repeats(operator, times):
         return _enlarge(editor, operator, times)
-    # The axis that grows less comes first, which keeps what lies between small.
+    # The axis that grows less comes first, which keeps the intermediate tensor small.
     for axis in sorted((1, 2), key=lambda at: sizes[at] / operator.inputs[0].shape[at]):
         places = _places(operator, axis)
         x = _interpolate(editor, x, axis, _nearest(places) if is_nearest else places)

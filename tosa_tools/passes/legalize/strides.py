@@ -1,4 +1,7 @@
-"""Windows with a stride beyond the NPU's. Vela refuses them, or computes each pixel separately."""
+"""Rewrites convolutions and pools whose stride exceeds the NPU's limit.
+
+Vela refuses them, or computes each pixel separately.
+"""
 
 from math import prod
 
@@ -11,31 +14,35 @@ from tosa_tools.passes.legalize.convolutions import as_conv2d, zero_weights
 from tosa_tools.passes.legalize.movement import cut, every_nth, pad, swap_middle
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array
-from tosa_tools.targets.npus import MAX_STRIDE, Npu, steps_taken
+from tosa_tools.targets.npus import MAX_STRIDE, Npu, effective_stride
 
 _WINDOWED = ("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D")
 
 
-def strides_too_far(operator: Operator, *kinds: str) -> bool:
+def exceeds_max_stride(operator: Operator, *kinds: str) -> bool:
     return operator.kind in kinds and max(operator.attributes["stride"]) > MAX_STRIDE
 
 
 def _native_part(stride: int) -> int:
-    """The largest factor of it that the NPU can do."""
+    """Return the largest factor of the stride that the NPU supports."""
     return max(factor for factor in range(1, MAX_STRIDE + 1) if stride % factor == 0)
 
 
 def drop_idle_strides(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """A single window along an axis never takes its step."""
-    if not strides_too_far(operator, *_WINDOWED):
+    """Set the stride to 1 along an axis that has a single window, where it has no effect."""
+    if not exceeds_max_stride(operator, *_WINDOWED):
         return None
-    stride = steps_taken(operator.attributes["stride"], operator.output.shape)
+    stride = effective_stride(operator.attributes["stride"], operator.output.shape)
     return editor.copy(operator, stride=stride)
 
 
 def densify_depthwise(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """With few channels, products with zeros cost less than the windows that would be dropped."""
-    if not strides_too_far(operator, "DEPTHWISE_CONV2D"):
+    """Rewrite a DEPTHWISE_CONV2D with a large stride and few channels as a CONV2D.
+
+    With few channels, the products with zeros cost less than the extra windows that
+    `thin_out_afterwards` would compute and drop.
+    """
+    if not exceeds_max_stride(operator, "DEPTHWISE_CONV2D"):
         return None
     x, weights, bias = operator.inputs[:3]
     waste = prod(step // _native_part(step) for step in operator.attributes["stride"])
@@ -50,7 +57,10 @@ def densify_depthwise(npu: Npu, editor: Editor, operator: Operator) -> Value | N
 
 
 def _fold_weights(operator: Operator, weights: Array, axis: int) -> Array:
-    """[..., taps, ..., phases, channels], without the phases that no weight reaches."""
+    """Split a kernel axis into taps and phases (positions within a stride).
+
+    The result is [..., taps, ..., phases, channels], without the phases that lie beyond the kernel.
+    """
     step, gap = (operator.attributes[name][axis - 1] for name in ("stride", "dilation"))
     span = (weights.shape[axis] - 1) * gap + 1
     taps, phases = -(-span // step), min(span, step)
@@ -60,7 +70,7 @@ def _fold_weights(operator: Operator, weights: Array, axis: int) -> Array:
 
 
 def _fold_input(editor: Editor, x: Value, axis: int, step: int, phases: int) -> Value:
-    """The first `phases` of every `step` elements along the axis move into the channels."""
+    """Move the first `phases` of every `step` elements along the axis into the channels."""
     count, channels = x.shape[axis] // step, x.shape[3]
     outer, between = prod(x.shape[:axis]) * count, prod(x.shape[axis + 1 : 3])
     rows = cut(editor, editor.reshape(x, (outer, step, between * channels)), 1, 0, phases)
@@ -69,8 +79,8 @@ def _fold_input(editor: Editor, x: Value, axis: int, step: int, phases: int) -> 
 
 
 def fold_strides(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Space to depth, and then a CONV2D with a stride of 1."""
-    if not strides_too_far(operator, "CONV2D") or (weights := operator.inputs[1].data) is None:
+    """Rewrite a CONV2D with a large stride as a space-to-depth and a CONV2D with a stride of 1."""
+    if not exceeds_max_stride(operator, "CONV2D") or (weights := operator.inputs[1].data) is None:
         return None
     x = operator.inputs[0]
     stride, dilation, pads = (list(operator.attributes[n]) for n in ("stride", "dilation", "pad"))
@@ -91,8 +101,8 @@ def fold_strides(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
 
 
 def thin_out_afterwards(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Computes windows at a shorter stride, and keeps those that were asked for."""
-    if not strides_too_far(operator, "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D"):
+    """Compute the windows at a stride that the NPU supports, and keep only the wanted ones."""
+    if not exceeds_max_stride(operator, "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D"):
         return None
     stride = operator.attributes["stride"]
     y = editor.copy(operator, stride=tuple(map(_native_part, stride)))

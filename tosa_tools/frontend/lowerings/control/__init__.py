@@ -1,1 +1,1 @@
-"""Lowerings of control flow, sequences and optionals."""
+"""Lowers control flow, sequences and optionals."""

@@ -1,4 +1,4 @@
-"""If."""
+"""Lowers If."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,8 @@ from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 
 
-def one_truth(condition: Item) -> Tensor:
-    """Checked, and at rank 0."""
+def scalar_condition(condition: Item) -> Tensor:
+    """Check that a condition is a single bool, and return it at rank 0."""
     (truth,) = only_tensors([condition], "the condition")
     require(truth.dtype.kind == "b" and truth.size == 1, "the condition must be one bool")
     return truth.reshape()
@@ -22,6 +22,7 @@ def one_truth(condition: Item) -> Tensor:
 def select_all(
     condition: Tensor, some: Sequence[Tensor], others: Sequence[Tensor], what: str
 ) -> list[Tensor]:
+    """Select each tensor of `some` if the condition holds, or else its partner in `others`."""
     for a, b in zip(some, others, strict=True):
         if a.shape != b.shape:
             shapes = f"{list(a.shape)} and {list(b.shape)}"
@@ -37,7 +38,7 @@ def select_all(
 def if_(
     node: Node, condition: Tensor, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> list[Item | None]:
-    condition = one_truth(condition)
+    condition = scalar_condition(condition)
     wanted = [index for index in range(node.output_count) if node.wants(index)]
 
     def lower(branch: GraphProto) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""The operators of sequences and optionals."""
+"""Lowers the operators on sequences and optionals."""
 
 from onnx import GraphProto, TypeProto
 
@@ -21,7 +21,10 @@ def _tensors(sequence: Item) -> tuple[Tensor, ...]:
 
 
 def _position(position: Item | None, count: int, last: int) -> int:
-    """Counted from the start. By default `last`, the highest that is allowed."""
+    """Return a constant position in a sequence, counted from the start.
+
+    `last` is both the highest position allowed and the default.
+    """
     given = None if position is None else only_tensors([position], "the position")[0]
     index: int = last if given is None else given.item("the position")
     require(-count <= index <= last, f"position {index} is outside a sequence of {count}")
@@ -30,7 +33,7 @@ def _position(position: Item | None, count: int, last: int) -> int:
 
 @lowering("SequenceEmpty", note=_INSIDE)
 def sequence_empty(*, dtype: int = 1) -> TensorList:
-    """The tensors that go in bring their own type."""
+    """Return an empty sequence. `dtype` is unused, as inserted tensors carry their own type."""
     return TensorList()
 
 

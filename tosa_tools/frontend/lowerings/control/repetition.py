@@ -1,4 +1,4 @@
-"""Repeats a body a known number of times, unrolled or as a WHILE_LOOP. Loop and Scan share it."""
+"""Repeats the body of a Loop or Scan, either unrolled or as a WHILE_LOOP."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,14 +12,17 @@ from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.tensors import Tensor
 
-MOST_TURNS = 1 << 14
+MAX_ITERATIONS = 1 << 14
 
-# From the turn's number and the states, to the next states and then the elements to collect.
-Turn = Callable[[Tensor, Sequence[Item]], Sequence[Item]]
+# Takes the iteration number and the states. Returns the next states, then the scan outputs.
+Iteration = Callable[[Tensor, Sequence[Item]], Sequence[Item]]
 
 
 def passed_through(body: GraphProto, inputs: slice, outputs: slice) -> frozenset[int]:
-    """The states that the body hands on unchanged, as tf2onnx does with weights."""
+    """Return the indices of the states that the body passes on unchanged.
+
+    That is how tf2onnx carries weights through a loop.
+    """
     same = {about.name: about.name for about in body.input}
     for node in body.node:
         if node.op_type == "Identity" and not node.domain and node.input[0] in same:
@@ -30,18 +33,26 @@ def passed_through(body: GraphProto, inputs: slice, outputs: slice) -> frozenset
 
 @dataclass(frozen=True)
 class Repetition:
+    """Repeats a body from the initial states `start`.
+
+    `unchanging` indexes the states that a WHILE_LOOP need not carry.
+    """
+
     node: Node
-    turn: Turn
+    iteration: Iteration
     start: Sequence[Item]
     unchanging: frozenset[int]
 
     def times(self, count: int) -> list[Item]:
-        """The last states, and then each collected element along a new first axis."""
+        """Repeat the body `count` times.
+
+        Return the final states, and then each scan output stacked along a new first axis.
+        """
         if not count:
             empty = (t.full((0, *x.shape), 0, x.dtype) for x in self._elements())
             return [*self.start, *empty]
         if count > 1 and self.node.options.prefers_loop(count):
-            if count > MOST_TURNS:
+            if count > MAX_ITERATIONS:
                 return self._counted(count)
             # What a WHILE_LOOP cannot hold, such as a growing tensor, may still unroll.
             if (results := self.node.attempt(lambda: self._counted(count))) is not None:
@@ -50,16 +61,18 @@ class Repetition:
         return self._unrolled(count)
 
     def _elements(self) -> list[Tensor]:
-        """Tensors like those that a turn gives to collect."""
-        first = t.rehearse(lambda: self.turn(t.constant(0, np.int64), self.start))
+        """Return tensors with the types and shapes of one iteration's scan outputs."""
+        first = t.dry_run(lambda: self.iteration(t.constant(0, np.int64), self.start))
         return only_tensors(first[len(self.start) :], "a scan output")
 
     def _unrolled(self, count: int) -> list[Item]:
-        if count > MOST_TURNS:
-            raise Unsupported(f"{count} turns are too many to unroll; the most is {MOST_TURNS}")
+        if count > MAX_ITERATIONS:
+            raise Unsupported(
+                f"{count} iterations are too many to unroll; the most is {MAX_ITERATIONS}"
+            )
         states, rows = self.start, []
         for number in range(count):
-            results = self.turn(t.constant(number, np.int64), states)
+            results = self.iteration(t.constant(number, np.int64), states)
             states = results[: len(states)]
             rows.append(only_tensors(results[len(states) :], "a scan output"))
         return [*states, *map(_stacked, zip(*rows, strict=True))]
@@ -70,11 +83,15 @@ class Repetition:
 
     def looped(
         self,
-        goes_on: Callable[[Tensor, Sequence[Item]], Tensor],
+        keep_going: Callable[[Tensor, Sequence[Item]], Tensor],
         count: int = 0,
         elements: Sequence[Tensor] = (),
     ) -> list[Item]:
-        """As a WHILE_LOOP. To collect tensors like `elements`, it must take `count` turns."""
+        """Emit a WHILE_LOOP, and return the final states and then the scan outputs.
+
+        `elements` gives the types and shapes of one iteration's scan outputs. If there are any, the
+        loop must run exactly `count` iterations.
+        """
         moving = [index for index in range(len(self.start)) if index not in self.unchanging]
 
         def pack(states: Sequence[Item]) -> list[Tensor]:
@@ -85,10 +102,10 @@ class Repetition:
             return [current.get(index, x) for index, x in enumerate(self.start)]
 
         def step(number: Tensor, *carried: Tensor) -> list[Tensor]:
-            results = self.turn(number, unpack(carried))
+            results = self.iteration(number, unpack(carried))
             new = only_tensors(results[len(self.start) :], "a scan output")
             if [x.shape for x in new] != [x.shape for x in elements]:
-                raise Unsupported("the shape of a scan output changes from turn to turn")
+                raise Unsupported("the shape of a scan output changes between iterations")
             filled = (
                 t.scatter_rows(rows, number.reshape(1, 1), x.reshape(1, 1, -1))
                 for rows, x in zip(carried[len(moving) :], new, strict=True)
@@ -98,7 +115,7 @@ class Repetition:
         blank = (t.full((1, 1, x.size), 0, x.dtype) for x in elements)
         start = [*pack(self.start), *(t.tile_at_run_time(row, (1, count, 1)) for row in blank)]
         _, *last = t.while_loop(
-            lambda number, *carried: goes_on(number, unpack(carried)),
+            lambda number, *carried: keep_going(number, unpack(carried)),
             step,
             [t.constant(0, np.int64), *start],
         )

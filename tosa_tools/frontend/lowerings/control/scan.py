@@ -1,4 +1,4 @@
-"""Scan."""
+"""Lowers Scan."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ from tosa_tools.ir.annotations import Annotation
 
 
 def _each(name: str, given: Sequence[int], count: int) -> Sequence[int]:
+    """Check that a list attribute has `count` entries, and return it. The default is all zeros."""
     require(len(given) in (0, count), f"{name} needs {count} entries")
     require("directions" not in name or set(given) <= {0, 1}, f"{name} can hold only 0 and 1")
     return given or [0] * count
@@ -42,10 +43,10 @@ def scan(
     scanned = [t.move_axis(x, axis, 0) for x, axis in zip(operands[kept:], axes, strict=True)]
     count = scanned[0].shape[0]
     require(all(x.shape[0] == count for x in scanned), "the scan inputs differ in length")
-    if not count:  # One blank element, from which the shapes of the outputs follow.
+    if not count:  # A dummy element is needed to work out the shapes of the outputs.
         scanned = [t.full((1, *x.shape[1:]), 1, x.dtype) for x in scanned]
 
-    def turn(number: Tensor, states: Sequence[Item]) -> list[Item]:
+    def iteration(number: Tensor, states: Sequence[Item]) -> list[Item]:
         elements = (
             t.take(x, x.shape[0] - 1 - number if back else number, 0)
             for x, back in zip(scanned, backwards, strict=True)
@@ -53,7 +54,7 @@ def scan(
         return node.lower_graph(body, [*states, *elements], None)
 
     unchanging = passed_through(body, slice(kept), slice(kept))
-    repetition = Repetition(node, turn, operands[:kept], unchanging)
+    repetition = Repetition(node, iteration, operands[:kept], unchanging)
     results = only_tensors(repetition.times(count), "a state")
     return results[:kept] + [
         t.move_axis(t.reverse(x, 0) if back else x, 0, axis)
@@ -71,7 +72,10 @@ def scan_batches(
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> list[Tensor]:
-    """Axis 0 is a batch, and axis 1 the sequence. Past a row's length, the outputs are zero."""
+    """Lower the Scan of opset 8, in which axis 0 is the batch and axis 1 the sequence.
+
+    Past a batch row's length, the outputs are zero.
+    """
     require(operands[-1].rank >= 2, "a scan input needs a batch axis and a sequence axis")
     (batch, steps), kept = operands[-1].shape[:2], len(operands) - num_scan_inputs
     counts = [steps] * batch if lengths is None else lengths.integers("sequence_lens")

@@ -1,1 +1,1 @@
-"""Lowerings of arithmetic, logic, reductions and linear algebra."""
+"""Lowers arithmetic, logic, reductions and linear algebra."""

@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, and the functions that TOSA has as they are."""
+"""Lowers elementwise arithmetic, and the functions that map directly to a TOSA operator."""
 
 import math
 from functools import reduce
@@ -30,9 +30,9 @@ def mul(a: Tensor, b: Tensor) -> Tensor:
 @lowering("Div", since=7, note="Floats multiply by the reciprocal: up to 1.5 ulp of error.")
 def div(node: Node, a: Tensor, b: Tensor) -> Tensor:
     quotient = a / b
-    if not a.is_float or quotient.data is not None or not node.feeds_a_step:
+    if not a.is_float or quotient.data is not None or not node.feeds_discontinuous_op:
         return quotient
-    # 41 * (1 / 41) falls short of 1. Whole and half quotients must be exact here.
+    # 41 * (1 / 41) falls short of 1. A consumer such as Floor needs multiples of 0.5 exact.
     nearest = t.apply("FLOOR", quotient * 2 + 0.5) * 0.5
     return t.where(t.equal(nearest * b, a), nearest, quotient)
 

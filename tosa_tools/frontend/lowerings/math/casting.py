@@ -1,4 +1,4 @@
-"""Cast, CastLike and BitCast."""
+"""Lowers Cast, CastLike and BitCast."""
 
 from typing import Any
 
@@ -42,8 +42,8 @@ def _cast(x: Tensor, dtype: np.dtype[Any], saturate: int, round_mode: str) -> Te
 )
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = numpy_dtype(to)
-    for side in (x.dtype, dtype):
-        t.storage_type(side)  # Refuses the types of less than a byte.
+    for each in (x.dtype, dtype):
+        t.storage_type(each)  # Refuses the types of less than a byte.
     require(x.dtype.itemsize == dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
     if x.data is not None:
         return t.constant(x.data.view(dtype))
@@ -60,7 +60,10 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
 
 
 def _float_from_bits(bits: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """The sign and the exponent pick a power of two, and the fraction scales it."""
+    """Compute the float that has these bits.
+
+    The sign and the exponent look up a power of two, and the fraction scales it.
+    """
     width, unsigned = ml_dtypes.finfo(dtype).nmant, f"u{dtype.itemsize}"
     count = 1 << (8 * dtype.itemsize - width)
     powers = (np.arange(count) << width).astype(unsigned).view(dtype).astype(np.float32)

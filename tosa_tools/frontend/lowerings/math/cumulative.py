@@ -1,4 +1,4 @@
-"""CumSum and CumProd."""
+"""Lowers CumSum and CumProd."""
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from tosa_tools.frontend.tensors import Tensor
 def cumulative(
     node: Node, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
-    """Doubles the span with each step. A triangular product would spread NaN and infinity."""
+    """Compute a parallel prefix scan, which doubles the span that it covers at each step.
+
+    Multiplying by a triangular matrix would spread NaN and infinity to earlier elements.
+    """
     is_sum = node.op_type == "CumSum"
     combine, neutral = (t.add, 0) if is_sum else (t.multiply, 1)
     along, way = x.axis(axis.item("the axis")), -1 if reverse else 1

@@ -1,4 +1,4 @@
-"""Det."""
+"""Lowers Det."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _LARGEST = 32
 
 @lowering("Det", since=11, precise=True, note=f"Matrices of up to {_LARGEST} rows.")
 def det(x: Tensor) -> Tensor:
-    """Gaussian elimination with partial pivoting, unrolled down to two rows."""
+    """Compute determinants by Gaussian elimination with partial pivoting, unrolled down to 2x2."""
     require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "it needs square matrices")
     if x.shape[-1] > _LARGEST:
         raise Unsupported(f"a matrix of {x.shape[-1]} rows is too large; the most is {_LARGEST}")
@@ -28,7 +28,10 @@ def det(x: Tensor) -> Tensor:
 
 
 def _eliminate(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """The signed pivot of the first column, and the smaller matrices that are left."""
+    """Eliminate the first column, and return the pivot and the smaller matrices that remain.
+
+    The pivot is negated where two rows were swapped.
+    """
     size = matrices.shape[1]
     numbers = t.constant(np.arange(size).reshape(size, 1), np.int32)
     heights = t.absolute(t.slice_axis(matrices, 2, 0, 1))

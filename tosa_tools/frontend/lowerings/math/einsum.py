@@ -1,4 +1,4 @@
-"""Einsum, as transposes, sums and batched matrix products."""
+"""Lowers Einsum to transposes, sums and batched matrix products."""
 
 import re
 from collections import Counter
@@ -17,20 +17,23 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 @dataclass(frozen=True)
 class Factor:
-    """A tensor with one distinct label for each axis."""
+    """Holds a tensor with one distinct label for each axis."""
 
     tensor: Tensor
     labels: list[str]
 
     def grouped(self, *groups: Sequence[str]) -> Tensor:
-        """With one axis for each group of labels. A label that it lacks has size 1."""
+        """Return the tensor rearranged to have one axis for each group of labels.
+
+        A label that the tensor lacks counts as size 1.
+        """
         sizes = dict(zip(self.labels, self.tensor.shape, strict=True))
         perm = [self.labels.index(label) for group in groups for label in group if label in sizes]
         shape = (prod(sizes.get(label, 1) for label in group) for group in groups)
         return t.transpose(self.tensor, perm).reshape(*shape)
 
     def keeping(self, wanted: set[str]) -> "Factor":
-        """Summed over its other labels."""
+        """Sum over every label that is not in `wanted`."""
         gone = [axis for axis, label in enumerate(self.labels) if label not in wanted]
         total = t.reduce("SUM", self.tensor, gone) if gone else self.tensor
         shape = (size for axis, size in enumerate(total.shape) if axis not in gone)
@@ -54,7 +57,10 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 
 def _parse(equation: str, operands: Sequence[Tensor]) -> tuple[list[list[str]], list[str]]:
-    """The labels of each operand and of the result. An ellipsis's axes count from its end."""
+    """Return the labels of each operand and of the result.
+
+    The axes of an ellipsis are labelled with numbers that count from its end.
+    """
     left, arrow, right = equation.replace(" ", "").partition("->")
     texts = left.split(",")
     require(len(texts) == len(operands), f"the equation needs {len(operands)} terms")
@@ -80,7 +86,10 @@ def _labels(text: str, rank: int) -> list[str]:
 
 
 def _factor(x: Tensor, labels: list[str]) -> Factor:
-    """Take diagonals, and drop the axes of size 1, which is all that broadcasting needs."""
+    """Take the diagonal for each repeated label, and drop the axes of size 1.
+
+    Dropping those axes is all that broadcasting needs.
+    """
     for label, count in Counter(labels).items():
         if count > 1:
             same = [axis for axis, other in enumerate(labels) if other == label]
@@ -101,7 +110,7 @@ def _labels_of(factors: Iterable[Factor]) -> set[str]:
 def _contract_cheapest(
     factors: list[Factor], output: list[str], sizes: dict[str, int]
 ) -> list[Factor]:
-    """Multiply the pair whose product is the smallest."""
+    """Contract the pair of factors whose result is the smallest, and return the new list."""
 
     def others(pair: tuple[int, int]) -> list[Factor]:
         return [factor for index, factor in enumerate(factors) if index not in pair]

@@ -1,4 +1,4 @@
-"""Comparisons, logical and bitwise operators, and Where."""
+"""Lowers comparisons, logical and bitwise operators, and Where."""
 
 import math
 import operator

@@ -1,4 +1,4 @@
-"""MatMul and Gemm."""
+"""Lowers MatMul and Gemm."""
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
@@ -28,7 +28,7 @@ def gemm(
     a = t.move_axis(a, -1, -2) if transA and a.rank > 1 else a
     product = a @ (t.transpose(b, (1, 0)) if transB else b)
     shape = product.shape
-    product = product.with_rank(3) * alpha  # At MATMUL's own rank, which spares a RESHAPE.
+    product = product.with_rank(3) * alpha  # Rank 3 is MATMUL's own, which saves a RESHAPE.
     if c is not None and beta:
         fits = t.broadcast_shape(c.shape, shape) == shape
         require(fits, f"C of shape {list(c.shape)} does not broadcast to the product")

@@ -1,4 +1,4 @@
-"""Pow and Sqrt. TOSA's POW is unpredictable for a negative base, infinity and NaN."""
+"""Lowers Pow and Sqrt. TOSA's POW is unpredictable for a negative base, infinity and NaN."""
 
 import math
 
@@ -16,9 +16,9 @@ _LARGEST_MULTIPLIED = 32
 @lowering("Sqrt")
 def sqrt(node: Node, x: Tensor) -> Tensor:
     root = t.sqrt(x)
-    if root.data is not None or not node.feeds_a_step:
+    if root.data is not None or not node.feeds_discontinuous_op:
         return root
-    nearest = t.apply("FLOOR", root + 0.5)  # The root of a square must be exact here.
+    nearest = t.apply("FLOOR", root + 0.5)  # A consumer such as Floor needs whole roots exact.
     return t.where(t.equal(nearest * nearest, x), nearest, root)
 
 
@@ -56,7 +56,7 @@ def pow_(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def power(x: Tensor, exponent: float, *, signed: bool = True) -> Tensor:
-    """To a constant power. Without `signed`, the caller knows that `x` is never negative."""
+    """Raise `x` to a constant power. Pass `signed=False` if `x` is known never to be negative."""
     if exponent == 0:
         return t.full(x.shape, 1, x.dtype)
     if exponent == -0.5:
@@ -67,7 +67,7 @@ def power(x: Tensor, exponent: float, *, signed: bool = True) -> Tensor:
     if x.is_float and not (abs(exponent) <= _LARGEST_MULTIPLIED and (2 * exponent) % 1 == 0):
         if not math.isfinite(exponent) or (signed and exponent % 1 == 0):
             return _float_power(x, t.constant(exponent, x.dtype))
-        # LOG gives what POW must not be asked for: NaN below 0, and the limits at 0 and infinity.
+        # Unlike POW, LOG is defined everywhere: NaN below 0, and the limits at 0 and infinity.
         return t.apply("EXP", t.apply("LOG", x) * exponent)
     if exponent < 0:
         return power(t.apply("RECIPROCAL", x), -exponent)
@@ -82,7 +82,10 @@ def power(x: Tensor, exponent: float, *, signed: bool = True) -> Tensor:
 
 
 def _float_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """POW sees only operands that it is defined for; the others get IEEE 754's results."""
+    """Raise floats to a power, with IEEE 754's results in the special cases.
+
+    POW is given only operands for which it is defined.
+    """
     size, infinity = t.absolute(base), float("inf")
     regular = (size > 0) & (size < infinity) & (t.absolute(exponent) < infinity)
     operands = [t.where(regular, size, 1), t.where(t.absolute(exponent) < infinity, exponent, 1)]
@@ -98,7 +101,10 @@ def _float_power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """Square and multiply, over the 5 bits of any exponent whose result can fit 32 bits."""
+    """Raise integers to a power by square-and-multiply.
+
+    Five bits cover every exponent whose result can fit 32 bits.
+    """
     # A larger exponent matters only for -1, 0 and 1, and then only by whether it is odd.
     size = t.absolute(exponent)
     size = t.where(size > 31, (size & 1) + 30, size)

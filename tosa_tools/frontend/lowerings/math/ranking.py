@@ -1,4 +1,4 @@
-"""Operators that look for the largest or smallest elements along an axis."""
+"""Lowers ArgMax, ArgMin, Hardmax and TopK."""
 
 from math import inf, prod
 
@@ -14,8 +14,11 @@ from tosa_tools.frontend.tensors import Tensor
 _TOP_K = "K must be a constant. A NaN ranks as infinity. The result is always sorted."
 
 
-def _upside_down(x: Tensor) -> Tensor:
-    """In the opposite order. Unlike negation, inverting an integer cannot overflow."""
+def _order_reversed(x: Tensor) -> Tensor:
+    """Map the values so that their order is reversed.
+
+    Integers are inverted bitwise, which unlike negation cannot overflow.
+    """
     return -x if x.is_float else ~x
 
 
@@ -25,7 +28,7 @@ def arg_extreme(
 ) -> Tensor:
     axis = x.axis(axis)
     require(x.shape[axis], f"axis {axis} is empty")
-    keys = x if node.op_type == "ArgMax" else _upside_down(x)
+    keys = x if node.op_type == "ArgMax" else _order_reversed(x)
     if select_last_index:
         found = x.shape[axis] - 1 - t.argmax(t.reverse(keys, axis), axis)
     else:
@@ -57,7 +60,10 @@ def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> tuple[Tensor, Te
 def top_k(
     x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """`sorted=0` allows any order, so also this one."""
+    """Lower TopK.
+
+    The result is always sorted, which is valid because `sorted=0` allows any order.
+    """
     axis, count = x.axis(axis), k.item("K")
     require(0 <= count <= x.shape[axis], f"K is {count}, but the axis has size {x.shape[axis]}")
     if 0 in (shape := t.with_size(x.shape, axis, count)):
@@ -65,7 +71,7 @@ def top_k(
     moved = t.move_axis(x, axis, -1)
     rows = moved.reshape(-1, x.shape[axis])
     keys = t.where(t.equal(rows, rows), rows, inf) if x.is_float else rows
-    places = t.largest_first(keys if largest else _upside_down(keys), count)
+    places = t.largest_first(keys if largest else _order_reversed(keys), count)
     values, indices = (
         t.move_axis(found.reshape(*moved.shape[:-1], count), -1, axis)
         for found in (take_along(rows, places, 1), places)

@@ -1,4 +1,4 @@
-"""The Reduce family."""
+"""Lowers the Reduce operators."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,7 +18,7 @@ def _in_float(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
-    # A finite peak, because infinity less itself is NaN.
+    # Keep the maximum finite, because infinity minus infinity is NaN.
     largest = float(np.finfo(np.float32).max)
     peak = t.clamp(t.reduce("MAX", x, axes), -largest, largest)
     return t.apply("LOG", t.reduce("SUM", t.apply("EXP", x - peak), axes)) + peak
@@ -43,7 +43,7 @@ _COMPOSED: dict[str, Callable[[Tensor, Axes], Tensor]] = {
 
 
 def _whole_root(x: Tensor) -> Tensor:
-    """The square root rounded down, which a last-place error must not carry past a whole number."""
+    """Return the square root rounded down, even where the float root is off in its last place."""
     nearest = t.apply("FLOOR", t.sqrt(x) + 0.5)
     return t.where(nearest * nearest > x, nearest - 1, nearest)
 

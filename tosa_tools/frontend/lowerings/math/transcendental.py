@@ -1,7 +1,7 @@
-"""Functions that TOSA lacks, from EXP, LOG and polynomials.
+"""Lowers the functions that TOSA lacks, using EXP, LOG and polynomials.
 
-Near 0, a difference of exponentials or the logarithm of nearly 1 keeps no relative accuracy, so a
-series takes over there.
+Near 0, a difference of exponentials or the logarithm of nearly 1 loses all relative accuracy, so a
+series is used there instead.
 """
 
 import math
@@ -12,7 +12,7 @@ from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 
 _NOTE = "Approximated: the relative error in fp32 is below 1e-6."
-# The factors of x^3, x^5 and so on. The first two are minimax fits, and the others Taylor series.
+# The coefficients of x^3, x^5 and so on. Atan and asin are minimax fits; the rest, Taylor series.
 _ATAN_TO_ONE = (
     *(-0.33333167, 0.199941368, -0.14214206, 0.106789276),
     *(-0.0758055003, 0.0435531976, -0.0165809685, 0.00297453533),
@@ -26,7 +26,7 @@ _HUGE = 2.0**16
 
 
 def _polynomial(x: Tensor, factors: Sequence[float]) -> Tensor:
-    """1 + factors[0] x + factors[1] x^2 and so on."""
+    """Evaluate 1 + factors[0] x + factors[1] x^2 and so on."""
     total = x * factors[-1]
     for factor in reversed(factors[:-1]):
         total = (total + factor) * x
@@ -51,7 +51,7 @@ def atan(x: Tensor) -> Tensor:
 
 
 def _arcsine_parts(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Where |x| is over a half; and there acos(|x|) / 2, but elsewhere asin(x)."""
+    """Return the mask |x| > 0.5, and an angle: acos(|x|) / 2 in the mask, and asin(x) outside."""
     size = t.absolute(x)
     far = size > 0.5
     return far, _odd_series(t.where(far, t.sqrt(0.5 - size * 0.5), x), _ASIN_TO_HALF)
@@ -72,7 +72,7 @@ def acos(x: Tensor) -> Tensor:
 
 
 def _half_exponentials(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Of x / 2 and -x / 2, since exp(x) overflows before sinh and cosh do."""
+    """Return exp(x / 2) and exp(-x / 2), since exp(x) overflows before sinh and cosh do."""
     rising = t.apply("EXP", x * 0.5)
     return rising, t.apply("RECIPROCAL", rising)
 

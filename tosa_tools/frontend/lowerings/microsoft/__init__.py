@@ -1,1 +1,1 @@
-"""Lowerings of onnxruntime's float operators, in the domain com.microsoft."""
+"""Lowers onnxruntime's float operators, in the domain com.microsoft."""

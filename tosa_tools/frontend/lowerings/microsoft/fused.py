@@ -1,4 +1,4 @@
-"""The float operators that onnxruntime's optimiser writes, in its domain com.microsoft."""
+"""Lowers the fused float operators that onnxruntime's optimiser writes, in com.microsoft."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from tosa_tools.frontend.tensors import Tensor
 
 _fused = partial(lowering, domain=MICROSOFT)
 
-# Each with the names of its parameters, in onnxruntime's order.
+# Maps each activation to its function and its parameter names, in onnxruntime's order.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "": (lambda x: x, ()),
     "Relu": (functions.relu, ()),
@@ -127,6 +127,7 @@ def fused_matmul(
 
 
 def _oriented(x: Tensor, transposed: int, rows_first: int) -> Tensor:
+    """Apply FusedMatMul's `trans` and `transBatch` attributes to one operand."""
     x = t.move_axis(x, 0, -2) if rows_first else x
     return t.move_axis(x, -1, -2) if transposed and x.rank > 1 else x
 

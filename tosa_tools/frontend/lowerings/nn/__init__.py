@@ -1,1 +1,1 @@
-"""Lowerings of neural-network layers."""
+"""Lowers neural-network layers."""

@@ -1,4 +1,4 @@
-"""Activation functions and Clip."""
+"""Lowers activation functions and Clip."""
 
 import math
 
@@ -102,7 +102,11 @@ def geglu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @lowering("Mish", since=18, precise=True)
 def mish(x: Tensor) -> Tensor:
-    """With e = exp(x), tanh(log(1 + e)) is e (e + 2) / (e (e + 2) + 2), which is 1 from 20 on."""
+    """Compute x tanh(softplus(x)) with a single exponential.
+
+    With e = exp(x), tanh(log(1 + e)) equals e (e + 2) / (e (e + 2) + 2), which rounds to 1 from x =
+    20 on.
+    """
     grown = t.apply("EXP", t.clamp(x, high=20))
     top = grown * (grown + 2)
     return x * (top / (top + 2))
@@ -124,7 +128,7 @@ def softsign(x: Tensor) -> Tensor:
 
 @lowering("Softplus", precise=True)
 def softplus(x: Tensor) -> Tensor:
-    """In the form whose exponential cannot overflow."""
+    """Compute softplus as relu(x) + log(1 + exp(-|x|)), whose exponential cannot overflow."""
     return relu(x) + t.apply("LOG", t.apply("EXP", -t.absolute(x)) + 1)
 
 

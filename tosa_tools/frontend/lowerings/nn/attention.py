@@ -1,4 +1,4 @@
-"""Attention. ONNX's own expansion of it differs between releases of the onnx package."""
+"""Lowers Attention directly, because ONNX's expansion of it differs between onnx releases."""
 
 import math
 
@@ -75,7 +75,10 @@ def _heads(x: Tensor, count: int) -> Tensor:
 
 
 def _grouped_product(a: Tensor, b: Tensor) -> Tensor:
-    """The heads of `a` that share a head of `b` become more rows, so `b` is not repeated."""
+    """Multiply head by head, where several heads of `a` may share one head of `b`.
+
+    The heads that share become extra rows, so `b` is not repeated.
+    """
     require(a.shape[1] % b.shape[1] == 0, "the key and value heads must divide the query heads")
     rows = a.reshape(a.shape[0], b.shape[1], -1, a.shape[3])
     return (rows @ b).reshape(*a.shape[:3], b.shape[3])
@@ -84,7 +87,7 @@ def _grouped_product(a: Tensor, b: Tensor) -> Tensor:
 def _visible(
     queries: int, keys: int, offset: Tensor, key_counts: Tensor | None, window: tuple[int, int]
 ) -> Tensor:
-    """Which keys each query may see, by position alone."""
+    """Return the mask of the keys that each query may attend to, judging by position alone."""
     key = t.constant(np.arange(keys), np.int32)
     visible = t.full((keys,), True, bool) if key_counts is None else key < key_counts
     if max(window) >= 0:
@@ -96,7 +99,11 @@ def _visible(
 
 
 def _bias(mask: Tensor | None, visible: Tensor, opset: int) -> Tensor:
-    """A short mask hides the keys past its end. In opset 23, one column broadcasts instead."""
+    """Combine `attn_mask` and `visible` into a bias to add to the scores.
+
+    A mask that is too short hides the keys past its end. In opset 23, a mask of one column
+    broadcasts instead.
+    """
     bias = t.constant(0, np.float32)
     if mask is not None:
         bias = t.where(mask, bias, -math.inf) if mask.dtype == bool else t.cast(mask, np.float32)

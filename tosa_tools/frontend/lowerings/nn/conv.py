@@ -1,4 +1,4 @@
-"""Conv."""
+"""Lowers Conv."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,8 +11,8 @@ from tosa_tools.frontend.lowerings.nn.windows import (
     channels_first,
     channels_last,
     geometry,
+    pad_explicitly,
     place_windows,
-    write_out_padding,
 )
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -54,10 +54,13 @@ def convolve(
     group: int,
     zero_points: tuple[int, int] = (0, 0),
 ) -> Tensor:
-    """Floats, or int8 with zero points and an int32 bias."""
-    # Windows that all lie in the leading pad would leave no input.
+    """Convolve a channels-first tensor.
+
+    The operands are floats, or int8 with zero points and an int32 bias.
+    """
+    # If every window lies in the leading padding, cropping would leave no input, so pad explicitly.
     amounts = [(window.before * (window.size + window.overshoot < 1), 0) for window in windows]
-    x, windows = write_out_padding(x, windows, amounts, zero_points[0])
+    x, windows = pad_explicitly(x, windows, amounts, zero_points[0])
     x, w, flat = channels_last(x), channels_last(w), len(windows) == 1
     if flat:
         x, w, windows = t.unsqueeze(x, 1), t.unsqueeze(w, 1), [Window(1), *windows]
@@ -76,7 +79,7 @@ def convolve(
 def check_filter(
     x: Tensor, w: Tensor, b: Tensor | None, kernel_shape: Ints, outputs: int
 ) -> Tensor:
-    """The bias, after the checks that Conv and ConvTranspose share."""
+    """Run the checks that the convolution operators share, and return the bias (zeros if none)."""
     require(x.rank == w.rank >= 3, "X and W need the same rank, of 3 or more")
     require(x.is_float, f"it cannot take {x.dtype}")
     if x.rank > 5:
@@ -94,6 +97,7 @@ def emit_filter(
     attributes: dict[str, tuple[int, ...]],
     zero_points: tuple[int, int] = (0, 0),
 ) -> Tensor:
+    """Emit one TOSA convolution of this kind, with its zero points and accumulator type."""
     points = (t.constant([point], x.dtype) for point in zero_points)
     summed_as = "FP32" if x.is_float else "INT32"
     return t.emit(kind, x, w, bias, *points, dtype=bias.dtype, acc_type=summed_as, **attributes)
@@ -106,7 +110,10 @@ def by_group(
     bias: Tensor,
     apply: Callable[[Tensor, Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """TOSA has no groups, so each gets an operator of its own. All operands are channels-last."""
+    """Call `apply` once per group and concatenate the results, since TOSA has no groups.
+
+    All operands are channels-last.
+    """
     inputs = t.split(x, -1, [x.shape[-1] // group] * group)
     outputs = [w.shape[0] // group] * group
     return t.concat([*map(apply, inputs, t.split(w, 0, outputs), t.split(bias, 0, outputs))], -1)

@@ -1,4 +1,4 @@
-"""ConvTranspose."""
+"""Lowers ConvTranspose."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -70,6 +70,7 @@ def conv_transpose(
 
 
 def _entries(name: str, given: Ints, count: int, least: int) -> Sequence[int]:
+    """Check a list attribute's length and minimum, and return it. Entries default to `least`."""
     entries = given or [least] * count
     require(
         len(entries) == count and min(entries) >= least,
@@ -78,12 +79,13 @@ def _entries(name: str, given: Ints, count: int, least: int) -> Sequence[int]:
     return entries
 
 
-def _reach(window: Window) -> int:
+def _full_output_size(window: Window) -> int:
     return (window.count - 1) * window.stride + window.span
 
 
 def _sized(auto_pad: str, window: Window, extra: int, wanted: int) -> Window:
-    whole = _reach(window) + extra
+    """Return the window with its output size: `wanted` if it is not 0, or else set by the pads."""
+    whole = _full_output_size(window) + extra
     if wanted:
         before = (max(whole - wanted, 0) + (auto_pad != "SAME_UPPER")) // 2
         return replace(window, size=wanted, before=before)
@@ -91,8 +93,8 @@ def _sized(auto_pad: str, window: Window, extra: int, wanted: int) -> Window:
     return replace(window, size=whole - window.before - window.after)
 
 
-def _spread(x: Tensor, steps: Sequence[int]) -> Tensor:
-    """A channels-last tensor with `step - 1` zeros after each element of its spatial axes."""
+def _insert_zeros(x: Tensor, steps: Sequence[int]) -> Tensor:
+    """Insert `step - 1` zeros after each element of a channels-last tensor's spatial axes."""
     for axis, step in enumerate(steps, 1):
         spread = t.pad_axis(t.unsqueeze(x, axis + 1), axis + 1, 0, step - 1)
         x = spread.reshape(*t.with_size(x.shape, axis, x.shape[axis] * step))
@@ -100,7 +102,8 @@ def _spread(x: Tensor, steps: Sequence[int]) -> Tensor:
 
 
 def _native(x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[Window], group: int) -> Tensor:
-    w = _spread(channels_last(w), [window.dilation for window in windows])
+    """Lower to TOSA's TRANSPOSE_CONV2D. It has no dilation, so zeros go into the weights."""
+    w = _insert_zeros(channels_last(w), [window.dilation for window in windows])
     w = t.crop(w, [0] * w.rank, (w.shape[0], *(window.span for window in windows), w.shape[-1]))
     x, flat = channels_last(x), len(windows) == 1
     if flat:
@@ -120,8 +123,11 @@ def _native(x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[Window], group
 def _as_convolution(
     x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[Window], group: int
 ) -> Tensor:
-    """TOSA has no depthwise or 3-D form, so the mirrored kernel slides over a spread input."""
-    x = channels_first(_spread(channels_last(x), [window.stride for window in windows]))
+    """Lower to a Conv with the kernel mirrored and with zeros inserted into the input.
+
+    TOSA has no depthwise or 3-D transposed convolution.
+    """
+    x = channels_first(_insert_zeros(channels_last(x), [window.stride for window in windows]))
     for axis in range(2, w.rank):
         w = t.reverse(w, axis)
     before = [max(v.span - 1 - v.before, 0) for v in windows]

@@ -1,4 +1,4 @@
-"""The activations of recurrent layers, with their alpha, beta and clip."""
+"""Builds the activation functions of recurrent layers, with their alpha, beta and clip."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,11 +39,14 @@ def gate_functions(
     alphas: Sequence[float],
     betas: Sequence[float],
     clip: float | None,
-    sides: int,
+    directions: int,
     each: int,
 ) -> list[list[Gate]]:
-    """`each` functions for every direction. Only those that take an alpha or beta use one up."""
-    require(len(names) == sides * each, f"activations needs {sides * each} entries")
+    """Return a list of `each` activation functions for every direction.
+
+    Only a function that takes an alpha or a beta consumes an entry of that list.
+    """
+    require(len(names) == directions * each, f"activations needs {directions * each} entries")
     require(clip is None or clip > 0, "clip must be positive")
     supplies, gates = [("alpha", list(alphas)), ("beta", list(betas))], []
     for name in names:
@@ -55,4 +58,4 @@ def gate_functions(
                 "ScaledTanh needs activation_alpha and activation_beta: it has no defaults"
             )
         gates.append(Gate(partial(function, **given), clip))
-    return [gates[side * each : (side + 1) * each] for side in range(sides)]
+    return [gates[direction * each : (direction + 1) * each] for direction in range(directions)]

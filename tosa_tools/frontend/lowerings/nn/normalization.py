@@ -1,4 +1,4 @@
-"""The normalisations."""
+"""Lowers the normalisation operators."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -29,7 +29,10 @@ def _in_fp32(x: Tensor) -> Tensor:
 
 
 def _centered(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """Less its mean; the mean; and the variance, from the deviations so that nothing cancels."""
+    """Return `x` minus its mean, the mean, and the variance.
+
+    The variance is computed from the deviations, which avoids cancellation.
+    """
     axes = list(axes)
     mean = t.mean(x, axes)
     deviation = x - mean
@@ -95,7 +98,10 @@ def group_normalization(
     members = x.shape[1] // num_groups
 
     def group_mean(values: Tensor) -> Tensor:
-        """Only the sums of whole channels are regrouped, so the large tensor keeps its layout."""
+        """Return the mean of each group, repeated for each of its channels.
+
+        Only the per-channel sums are regrouped, so the large tensor keeps its layout.
+        """
         sums = t.reduce("SUM", values, range(2, x.rank))
         totals = t.reduce("SUM", sums.reshape(x.shape[0], num_groups, members), [2])
         means = totals / (members * prod(x.shape[2:]))

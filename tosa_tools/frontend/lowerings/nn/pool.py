@@ -1,4 +1,4 @@
-"""AveragePool, MaxPool, LpPool and their global forms."""
+"""Lowers AveragePool, MaxPool, LpPool and their global forms."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -20,8 +20,8 @@ from tosa_tools.frontend.lowerings.nn.windows import (
     channels_first,
     channels_last,
     geometry,
+    pad_explicitly,
     place_windows,
-    write_out_padding,
 )
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
@@ -110,17 +110,18 @@ def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
     return lp_pool(x, kernel_shape=x.shape[2:], p=p)
 
 
-def _pads_to_write_out(window: Window) -> tuple[int, int]:
-    """TOSA's pools pad by less than the kernel, and have no dilation."""
+def _explicit_pads(window: Window) -> tuple[int, int]:
+    """Return the (before, after) padding that needs an explicit PAD.
+
+    TOSA's pools only take padding smaller than the kernel, and have no dilation.
+    """
     native = window.dilation == 1 and max(window.before, window.overshoot) < window.kernel
     return (0, 0) if native else (window.before, max(window.overshoot, 0))
 
 
 def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
-    amounts = [*map(_pads_to_write_out, windows)]
-    y = _slide(
-        "MAX_POOL2D", *write_out_padding(x, windows, amounts, t.extreme(x.dtype, lowest=True))
-    )
+    amounts = [*map(_explicit_pads, windows)]
+    y = _slide("MAX_POOL2D", *pad_explicitly(x, windows, amounts, t.extreme(x.dtype, lowest=True)))
     if not x.is_float or all(window.taps_inside(0, window.size).all() for window in windows):
         return y
     occupied = reduce(np.logical_and.outer, (w.taps_inside(0, w.size) > 0 for w in windows))
@@ -128,32 +129,40 @@ def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 
 def _average(x: Tensor, windows: Sequence[Window], count_pads: bool) -> Tensor:
-    """TOSA never counts its own padding, and always counts what is written out."""
+    """Average each window, with the divisor that ONNX defines.
+
+    TOSA's divisor never counts the pool's own padding and always counts an explicit PAD, so a
+    constant factor corrects the result.
+    """
     require(x.is_float, f"it cannot average {x.dtype}")
     amounts, wanted = [], []
     for window in windows:
         before, after = (window.before, window.after) if count_pads else (0, 0)
-        amounts.append(
-            max(_pads_to_write_out(window), (before, min(after, max(window.overshoot, 0))))
-        )
+        amounts.append(max(_explicit_pads(window), (before, min(after, max(window.overshoot, 0)))))
         wanted.append(window.taps_inside(-before, window.size + after))
     if _needs_a_convolution(windows):
         return _average_by_convolution(x, windows, wanted)
-    x, fitted = write_out_padding(x, windows, amounts, 0)
+    x, fitted = pad_explicitly(x, windows, amounts, 0)
     ratios = (w.taps_inside(0, w.size) / n.clip(1) for w, n in zip(fitted, wanted, strict=True))
     dtype = x.dtype
     if dtype.itemsize == 2 and (len(windows) > 2 or any(w.dilation > 1 for w in windows)):
-        x = t.cast(x, np.float32)  # An average of averages is rounded only once.
+        x = t.cast(x, np.float32)  # So an average of averages is rounded to 16 bits only once.
     return t.cast(_slide("AVG_POOL2D", x, fitted) * _outer(ratios), dtype)
 
 
 def _outer(factors: Iterable[Array]) -> Array:
-    """Of one factor for each window along each axis, with size 1 where they are all alike."""
+    """Return the outer product of per-window factors, given as one array for each axis.
+
+    An axis whose factors are all equal gets size 1.
+    """
     return reduce(np.multiply.outer, (f[:1] if (f == f[0]).all() else f for f in factors))
 
 
 def _needs_a_convolution(windows: Sequence[Window]) -> bool:
-    """A dilated plane would take two pools, and a quantised model would round between them."""
+    """Return whether to average by a convolution, which suits a dilated 2-D pool within level 8K.
+
+    The alternative is two pools, and a quantised model would round between them.
+    """
     fits = all(
         _is_within_level(w) and max(w.kernel * w.dilation, w.before, w.overshoot) <= LEVEL_8K.kernel
         for w in windows
@@ -171,7 +180,10 @@ def _average_by_convolution(
 
 
 def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Both pools separate by axis, so any rank and any dilation come down to pools in 2-D."""
+    """Apply a max or average pool of any rank and dilation, using only 2-D pools.
+
+    This works because both kinds of pool are separable by axis.
+    """
     x, rest = channels_last(x), list(windows)
     if len(rest) >= 2 and all(w.dilation == 1 and _is_within_level(w) for w in rest[-2:]):
         rest, plane = rest[:-2], rest[-2:]
@@ -188,7 +200,10 @@ def _is_within_level(window: Window) -> bool:
 
 
 def _pool_one_by_one(kind: str, x: Tensor, window: Window) -> Tensor:
-    """A reduction has no limit on its length. Dilated windows come without padding."""
+    """Pool each window with its own reduction, which unlike a pool has no limit on its length.
+
+    Dilated windows must have no padding.
+    """
     results = []
     for index in range(window.count):
         start = index * window.stride - window.before
@@ -204,9 +219,9 @@ def _pool_1d(kind: str, x: Tensor, window: Window) -> Tensor:
     if window.dilation == 1:
         return _pool_2d(kind, x.reshape(outer, 1, size, inner), [Window(1), window])
     # In rows of `dilation` elements, the taps of a window are neighbours in one column.
-    grid = t.pad_axis(x, 1, 0, -size % window.dilation).reshape(outer, -1, window.dilation, inner)
-    columns = [Window(grid.shape[1], window.kernel), Window(window.dilation)]
-    every = _pool_2d(kind, grid, columns).reshape(outer, -1, inner)
+    folded = t.pad_axis(x, 1, 0, -size % window.dilation).reshape(outer, -1, window.dilation, inner)
+    columns = [Window(folded.shape[1], window.kernel), Window(window.dilation)]
+    every = _pool_2d(kind, folded, columns).reshape(outer, -1, inner)
     return t.slice_axis(every, 1, 0, (window.count - 1) * window.stride + 1, window.stride)
 
 

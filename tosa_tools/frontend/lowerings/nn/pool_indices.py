@@ -1,4 +1,4 @@
-"""MaxPool's second output, Indices. TOSA's pools give none, so each window is gathered."""
+"""Computes MaxPool's Indices output. TOSA's pools give no indices, so each window is gathered."""
 
 from collections.abc import Sequence
 from math import prod
@@ -13,7 +13,10 @@ _NO_INDEX = 2**31 - 1
 
 
 def positions_of_maxima(x: Tensor, windows: Sequence[Window], storage_order: int) -> Tensor:
-    """Of equal maxima the first in row-major order wins, which is the one of lowest index."""
+    """Return the flat index of the maximum in each window.
+
+    Among equal maxima the first in row-major order wins, which is the one with the lowest index.
+    """
     sizes, planes = x.shape[2:], x.shape[0] * x.shape[1]
     best = t.widen(x).reshape(planes, *sizes)
     index = t.constant(np.arange(prod(sizes)).reshape(1, *sizes), np.int32)

@@ -1,4 +1,7 @@
-"""Where Resize reads along one axis, with what weights, and whether TOSA's RESIZE does the same."""
+"""Computes where Resize samples along one axis and with what weights.
+
+It also finds the parameters, if any, with which TOSA's RESIZE samples the same positions.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,21 +19,26 @@ from tosa_tools.spec.types import Array
 _MAX_REDUCTION = 16
 # ONNX's scales are fp32, so its positions are known only to a few last places of that.
 _POSITION_ERROR = 2.0**-22
-# onnxruntime takes a position this near to a half for a tie.
+# onnxruntime treats a position this close to a half as a tie.
 _TIE = 1e-6
 
 
 @dataclass(frozen=True)
 class Axis:
+    """Describes how one axis is resized. `start` and `end` are its region of interest."""
+
     size: int
-    count: int  # Of outputs.
+    count: int  # The size of the output.
     scale: float
     transformation: str
     start: float = 0.0
     end: float = 1.0
 
     def positions(self, real: Any = np.float64) -> Array:
-        """Each output's place in the input. In float32, each step rounds as in onnxruntime."""
+        """Return the input coordinate of each output element.
+
+        With `real=np.float32`, each step rounds as in onnxruntime.
+        """
         x, scale, last = np.arange(self.count, dtype=real), real(self.scale), real(self.size - 1)
         start, end, single = real(self.start), real(self.end), self.count == 1
         match self.transformation:
@@ -56,10 +64,12 @@ class Axis:
         return np.asarray(places, real)
 
     def outside(self) -> Array:
+        """Return the mask of the output elements whose coordinate lies outside the input."""
         places = self.positions(np.float32)
         return (places < 0) | (places > self.size - 1)
 
     def nearest(self, rounding: str) -> Array:
+        """Return the input index that each output element reads in nearest mode."""
         places = self.positions(np.float32).astype(np.float64)
         if rounding == "legacy":
             rounding = "ceil" if self.scale < 1 else "floor"
@@ -76,7 +86,10 @@ class Axis:
     def taps(
         self, cubic: float | None, antialias: bool, exclude_outside: bool
     ) -> tuple[Array, Array]:
-        """Indices and weights, as [count, taps]. `cubic` is the coefficient, or None for linear."""
+        """Return the input indices and the weights of the interpolation, each as [count, taps].
+
+        `cubic` is the cubic coefficient, or None for linear interpolation.
+        """
         squeeze = min(self.scale, 1) if antialias else 1
         radius = int(np.ceil((1 if cubic is None else 2) / squeeze))
         t.check_size((self.count, 2 * radius))
@@ -88,7 +101,7 @@ class Axis:
             weights *= (indices >= 0) & (indices < self.size)
         totals = weights.sum(1, keepdims=True)
         weights /= np.where(totals, totals, 1)
-        # An idle tap reads an element that counts, so that an infinity spreads no further.
+        # A tap of weight 0 reads an element that is used anyway, so an infinity cannot spread.
         strongest = np.take_along_axis(indices, weights.argmax(1)[:, None], 1)
         indices, used = np.where(weights, indices, strongest), weights.any(0)
         used[radius - 1] |= not used.any()
@@ -96,7 +109,7 @@ class Axis:
 
 
 def _keys(distance: Array, a: float) -> Array:
-    """Keys' cubic convolution kernel."""
+    """Evaluate Keys' cubic convolution kernel."""
     near = (distance - 1) * (((a + 2) * distance - 1) * distance - 1)
     far = a * (distance - 1) * (distance - 2) ** 2
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
@@ -104,7 +117,11 @@ def _keys(distance: Array, a: float) -> Array:
 
 @dataclass(frozen=True)
 class ResizeParams:
-    """Along one axis, RESIZE reads output `i` at `(i * step + offset) / unit`."""
+    """Holds the parameters of TOSA's RESIZE along one axis.
+
+    Output `i` reads the input at `(i * step + offset) / unit`, so `unit` is the scale's numerator
+    and `step` its denominator.
+    """
 
     unit: int = 1
     step: int = 1
@@ -129,7 +146,7 @@ class ResizeParams:
 
 
 def _ratios(axis: Axis) -> Iterator[tuple[int, int]]:
-    """Units and steps worth trying. The doubled ones come first: half pixels need them."""
+    """Yield the (unit, step) pairs to try. The doubled pair comes first: half pixels need it."""
     places = axis.positions()
     slope = (places[-1] - places[0]) / (axis.count - 1) if axis.count > 1 else 1
     ratio = Fraction(slope or axis.size / axis.count).limit_denominator(RESIZE_MAX_NUMERATOR)
@@ -138,6 +155,7 @@ def _ratios(axis: Axis) -> Iterator[tuple[int, int]]:
 
 
 def linear_params(axis: Axis) -> ResizeParams | None:
+    """Return RESIZE parameters that interpolate at the same positions as ONNX, or None."""
     places = axis.positions()
     wanted = places.clip(0, axis.size - 1)
     for unit, step in _ratios(axis):
@@ -149,12 +167,13 @@ def linear_params(axis: Axis) -> ResizeParams | None:
 
 
 def nearest_params(axis: Axis, indices: Array) -> ResizeParams | None:
+    """Return RESIZE parameters that pick exactly these input indices, or None."""
     for unit, step in _ratios(axis):
-        # The least offset that reaches each index; `unit` more passes it. The ends are clamped.
+        # Offsets from `least` to `least + unit - 1` pick each index. The two ends are clamped.
         least = indices.astype(np.int64) * unit - unit // 2 - np.arange(axis.count) * step
         low = least[indices > 0].max(initial=-unit)
         high = least[indices < axis.size - 1].min(initial=_MAX_REDUCTION * unit) + unit - 1
-        # Centred pixels are what devices take most readily.
+        # Prefer the offset that centres the pixels, which devices support best.
         params = ResizeParams(unit, step, int(min(max((step - unit) // 2, low), high)))
         if params.is_allowed(axis) and (np.floor(params.positions(axis) + 0.5) == indices).all():
             return params

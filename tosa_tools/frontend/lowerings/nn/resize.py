@@ -1,4 +1,4 @@
-"""Resize and Upsample."""
+"""Lowers Resize and Upsample."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _NOTE = (
     "Scales, sizes and roi must be constants. Linear interpolation of 8-bit integers truncates, "
     "and may differ from onnxruntime's by 1."
 )
-# Keeps a whole result whole when fp32 falls just short of it.
+# Stops truncation from losing 1 when fp32 falls just short of a whole number.
 _NUDGE = 1 + 2.0**-21
 
 
@@ -45,6 +45,7 @@ class _Method:
         return linear_params(axis) if plain else None
 
     def resample(self, x: Tensor, at: int, axis: Axis) -> Tensor:
+        """Resize axis `at` by gathering and weighting elements, without RESIZE."""
         if self.mode == "nearest":
             return t.take(x, axis.nearest(self.rounding), at)
         indices, weights = axis.taps(self.cubic, self.antialias, self.exclude_outside)
@@ -113,6 +114,7 @@ def resize(
 def _scaled(
     x: Tensor, named: Sequence[int], scales: Tensor, transformation: str
 ) -> dict[int, Axis]:
+    """Describe each resized axis from the `scales` input."""
     factors = scales.known("scales").astype(np.float32).ravel()
     sound = len(factors) == len(named) and (np.isfinite(factors) & (factors > 0)).all()
     require(sound, f"scales needs {len(named)} positive entries")
@@ -125,6 +127,7 @@ def _scaled(
 def _sized(
     x: Tensor, named: Sequence[int], sizes: Tensor, policy: str, transformation: str
 ) -> dict[int, Axis]:
+    """Describe each resized axis from the `sizes` input."""
     counts, lengths = sizes.integers("sizes"), [x.shape[at] for at in named]
     require(
         len(counts) == len(named) and min(counts) >= 0,
@@ -149,7 +152,7 @@ def _resample(x: Tensor, plan: Mapping[int, Axis], method: _Method) -> Tensor:
     t.check_size(shape)
     if 0 in shape:
         return t.full(shape, 0, x.dtype)
-    # Axes that shrink come first, which keeps what lies between small.
+    # Axes that shrink come first, which keeps the intermediate tensors small.
     ordered = sorted(plan.items(), key=lambda item: item[1].scale)
     plan = {at: axis for at, axis in ordered if not _is_unchanged(axis)}
     if method.mode == "nearest" or not plan:
@@ -169,7 +172,7 @@ def _is_unchanged(axis: Axis) -> bool:
 
 
 def _by_axis(x: Tensor, plan: Mapping[int, Axis], method: _Method) -> Tensor:
-    """RESIZE takes the axes that it can, two neighbours at a time, and the rest are gathered."""
+    """Resize with RESIZE where it fits, two neighbouring axes at a time, and gather the rest."""
     native = x.data is None and t.storage_type(x.dtype) in (DType.FP32, DType.FP16, DType.INT8)
     params_by_axis = {
         at: params for at, axis in plan.items() if native and (params := method.params(axis))
@@ -196,16 +199,18 @@ def _native(x: Tensor, pair: Mapping[int, tuple[Axis, ResizeParams]], mode: str)
 
 
 def _emit(x: Tensor, pair: Mapping[int, tuple[Axis, ResizeParams]], mode: str) -> Tensor:
-    """One RESIZE of one axis, or of two neighbours."""
+    """Emit one RESIZE for one axis, or for two neighbouring axes."""
     shape = [pair[at][0].count if at in pair else size for at, size in enumerate(x.shape)]
     if x.rank == 4 and set(pair) <= {1, 2} and max(x.shape[1:3]) <= RESIZE_MAX_SIZE:
-        sides = [pair.get(at) for at in (1, 2)]
+        plane_axes = [pair.get(at) for at in (1, 2)]
     else:
-        sides = [pair.get(max(pair) - 1), pair[max(pair)]]
-        plane = (side[0].size if side else 1 for side in sides)
+        plane_axes = [pair.get(max(pair) - 1), pair[max(pair)]]
+        plane = (entry[0].size if entry else 1 for entry in plane_axes)
         x = x.reshape(prod(x.shape[: min(pair)]), *plane, -1)
-    scale = [n for side in sides for n in ((side[1].unit, side[1].step) if side else (1, 1))]
-    offset = [side[1].offset if side else 0 for side in sides]
-    border = [side[1].border(side[0]) if side else 0 for side in sides]
+    scale = [
+        n for entry in plane_axes for n in ((entry[1].unit, entry[1].step) if entry else (1, 1))
+    ]
+    offset = [entry[1].offset if entry else 0 for entry in plane_axes]
+    border = [entry[1].border(entry[0]) if entry else 0 for entry in plane_axes]
     operands = map(shape_constant, (scale, offset, border))
     return t.emit("RESIZE", x, *operands, mode=mode).reshape(*shape)

@@ -1,4 +1,7 @@
-"""Interpolation at places that may be known only at run time: GridSample, RoiAlign, DeformConv."""
+"""Lowers GridSample, AffineGrid, RoiAlign and DeformConv.
+
+The sampling positions may be known only at run time.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +28,10 @@ _CUBIC = -0.75
 
 @dataclass(frozen=True)
 class _Taps:
-    """What each place reads along one axis. Both have the shape of the places, and then taps."""
+    """Holds the input positions and weights that each sample reads along one axis.
+
+    Both tensors have the shape of the samples, plus a last axis for the taps.
+    """
 
     positions: Tensor  # Whole numbers, as floats.
     weights: Tensor
@@ -46,13 +52,20 @@ def _taps(places: Tensor, mode: str) -> _Taps:
 
 
 def _index(positions: Tensor, size: int) -> Tensor:
-    """Clamped to the axis. NaN, which TOSA cannot cast, becomes 0."""
+    """Convert positions to int32 indices, clamped to the axis.
+
+    NaN, which TOSA cannot cast, becomes 0.
+    """
     inside = t.where(positions > 0, t.minimum(positions, size - 1), 0)
     return t.cast(t.apply("FLOOR", inside), np.int32)
 
 
 def _weighted_corners(image: Tensor, axes: Sequence[_Taps]) -> Tensor:
-    """From a channels-last image and taps of [N, places, taps], [N, places, corners, channels]."""
+    """Gather the pixels around each sample, and multiply them by their weights.
+
+    The image is channels-last, and the taps are [N, samples, taps]. The result is [N, samples,
+    corners, channels].
+    """
     index, weights = _index(axes[0].positions, image.shape[1]), axes[0].weights
     batch, places, channels = *index.shape[:2], image.shape[-1]
     for taps, size in zip(axes[1:], image.shape[2:-1], strict=True):
@@ -64,12 +77,13 @@ def _weighted_corners(image: Tensor, axes: Sequence[_Taps]) -> Tensor:
 
 
 def _among_zeros(image: Tensor, axes: Sequence[_Taps]) -> Tensor:
-    """Whatever lies outside the image is clamped to a frame of zeros."""
+    """Apply `_weighted_corners` with zeros outside the image, by clamping to a border of zeros."""
     framed = t.pad(image, [(0, 0), *[(1, 1)] * len(axes), (0, 0)])
     return _weighted_corners(framed, [_Taps(taps.positions + 1, taps.weights) for taps in axes])
 
 
 def _reflected(taps: _Taps, size: int, align_corners: int) -> _Taps:
+    """Reflect the positions that lie outside the axis back into it."""
     period, mirror = (
         (max(2 * size - 2, 1), 2 * size - 2) if align_corners else (2 * size, 2 * size - 1)
     )
@@ -117,8 +131,8 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     # A sum of one term for each axis, so no constant is as large as the grid.
     grid = t.pick(theta, 2, rank).reshape(batch, *(1,) * rank, rank)
     for axis, count in enumerate(sizes):
-        edge = 1 if align_corners else 1 - 1 / count
-        steps = np.linspace(-edge, edge, count).reshape(count, *(1,) * (rank - axis))
+        limit = 1 if align_corners else 1 - 1 / count
+        steps = np.linspace(-limit, limit, count).reshape(count, *(1,) * (rank - axis))
         grid += t.pick(theta, 2, rank - 1 - axis).reshape(batch, *(1,) * rank, rank) * steps
     return grid
 
@@ -180,7 +194,10 @@ def _by_column(x: Tensor) -> Tensor:
 def _bin_samples(
     start: Tensor, extent: Tensor, bins: int, size: int, ratio: int
 ) -> tuple[_Taps, Tensor]:
-    """The taps of all samples in each bin, as [box, bin, taps], and their shares of its mean."""
+    """Return the taps of all samples in each bin, and each tap's share of the bin's mean.
+
+    The taps have the shape [box, bin, taps].
+    """
     start, step = t.unsqueeze(start, 2), t.unsqueeze(extent, 2) / bins
     counts = np.array(ratio) if ratio > 0 else np.ceil(step.known("with sampling_ratio=0, rois"))
     most, divisor = max(int(counts.max()), 1), np.maximum(counts, 1)

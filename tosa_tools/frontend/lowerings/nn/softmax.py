@@ -1,4 +1,4 @@
-"""Softmax and LogSoftmax."""
+"""Lowers Softmax and LogSoftmax."""
 
 from math import prod
 
@@ -9,7 +9,7 @@ from tosa_tools.frontend.tensors import Tensor
 
 
 def softmax(x: Tensor, *axes: int) -> Tensor:
-    """In the form that the quantiser recognises."""
+    """Emit a softmax over the axes, in the pattern that the quantiser recognises."""
     powers = t.apply("EXP", x - t.reduce("MAX", x, axes))
     return powers * t.apply("RECIPROCAL", t.reduce("SUM", powers, axes))
 
@@ -26,7 +26,7 @@ def along_one_axis(node: Node, x: Tensor, *, axis: int = -1) -> Tensor:
 
 @lowering("Softmax", "LogSoftmax", precise=True)
 def along_trailing_axes(node: Node, x: Tensor, *, axis: int = 1) -> Tensor:
-    """Before opset 13, the axis and all after it count as one."""
+    """Lower the form before opset 13, which treats `axis` and all later axes as one."""
     axis = x.axis(axis)
     long = [at for at in range(axis, x.rank) if x.shape[at] != 1] or [axis]
     if len(long) == 1:

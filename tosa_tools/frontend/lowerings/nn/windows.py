@@ -1,4 +1,4 @@
-"""Where sliding windows lie: the arithmetic that convolutions and pools share."""
+"""Computes the positions and padding of sliding windows, for convolutions and pools."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,11 @@ _AUTOMATIC = ("VALID", "SAME_UPPER", "SAME_LOWER")
 
 @dataclass(frozen=True)
 class Window:
-    """The windows along one axis."""
+    """Describes the sliding windows along one axis.
+
+    `size` is the input's size, `before` and `after` are the padding, and `count` is the output's
+    size.
+    """
 
     size: int
     kernel: int = 1
@@ -32,17 +36,20 @@ class Window:
 
     @property
     def overshoot(self) -> int:
-        """How far the last window passes the input's end: the end pad that TOSA must be given."""
+        """Return how far the last window extends past the input: the end padding that TOSA needs.
+
+        It is negative if the last window stops short of the end.
+        """
         return (self.count - 1) * self.stride + self.span - self.before - self.size
 
     def taps(self) -> Array:
-        """The input position under each tap of each window, as [count, kernel]."""
+        """Return the input position under each tap of each window, as [count, kernel]."""
         t.check_size((self.count, self.kernel))
         starts = np.arange(self.count) * self.stride - self.before
         return np.add.outer(starts, np.arange(self.kernel) * self.dilation)
 
     def taps_inside(self, start: int, stop: int) -> Array:
-        """How many taps of each window lie from `start` up to `stop`."""
+        """Return how many taps of each window lie in the range [start, stop)."""
         starts = np.arange(self.count) * self.stride - self.before
         first, last = (
             np.clip(-((starts - at) // self.dilation), 0, self.kernel) for at in (start, stop)
@@ -59,6 +66,7 @@ def place_windows(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Window]:
+    """Check ONNX's window attributes, and return a Window for each spatial axis."""
     rank = len(sizes)
     strides, dilations, pads = (
         strides or [1] * rank,
@@ -90,38 +98,39 @@ def _auto_padded(window: Window, auto_pad: str) -> Window:
 
 
 def _counted(window: Window, round_up: bool) -> Window:
+    """Return the window with its output size filled in. `round_up` is ONNX's `ceil_mode`."""
     padded = window.size + window.before + window.after
     count = (padded - window.span + (window.stride - 1) * round_up) // window.stride + 1
     if round_up and (count - 1) * window.stride >= window.size + window.before:
         count -= 1  # No window may start in the end padding.
     require(count > 0, f"a window of {window.span} does not fit the padded size of {padded}")
     t.check_size((padded,))
-    # Neither setting matters here, and devices limit both.
+    # Devices limit the stride and the dilation, so set each to 1 where it has no effect.
     stride = window.stride if count > 1 else 1
     return replace(
         window, count=count, stride=stride, dilation=window.dilation if window.kernel > 1 else 1
     )
 
 
-def write_out_padding(
+def pad_explicitly(
     x: Tensor, windows: Sequence[Window], amounts: Sequence[tuple[int, int]], fill: t.Operand
 ) -> tuple[Tensor, list[Window]]:
-    """Make some of the padding part of a channels-first tensor, and drop what no window reaches.
+    """Pad a channels-first tensor explicitly by `amounts`, and crop what no window covers.
 
-    The windows that come back fill the result exactly, as TOSA demands.
+    Return the tensor and the adjusted windows, which fit it exactly, as TOSA demands.
     """
     x, moved = t.pad(x, [(0, 0), (0, 0), *amounts], fill), []
     for window, (before, after) in zip(windows, amounts, strict=True):
         window = replace(window, size=window.size + before + after, before=window.before - before)
-        unreached = min(window.overshoot, 0)
+        uncovered = min(window.overshoot, 0)
         moved.append(
-            replace(window, size=window.size + unreached, after=window.overshoot - unreached)
+            replace(window, size=window.size + uncovered, after=window.overshoot - uncovered)
         )
     return t.crop(x, [0] * x.rank, (*x.shape[:2], *(window.size for window in moved))), moved
 
 
 def geometry(windows: Sequence[Window]) -> dict[str, tuple[int, ...]]:
-    """TOSA's `pad` and `stride` attributes."""
+    """Return TOSA's `pad` and `stride` attributes for these windows."""
     return {
         "pad": tuple(amount for window in windows for amount in (window.before, window.after)),
         "stride": tuple(window.stride for window in windows),

@@ -1,1 +1,1 @@
-"""Lowerings of ONNX's and onnxruntime's quantised operators."""
+"""Lowers ONNX's and onnxruntime's quantised operators."""

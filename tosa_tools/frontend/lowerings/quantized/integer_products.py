@@ -1,6 +1,7 @@
-"""ConvInteger, MatMulInteger, and the dynamically quantised operators that build on them.
+"""Lowers ConvInteger, MatMulInteger, and the dynamically quantised operators built on them.
 
-TOSA takes one constant zero point for each operand. Any other is taken out of the sum afterwards.
+TOSA takes one constant zero point for each operand. The effect of any other zero point is
+subtracted from the sum afterwards.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.lowerings.nn.conv import conv_windows, convolve
 from tosa_tools.frontend.lowerings.nn.recurrent import lstm
-from tosa_tools.frontend.lowerings.nn.windows import Ints, write_out_padding
+from tosa_tools.frontend.lowerings.nn.windows import Ints, pad_explicitly
 from tosa_tools.frontend.lowerings.quantized.quantization import dynamic_quantize
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import MICROSOFT, lowering
@@ -19,7 +20,11 @@ from tosa_tools.frontend.tensors import Tensor
 
 
 def _signed(x: Tensor) -> Tensor:
-    """uint8 less 128, which is how it is stored. Less its zero point, it is the same number."""
+    """Return an 8-bit tensor as int8.
+
+    A uint8 tensor has 128 subtracted, which is how it is stored anyway. Its zero point moves by as
+    much, so the difference between the two is unchanged.
+    """
     require(x.dtype in (np.int8, np.uint8), f"an operand is {x.dtype}, not int8 or uint8")
     if x.data is not None:
         return t.constant(x.data.astype(np.int32) - t.storage_offset(x.dtype), np.int8)
@@ -27,7 +32,7 @@ def _signed(x: Tensor) -> Tensor:
 
 
 def _zero_point(x: Tensor, given: Tensor | None) -> tuple[int, Tensor | None]:
-    """The part that TOSA can take, and the int32 rest."""
+    """Split a zero point into the constant that TOSA can take and an int32 remainder, or None."""
     point = _signed(t.constant(0, x.dtype) if given is None else t.alike(x, given)[1])
     if point.data is not None and (point.data == point.data.flat[0]).all():
         return int(point.data.flat[0]), None
@@ -75,7 +80,7 @@ def conv_integer(
     windows = conv_windows(x, w, group, strides, dilations, pads, auto_pad)
     if x_rest is not None:  # Padding stands for real zero, so it must hold the zero point.
         amounts = [(window.before, max(window.overshoot, 0)) for window in windows]
-        x, windows = write_out_padding(x, windows, amounts, t.cast(x_rest.reshape(), np.int8))
+        x, windows = pad_explicitly(x, windows, amounts, t.cast(x_rest.reshape(), np.int8))
     by_channel = (1, -1, *(1,) * len(windows))
 
     def filtered(weights: Tensor, point: int) -> Tensor:
@@ -148,8 +153,8 @@ def dynamic_quantize_lstm(
         fitting = (weights.shape[:1], weights.shape[::2])
         require(all(item.shape in fitting for item in params), f"the scales do not suit {name}")
 
-    def product(name: str, side: int) -> Callable[[Tensor], Tensor]:
-        weights, scale, zero = (t.pick(item, 0, side) for item in operands[name])
+    def product(name: str, direction_index: int) -> Callable[[Tensor], Tensor]:
+        weights, scale, zero = (t.pick(item, 0, direction_index) for item in operands[name])
         return lambda real: dynamic_quantize_matmul(real, weights, scale, zero)
 
     return lstm(

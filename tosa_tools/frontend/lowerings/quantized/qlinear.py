@@ -1,6 +1,6 @@
-"""The operator form of quantised models, as the float operator between its scales.
+"""Lowers the QLinear operators (QOperator format) as dequantise, float operator, quantise.
 
-The quantiser turns that into integer arithmetic, by the same road as a QDQ model.
+The quantiser then turns that into integer arithmetic, just as it does for a QDQ model.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,11 +25,12 @@ Point = Tensor | None
 
 
 def _like(y: Tensor, scale: Tensor, zero_point: Point, like: Tensor) -> Tensor:
-    """Without a zero point, the result has the input's type."""
+    """Quantise `y`. Without a zero point, the result has the type of `like`."""
     return quantize(y, scale, t.constant(0, like.dtype) if zero_point is None else zero_point)
 
 
 def _real(x: Tensor, scale: Tensor, zero_point: Point, axis: int = 0) -> Tensor:
+    """Dequantise `x` to fp32."""
     scale = t.cast(scale, np.float32)
     if scale.rank <= 1:
         return dequantize(x, scale, zero_point, axis=axis)
@@ -39,6 +40,7 @@ def _real(x: Tensor, scale: Tensor, zero_point: Point, axis: int = 0) -> Tensor:
 
 
 def _bias(bias: Tensor | None, input_scale: Tensor, weight_scale: Tensor) -> Tensor | None:
+    """Dequantise an int32 bias, whose scale is the input's scale times the weights' scale."""
     return (
         None if bias is None else t.cast(bias, np.float32) * (input_scale.reshape() * weight_scale)
     )

@@ -1,4 +1,4 @@
-"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+"""Lowers QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 
 With one constant scale they become QUANTIZE and DEQUANTIZE, which the quantiser works from. Any
 other form is written out as float arithmetic.
@@ -21,8 +21,8 @@ from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.types import is_float
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
-    """A scale or zero point, as fp32 that broadcasts against `x`."""
+def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """Return a scale or zero point as an fp32 tensor that broadcasts against `x`."""
     parameter = t.cast(parameter, np.float32)
     if parameter.data is not None and not np.isfinite(parameter.data).all():
         raise Unsupported("a scale is not finite, as happens when calibration meets an infinity")
@@ -70,23 +70,29 @@ def quantize(
     if precision and numpy_dtype(precision).itemsize < 4:
         raise Unsupported("precision below float")
     x = t.cast(x, np.float32)
-    scale, zero = (_spread(item, x, axis, block_size) for item in (scale, zero_point))
+    scale, zero = (_broadcastable(item, x, axis, block_size) for item in (scale, zero_point))
     if is_float(dtype):
         return cast_like(x / scale + zero, zero_point, saturate=saturate)
     if x.data is None and (params := _per_tensor(dtype, scale, zero)):
         return t.elementwise("QUANTIZE", None, [x], dtype=dtype, params=params)
-    return _codes(_nearest(x / scale), zero, dtype)
+    return _add_zero_point(_nearest(x / scale), zero, dtype)
 
 
 def _nearest(x: Tensor) -> Tensor:
-    """CAST rounds ties to even, and saturates far beyond any code."""
+    """Round to the nearest whole number, with ties to even.
+
+    At run time a CAST to int32 does this. It saturates, but only far outside any quantised range.
+    """
     if x.data is not None:
         return t.constant(np.rint(x.data))
     return t.cast(t.elementwise("CAST", None, [x], dtype=np.int32), np.float32)
 
 
-def _codes(steps: Tensor, zero: Tensor, dtype: DTypeLike) -> Tensor:
-    """The sum of two floats that hold whole numbers, saturated."""
+def _add_zero_point(steps: Tensor, zero: Tensor, dtype: DTypeLike) -> Tensor:
+    """Add the zero point to rounded values, and saturate to `dtype`.
+
+    Both operands are floats that hold whole numbers.
+    """
     if steps.data is not None and zero.data is not None:
         limits = ml_dtypes.iinfo(dtype)
         return t.constant(np.clip(steps.data + zero.data, limits.min, limits.max), dtype)
@@ -107,7 +113,7 @@ def dequantize(
 ) -> Tensor:
     dtype = numpy_dtype(output_dtype) if output_dtype else scale.dtype
     given = t.constant(0, np.float32) if zero_point is None else zero_point
-    scale, zero = (_spread(item, x, axis, block_size) for item in (scale, given))
+    scale, zero = (_broadcastable(item, x, axis, block_size) for item in (scale, given))
     if x.data is None and (params := _per_tensor(x.dtype, scale, zero)):
         return t.cast(
             t.elementwise("DEQUANTIZE", None, [x], dtype=np.float32, params=params), dtype
@@ -123,5 +129,9 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     high = t.clamp(t.reduce("MAX", x, range(x.rank)), 0)
     scale = t.where(high > low, (high - low) / 255, 1)
     zero = _nearest(-low / scale)
-    zero_point = _codes(t.constant(0, np.float32), zero, np.uint8)
-    return _codes(_nearest(x / scale), zero, np.uint8), scale.reshape(), zero_point.reshape()
+    zero_point = _add_zero_point(t.constant(0, np.float32), zero, np.uint8)
+    return (
+        _add_zero_point(_nearest(x / scale), zero, np.uint8),
+        scale.reshape(),
+        zero_point.reshape(),
+    )

@@ -1,1 +1,1 @@
-"""Lowerings of operators that move, pick or reshape elements."""
+"""Lowers the operators that move, pick or reshape elements."""

@@ -1,4 +1,4 @@
-"""Operators whose results are known at conversion, such as Shape."""
+"""Lowers the operators whose results are known at conversion, such as Shape."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The Gather family."""
+"""Lowers the Gather operators and Compress."""
 
 from math import prod
 
@@ -14,7 +14,7 @@ _INDICES = "A run-time index must be in range, as ONNX demands."
 
 
 def from_start(indices: Tensor, size: int | Array) -> Tensor:
-    """Indices that may count from the end, as int32 that count from the start."""
+    """Convert indices that may count from the end to non-negative int32 indices."""
     require(indices.dtype.kind == "i", f"indices are {indices.dtype}, but must be int32 or int64")
     if indices.data is not None:
         inside = ((-size <= indices.data) & (indices.data < size)).all()
@@ -26,7 +26,7 @@ def from_start(indices: Tensor, size: int | Array) -> Tensor:
 
 
 def flat_indices(tuples: Tensor, shape: Shape) -> Tensor:
-    """From index tuples along the last axis, to a row of positions in a flattened `shape`."""
+    """Convert index tuples along the last axis to one row of indices into a flattened `shape`."""
     rows = tuples.reshape(prod(tuples.shape[:-1]), len(shape))
     strides = np.array([prod(shape[axis + 1 :]) for axis in range(len(shape))])
     return t.reduce("SUM", from_start(rows, np.array(shape)) * strides, [1]).reshape(
@@ -35,7 +35,7 @@ def flat_indices(tuples: Tensor, shape: Shape) -> Tensor:
 
 
 def covered_part(data: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """The corner of the data that elementwise indices along this axis can reach."""
+    """Crop the data to the part that elementwise indices along `axis` can address."""
     require(indices.rank == data.rank, f"indices need rank {data.rank}, as the data has")
     sizes = t.with_size(indices.shape, axis, data.shape[axis])
     fits = all(size <= whole for size, whole in zip(sizes, data.shape, strict=True))
@@ -44,7 +44,7 @@ def covered_part(data: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def common_line(indices: Tensor, axis: int) -> Array | None:
-    """The constant indices along an axis, if they are the same everywhere."""
+    """Return the indices along `axis`, if they are constant and do not vary along other axes."""
     if indices.data is None or not indices.size:
         return None
     lines = np.moveaxis(indices.data, axis, -1).reshape(-1, indices.shape[axis])
@@ -52,7 +52,7 @@ def common_line(indices: Tensor, axis: int) -> Array | None:
 
 
 def take_along(data: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """As `numpy.take_along_axis`, with int32 indices that count from the start."""
+    """Gather elements as `numpy.take_along_axis` does, with non-negative int32 indices."""
     if not indices.size:
         return t.full(indices.shape, 0, data.dtype)
     if (line := common_line(indices, axis)) is not None:
@@ -71,8 +71,8 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @lowering("GatherElements", note=_INDICES)
 def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = data.axis(axis)
-    reached = covered_part(data, indices, axis)
-    return take_along(reached, from_start(indices, data.shape[axis]), axis)
+    covered = covered_part(data, indices, axis)
+    return take_along(covered, from_start(indices, data.shape[axis]), axis)
 
 
 @lowering("GatherND", note=_INDICES)

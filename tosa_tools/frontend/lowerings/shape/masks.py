@@ -1,4 +1,4 @@
-"""Operators that choose elements by their position: Trilu and OneHot."""
+"""Lowers Trilu and OneHot, which choose elements by their position."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def one_hot(
     t.check_size((indices.size, count))
     axis %= indices.rank + 1
     chosen = t.cast(indices, np.int64)
-    if node.opset >= 11:  # Before, a negative index is out of range.
+    if node.opset >= 11:  # In earlier opsets, a negative index is out of range.
         chosen = t.where(chosen < 0, t.minimum(chosen, 0) + count, chosen)
     places = np.arange(count).reshape(count, *(1,) * (indices.rank - axis))
     off, on = t.split(values.reshape(2), 0, [1, 1])

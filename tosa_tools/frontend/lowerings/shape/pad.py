@@ -1,4 +1,4 @@
-"""Pad, in every mode."""
+"""Lowers Pad, in every mode."""
 
 from collections.abc import Callable, Sequence
 
@@ -71,7 +71,7 @@ def _repeat(x: Tensor, axis: int, times: int) -> Tensor:
 
 
 def _cycle(period: Tensor, axis: int, start: int, length: int) -> Tensor:
-    """`length` elements from position `start` of the period's endless repetition."""
+    """Return `length` elements from position `start` of `period` repeated endlessly."""
     start %= period.shape[axis]
     repeated = _repeat(period, axis, -(-(start + length) // period.shape[axis]))
     return t.slice_axis(repeated, axis, start, start + length)

@@ -1,4 +1,4 @@
-"""Operators that move blocks or runs of elements about."""
+"""Lowers the operators that rearrange blocks or runs of elements, such as DepthToSpace."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,7 +10,7 @@ from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 
-# With constant lengths, so few rows are reversed one by one, which needs no GATHER.
+# With constant lengths, up to this many rows are reversed one by one, which needs no GATHER.
 _FEW_ROWS = 4
 
 
@@ -125,7 +125,11 @@ def col2im(
 
 
 def _overlap_add(x: Tensor, dilation: int, stride: int) -> Tensor:
-    """From [N, offset in a block, block, C] to [N, offset * dilation + block * stride, C]."""
+    """Sum overlapping blocks along one axis.
+
+    The input is [N, offset in a block, block, C], and the result is [N, offset * dilation + block *
+    stride, C].
+    """
     batch, _, count, width = x.shape
     spread = t.pad_axis(t.unsqueeze(x, 2), 2, 0, dilation - 1).reshape(batch, -1, count, width)
     spread = t.pad_axis(spread, 1, 0, -spread.shape[1] % stride)

@@ -1,4 +1,4 @@
-"""Operators that only change a tensor's shape, or the order of its axes."""
+"""Lowers the operators that only change a tensor's shape or the order of its axes."""
 
 from collections.abc import Sequence
 from math import prod
@@ -26,7 +26,7 @@ def dropout(
     ratio: float = 0.5,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """Outside training, nothing is dropped, whatever the ratio and the seed."""
+    """Pass the input through. Outside training nothing is dropped, whatever the ratio and seed."""
     training = training_mode is not None and training_mode.item("training_mode")
     if training and (ratio if share is None else share.item("ratio")):
         raise Unsupported(f"in training mode it draws random numbers (seed {seed})")

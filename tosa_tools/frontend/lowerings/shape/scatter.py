@@ -1,4 +1,4 @@
-"""The Scatter family."""
+"""Lowers the Scatter operators and MaxUnpool."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -17,7 +17,7 @@ from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.spec.types import Array
 
-# From the data, the updates and how they combine, to the result.
+# Takes the data, the updates and the reduction (None to overwrite), and returns the result.
 Write = Callable[[Tensor, Tensor, str | None], Tensor]
 
 _REDUCTIONS = {"none": None, "add": "SUM", "mul": "PRODUCT", "max": "MAX", "min": "MIN"}
@@ -28,6 +28,7 @@ _NOTE = (
 
 
 def _reduced(write: Write, data: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Call `write` with ONNX's `reduction`, in a type that is wide enough to compute it."""
     require(reduction in (*_REDUCTIONS, "mean"), f"reduction cannot be '{reduction}'")
     data, updates = t.alike(data, updates)
     dtype, combine = data.dtype, _REDUCTIONS.get(reduction, "SUM")
@@ -85,8 +86,8 @@ def scatter_elements(
 ) -> Tensor:
     require(indices.shape == updates.shape, "indices and updates must have one shape")
     axis = data.axis(axis)
-    reached, places = covered_part(data, indices, axis), from_start(indices, data.shape[axis])
-    line, corner = common_line(places, axis), [np.arange(size) for size in reached.shape]
+    covered, places = covered_part(data, indices, axis), from_start(indices, data.shape[axis])
+    line, corner = common_line(places, axis), [np.arange(size) for size in covered.shape]
 
     def write(data: Tensor, updates: Tensor, combine: str | None) -> Tensor:
         if line is not None and len(np.unique(line)) == len(line):
@@ -98,7 +99,7 @@ def scatter_elements(
         )
         return t.move_axis(written.reshape(*rows.shape), -1, axis)
 
-    result = _reduced(write, reached, updates, reduction)
+    result = _reduced(write, covered, updates, reduction)
     return t.write_block(data, corner, result) if updates.size else data
 
 

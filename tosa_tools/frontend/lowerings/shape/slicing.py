@@ -1,4 +1,4 @@
-"""Operators that cut, join or repeat tensors."""
+"""Lowers the operators that cut, join or repeat tensors."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def slice_(
     corner, sizes, strided = [0] * x.rank, list(x.shape), {}
     for axis, start, end, step in zip(named, firsts, lasts, strides, strict=True):
         size = x.shape[axis]
-        # Unlike Python, ONNX moves a start that lies before the first element up to it.
+        # Unlike Python, ONNX clamps a start that lies before the first element to that element.
         picked = range(size)[max(start, -size) : end : step]
         if step == 1 or len(picked) <= 1:
             corner[axis], sizes[axis] = max(picked.start, 0), len(picked)

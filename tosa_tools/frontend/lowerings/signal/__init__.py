@@ -1,1 +1,1 @@
-"""Lowerings of signal-processing operators."""
+"""Lowers signal-processing operators."""

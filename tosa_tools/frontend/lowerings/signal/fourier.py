@@ -1,4 +1,7 @@
-"""DFT and STFT, as products with a constant basis. TOSA's own FFT is an extension, for 2^n only."""
+"""Lowers DFT and STFT to products with a constant basis.
+
+TOSA's own FFT is an extension, and takes only lengths that are powers of two.
+"""
 
 import numpy as np
 
@@ -15,7 +18,11 @@ _NOTE = f"Lengths up to {_LONGEST}. The basis is stored, and grows with the squa
 
 
 def _basis(length: int, inputs: int, parts: int, outputs: int, sign: int) -> Array:
-    """As [input, its real and perhaps imaginary part, output, its two parts]."""
+    """Return the DFT basis, as [inputs, parts, outputs, 2].
+
+    `parts` is 1 for a real input and 2 for a complex one. The last axis holds the output's real and
+    imaginary parts.
+    """
     require(length > 0, "the length of the transform must be positive")
     require(parts in (1, 2), "the last dimension must be 1 for real numbers, or 2 for complex ones")
     if length > _LONGEST:
@@ -30,7 +37,10 @@ def _basis(length: int, inputs: int, parts: int, outputs: int, sign: int) -> Arr
 
 
 def _real_inverse_basis(length: int, inputs: int, parts: int) -> Array:
-    """Each bin stands for its mirror image too, unless it is that image."""
+    """Return the basis that turns a one-sided spectrum into a real signal.
+
+    Each bin counts twice, to stand in for its mirror image, unless it is its own mirror image.
+    """
     copies = np.where(2 * np.arange(inputs) % length, 2, 1).astype(np.float32)
     real_parts = _basis(length, inputs, parts, length, 1)[..., :1]
     return np.asarray(real_parts * copies.reshape(-1, 1, 1, 1))

@@ -8,17 +8,17 @@ import numpy as np
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.tensors import Tensor
 
-# From one step's projected inputs and the states, to the next states. The first is the output.
-# All are [1, batch, width], which is the form that MATMUL takes.
+# Takes one step's projected inputs and the states, and returns the next states. The first state is
+# also the output. All are [1, batch, width], which is the shape that MATMUL takes.
 Cell = Callable[..., Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """One direction of a layer.
+class TimeLoop:
+    """Runs one direction of a recurrent layer over all time steps.
 
-    A row rests wherever the step lies past its length. So going backwards, it starts from its
-    initial state at its own last step, and the sequence never needs reversing.
+    A batch row keeps its state at steps past its sequence length. So going backwards, it starts
+    from its initial state at its own last step, and the sequence never needs reversing.
     """
 
     cell: Cell
@@ -30,24 +30,29 @@ class Sweep:
     def steps(self) -> int:
         return self.inputs[0].shape[0]
 
-    def _moved(self, step: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    def _apply_cell(self, step: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        """Apply the cell at one step, ignoring the sequence lengths."""
         return list(self.cell(*(t.take(x, step.reshape(1), 0) for x in self.inputs), *states))
 
     def _advance(self, step: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Return one step's output and next states. Rows past their length output zeros."""
         if self.lengths is None:
-            following = self._moved(step, states)
+            following = self._apply_cell(step, states)
             return following[0], following
-        active, silence = self.lengths > step, t.full(states[0].shape, 0, states[0].dtype)
+        active, zeros = self.lengths > step, t.full(states[0].shape, 0, states[0].dtype)
         if active.data is not None and not active.data.any():
-            return silence, list(states)
-        moved = self._moved(step, states)
+            return zeros, list(states)
+        moved = self._apply_cell(step, states)
         following = [t.where(active, new, old) for new, old in zip(moved, states, strict=True)]
         return t.where(active, moved[0], 0), following
 
     def unrolled(
         self, states: Sequence[Tensor], collect: bool
     ) -> tuple[Tensor | None, list[Tensor]]:
-        """The outputs as [steps, batch, hidden], if wanted, and the last states."""
+        """Unroll the steps, and return the outputs and the final states.
+
+        The outputs are [steps, batch, hidden], or None unless `collect` is set.
+        """
         order, outputs = -1 if self.backwards else 1, []
         for step in range(self.steps)[::order]:
             output, states = self._advance(t.constant(step, np.int32), states)
@@ -57,6 +62,7 @@ class Sweep:
         return t.concat(outputs[::order], 0), list(states)
 
     def looped(self, states: Sequence[Tensor], collect: bool) -> tuple[Tensor | None, list[Tensor]]:
+        """Emit a WHILE_LOOP that gives the same results as `unrolled`."""
         steps, count, like = self.steps, len(states), states[0]
 
         def body(done: Tensor, *carried: Tensor) -> list[Tensor]:
