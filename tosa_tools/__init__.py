@@ -41,7 +41,7 @@ __all__ = [
     "validate",
 ]
 
-_HOMES = {
+_LAZY_MODULES = {
     "Model": "model",
     "load": "model",
     "run": "model",
@@ -52,6 +52,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Describes one fault of a TOSA graph, or one reason why an ONNX model does not convert."""
+"""Describes one error in a TOSA graph, or one reason why an ONNX model does not convert."""
 
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
@@ -11,7 +11,7 @@ _TOSA_FIELDS = ("operator", "block", "index", "tensor", "source")
 
 
 class Code(StrEnum):
-    """Names each kind of fault that a TOSA graph can have. The values are stable."""
+    """Names each kind of error that a TOSA graph can have. The values are stable."""
 
     VERSION = "version"
     NEWER = "newer-than-1.0"
@@ -50,7 +50,10 @@ class Code(StrEnum):
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """With a `Code` it points into a TOSA graph, and with any other code into an ONNX model."""
+    """Describes one error and its location.
+
+    With a `Code` the location is in a TOSA graph. With any other code it is in an ONNX model.
+    """
 
     code: Code | str
     message: str
@@ -63,7 +66,7 @@ class Diagnostic:
     block: str | None = None
     index: int | None = None  # The operator's position in its block.
     tensor: str | None = None
-    source: str | None = None  # The node behind the operator, if the file records one.
+    source: str | None = None  # The operator's source node, if the file records one.
 
     def to_json(self) -> dict[str, Any]:
         place = _TOSA_FIELDS if isinstance(self.code, Code) else _ONNX_FIELDS

@@ -1,4 +1,4 @@
-"""Every failure that we foresee. Each class carries the exit status that commands give it."""
+"""Defines the package's exceptions. Each class carries the exit status that commands give it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -33,13 +33,13 @@ class UnreadableFileError(TosaToolsError):
 
 
 class ConversionError(TosaToolsError):
-    """A model has no right TOSA form. `errors` lists each reason."""
+    """A model cannot be converted to TOSA correctly. `errors` lists each reason."""
 
     code = "unsupported"
 
 
 class InvalidModelError(TosaToolsError):
-    """A TOSA graph breaks the specification. `errors` lists each finding."""
+    """A TOSA graph breaks the specification. `errors` lists each diagnostic."""
 
     code = "invalid"
 
@@ -79,7 +79,7 @@ def check_choice(keyword: str, given: str, choices: Sequence[str]) -> str:
 
 
 def printable(text: object, *, lines: bool = False) -> str:
-    """Text from a model, with control characters spelled out. `lines` keeps line breaks."""
+    """Escape the control characters in text from a model. `lines` keeps line breaks."""
     plain = str(text)
     if plain.isprintable():
         return plain
@@ -90,7 +90,7 @@ def printable(text: object, *, lines: bool = False) -> str:
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest match, or the choices."""
+    """Return a hint for an unknown name: the nearest match, or else the list of choices."""
     from difflib import get_close_matches
 
     choices = list(known)

@@ -1,4 +1,4 @@
-"""Reading and writing whole files, with errors that name the cause and no half-written result."""
+"""Reads and writes whole files. Errors name their cause, and no write is left half done."""
 
 import mmap
 import os
@@ -27,7 +27,7 @@ def read_file(path: PathLike) -> Buffer:
 
 
 def identify(data: Buffer) -> str | None:
-    """What a file's first bytes say that it is, as a phrase."""
+    """Name a file's format from its first bytes, as a phrase such as 'a zip archive'."""
     head = data[:64]
     if not head:
         return "empty"

@@ -1,4 +1,4 @@
-"""A TOSA model, and the functions that load, validate and run one."""
+"""Defines `Model`, and the functions that load, validate and run one."""
 
 import os
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. Where it is quantised, real = (stored - zero_point) * scale."""
+    """Describes an input or output. If it is quantised, real = (stored - zero_point) * scale."""
 
     name: str
     dtype: str
@@ -39,7 +39,7 @@ class TensorInfo:
 
 
 class Model:
-    """Holds a sealed graph, which must not be changed once it was validated, saved or run."""
+    """Holds a finalised graph, which must not be changed once it is validated, saved or run."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -65,7 +65,7 @@ class Model:
 
     @property
     def snr_db(self) -> dict[str, float]:
-        """For a calibrated model, each output's signal-to-noise ratio on the calibration data."""
+        """Return each output's SNR on the calibration data. It is empty unless calibrated."""
         return dict(self._record.snr_db)
 
     def validate(
@@ -85,12 +85,12 @@ class Model:
         return report
 
     def require_valid(self) -> None:
-        """Raises InvalidModelError, unless some device could run the graph."""
+        """Raise InvalidModelError unless some device could run the graph."""
         if not self._known_valid and not (report := self.validate(level=LEVEL_NONE.name)).ok:
             raise InvalidModelError("the model is not valid TOSA 1.0:", report.errors)
 
     def serialized(self) -> memoryview:
-        """The file's content, not yet copied."""
+        """Return the file's content as a view, without copying it."""
         from tosa_tools.serial.writer import write_graph  # Validating needs no flatbuffers.
 
         self.require_valid()
@@ -100,13 +100,16 @@ class Model:
         return bytes(self.serialized())
 
     def save(self, path: PathLike) -> None:
-        """On any failure, a file that is already there stays as it was."""
+        """Write the model to a file. On any failure, an existing file is left unchanged."""
         data = self.serialized()
         with replacing(path) as file:
             file.write(data)
 
     def run(self, inputs: Mapping[str, ArrayLike], **limits: Any) -> dict[str, Array]:
-        """Outputs by name. The limits are `loop_limit` and `memory_limit`."""
+        """Run the model and return its outputs by name.
+
+        The accepted limits are `loop_limit` and `memory_limit`.
+        """
         if self._program is None:
             from tosa_tools.executor.program import Program
 
@@ -128,7 +131,7 @@ def _describe(value: Value, ports: dict[str, Port]) -> TensorInfo:
 
 
 def load(path: PathLike) -> Model:
-    """A faulty graph loads too: `validate` lists its faults."""
+    """Load a TOSA file. An invalid graph loads too, and `validate` lists its errors."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"a model's path is needed, not a {type(path).__name__}")
     return Model(read_graph(read_file(path), os.fspath(path)))
@@ -146,7 +149,10 @@ def validate(
     extensions: Names | None = None,
     level: str = "8k",
 ) -> Report:
-    """Every fault of a model. By default all profiles and extensions of TOSA 1.0 are allowed."""
+    """Check a model against TOSA 1.0, and return a report with every error.
+
+    By default all profiles and extensions of TOSA 1.0 are allowed.
+    """
     loaded = as_model(model)
     return loaded.validate(target=target, profiles=profiles, extensions=extensions, level=level)
 
@@ -154,5 +160,5 @@ def validate(
 def run(
     model: Model | PathLike, inputs: Mapping[str, ArrayLike], **limits: Any
 ) -> dict[str, Array]:
-    """Outputs by name. A Model keeps its variables between calls."""
+    """Run a model and return its outputs by name. A Model keeps its variables between calls."""
     return as_model(model).run(inputs, **limits)

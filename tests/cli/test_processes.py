@@ -1,4 +1,4 @@
-"""What only a real process shows: terminals, signals and failing disks."""
+"""Tests what only a real process shows: terminals, signals and failing disks."""
 
 import json
 import os
@@ -83,7 +83,10 @@ def test_a_terminal_gets_color_unless_it_is_turned_off(no_color, is_styled):
     process = start("diff", WRITERS["diff"], stdout=terminal, stderr=terminal, env=environment)
     os.close(terminal)
     shown = b""
-    with open(reader, "rb", buffering=0) as screen, suppress(OSError):  # Linux ends it with EIO.
+    with (
+        open(reader, "rb", buffering=0) as screen,
+        suppress(OSError),
+    ):  # Linux signals the terminal's end with EIO.
         while chunk := screen.read(4096):
             shown += chunk
     assert (process.wait(), b"Outputs match" in shown) == (0, True)

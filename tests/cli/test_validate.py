@@ -28,7 +28,7 @@ def test_a_valid_file():
     assert (done.exit_code, done.stdout) == (0, "good: valid; needs PRO-FP, level 8k\n")
 
 
-def test_every_fault_is_listed_and_text_from_the_file_stays_text():
+def test_every_error_is_listed_and_text_from_the_file_stays_text():
     done = validate("bad")
     heading, first, second = done.stdout.splitlines()
     assert (done.exit_code, heading) == (1, "bad: invalid; 2 errors")

@@ -1,4 +1,4 @@
-"""The ONNX side, against loops that follow the specification."""
+"""Checks the ONNX reference runner against plain loops that follow the specification."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Small drafts for the executor's tests."""
+"""Builds small working graphs for the executor's tests."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def like(array):
 
 
 def compute(kind, *operands, **attributes):
-    """One operator. Arrays arrive at run time; values are constants."""
+    """Run one operator. Arrays become run-time inputs, and `Value` operands are constants."""
     arrays = [x for x in operands if not isinstance(x, Value)]
     values = [x if isinstance(x, Value) else like(x) for x in operands]
     inputs = [value for value in values if value.data is None]

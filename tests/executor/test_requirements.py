@@ -1,4 +1,4 @@
-"""Each REQUIRE of the specification, broken, and met by a hair."""
+"""Breaks each REQUIRE of the specification, and then meets it exactly at its limit."""
 
 import numpy as np
 import pytest
@@ -74,7 +74,7 @@ def test_a_broken_requirement_is_reported(kind, operands, attributes, reason):
 
 
 @pytest.mark.parametrize(("kind", "operands", "attributes", "expected"), MET)
-def test_the_edge_of_a_requirement_runs(kind, operands, attributes, expected):
+def test_the_limit_of_a_requirement_runs(kind, operands, attributes, expected):
     assert compute(kind, *operands, **attributes).tolist() == expected
 
 

@@ -15,7 +15,10 @@ with atheris.instrument_imports(include=["tosa_tools"]):
 
 
 def same_length(data, max_size, seed):
-    """Both formats store lengths, so a mutation that moves bytes seldom gets past the parser."""
+    """Mutate without changing the length.
+
+    Both formats store lengths, so a mutation that moves bytes seldom gets past the parser.
+    """
     random = Random(seed)
     if not data or random.random() < 0.2:
         return atheris.Mutate(data, max_size)

@@ -1,4 +1,4 @@
-"""What is done with damaged bytes. Any exception that escapes is a defect."""
+"""Defines the fuzz targets, which take damaged bytes. Any exception that escapes is a defect."""
 
 import tempfile
 from contextlib import suppress

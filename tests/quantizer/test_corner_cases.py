@@ -1,4 +1,4 @@
-"""Models at the border between integers and floats, and values at the ends of their grids."""
+"""Tests models that mix integers and floats, and values at the ends of their quantised range."""
 
 import numpy as np
 import pytest

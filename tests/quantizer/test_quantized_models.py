@@ -20,7 +20,7 @@ class Qdq:
         self.dtype, self.draw = np.dtype(dtype), draw
         self.nodes, self.inputs, self.constants = [], {}, {}
 
-    def grid(self, name, span):
+    def quant_params(self, name, span):
         limits = np.iinfo(self.dtype)
         steps = limits.max - limits.min
         self.constants[f"{name}_scale"] = np.float32(span * self.draw(st.floats(0.5, 2)) / steps)
@@ -30,7 +30,9 @@ class Qdq:
 
     def input(self, name, shape, span=6):
         self.inputs[f"{name}_q"] = random(shape, self.dtype, len(self.inputs))
-        self.nodes.append(node("DequantizeLinear", [f"{name}_q", *self.grid(name, span)], [name]))
+        self.nodes.append(
+            node("DequantizeLinear", [f"{name}_q", *self.quant_params(name, span)], [name])
+        )
 
     def weights(self, shape, axis):
         dtype = self.draw(st.sampled_from([np.int8, np.uint8, ml_dtypes.int4]))
@@ -47,7 +49,10 @@ class Qdq:
         self.nodes.append(node("DequantizeLinear", ["w_q", "w_scale", "w_zero"], ["w"], axis=axis))
 
     def check(self, *nodes, span=6, **constants):
-        self.nodes += [*nodes, node("QuantizeLinear", ["real", *self.grid("y", span)], ["y"])]
+        self.nodes += [
+            *nodes,
+            node("QuantizeLinear", ["real", *self.quant_params("y", span)], ["y"]),
+        ]
         model = make_model(self.nodes, self.inputs, constants=self.constants | constants, opset=21)
         assert_integer_only(check(model, self.inputs, atol=1, target="integer"))
         return model

@@ -40,7 +40,10 @@ def peaks_of(graph, samples):
 
 
 def with_noise(graph, peaks, step):
-    """`step` is a share of each tensor's peak. Weights always get that of 8 bits."""
+    """Add noise to every tensor, with `step` as a share of the tensor's peak.
+
+    Weights always get the step of 8 bits.
+    """
     rng, nodes, constants = np.random.default_rng(0), [], dict(graph.constants)
 
     def disturb(name, source):
@@ -77,9 +80,9 @@ def assert_as_good_as_noise(graph, model, converted, samples, peaks, step):
     wanted = run_all(model, samples)
     got = stacked([run_in_onnx_layout(converted, sample) for sample in samples])
     exact, disturbed = run_all(plain, samples), run_all(noisy, samples)
-    for port, shaken in zip(converted.outputs, disturbed.values(), strict=True):
+    for port, perturbed in zip(converted.outputs, disturbed.values(), strict=True):
         error = np.abs(got[port.name] - wanted[port.name].astype(float))
-        noise = np.nan_to_num(np.abs(shaken.astype(float) - exact[port.name]), nan=1e30)
+        noise = np.nan_to_num(np.abs(perturbed.astype(float) - exact[port.name]), nan=1e30)
         if port.name not in peaks:
             assert (error > 0).mean() <= 0.1 + 4 * (noise > 0).mean(), port.name
         else:  # A comparison may tip over, and unseen data may saturate, but seldom.
@@ -88,7 +91,7 @@ def assert_as_good_as_noise(graph, model, converted, samples, peaks, step):
 
 
 def assert_safe_at_the_extremes(converted, sample):
-    """Any stored input but an index, on both executors."""
+    """Check extreme stored values of every input but an index, on both executors."""
     rng = np.random.default_rng(0)
     usual = stored(converted, moved(sample, converted.graph.record.inputs, NHWC))
 

@@ -1,4 +1,4 @@
-"""A right use of each kind of operator, and one change that breaks each of its checks."""
+"""Tests a valid use of each kind of operator, and one change that breaks each of its checks."""
 
 import re
 
@@ -163,12 +163,12 @@ def checked(kind, changes):
 
 
 @pytest.mark.parametrize("kind", RIGHT)
-def test_a_right_use_has_no_fault(kind):
+def test_a_valid_use_has_no_diagnostic(kind):
     assert checked(kind, {}).diagnostics == []
 
 
 @pytest.mark.parametrize(("kind", "changes", "expected"), BROKEN)
-def test_one_change_gives_one_fault(kind, changes, expected):
+def test_one_change_gives_one_diagnostic(kind, changes, expected):
     (diagnostic,) = checked(kind, changes).diagnostics
     assert re.match(expected, f"{diagnostic.code}: {diagnostic.message}")
 

@@ -1,4 +1,4 @@
-"""Arm's own programs, from the `tosa-tools` wheel, as outside judges of a file."""
+"""Runs Arm's own programs, from the `tosa-tools` wheel, as independent checks of a file."""
 
 import json
 import re

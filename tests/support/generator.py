@@ -33,8 +33,8 @@ class Case:
     def description(self):
         return json.loads((self.folder / "desc.json").read_text())
 
-    def _files(self, side):
-        names, files = (self.description[f"{side}_{key}"] for key in ("name", "file"))
+    def _files(self, role):
+        names, files = (self.description[f"{role}_{key}"] for key in ("name", "file"))
         return dict(zip(names, files, strict=True))
 
     def _read(self, file, value):
@@ -75,7 +75,10 @@ class Case:
 
 
 def _is_of_1_0(test):
-    """Asked for 1.0, the generator also offers a few later features."""
+    """Return whether a case is TOSA 1.0.
+
+    Asked for 1.0, the generator also offers later features.
+    """
     later = test.name().startswith(("gather", "scatter")) and "_b_" in test.name()
     return not later and set(test.argsDict.get("extensions_required", ())) <= _EXTENSIONS
 

@@ -1,4 +1,4 @@
-"""Builds small ONNX models, and holds their conversions against outside judges."""
+"""Builds small ONNX models, and checks their conversions against onnxruntime and Arm's tools."""
 
 import tempfile
 from collections import Counter
@@ -66,7 +66,7 @@ def run_onnxruntime(model, inputs):
 
 
 def assert_close(got, expected, rtol=None, atol=None):
-    """Floats to their type's precision, and integers exactly, unless a tolerance is given."""
+    """Compare floats to their type's precision and integers exactly, unless given a tolerance."""
     assert got.shape == expected.shape
     if expected.dtype.kind == "u":
         got = got.view(expected.dtype)
@@ -106,7 +106,7 @@ def count_operators(converted):
 
 
 def refusal(model, **options):
-    """The error of a conversion that must fail."""
+    """Return the error of a conversion that must fail."""
     with pytest.raises(tosa_tools.ConversionError) as caught:
         tosa_tools.convert(model, **options)
     return caught.value

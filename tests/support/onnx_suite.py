@@ -24,11 +24,13 @@ class Case:
 
 
 def cases():
-    """Those whose inputs and outputs are tensors of common types, with no output empty."""
-    for name, model, *sides in _shipped() if SHIPPED.is_dir() else _generated():
+    """Load the cases whose inputs and outputs are tensors of common types, with no output empty."""
+    for name, model, *data_sets in _shipped() if SHIPPED.is_dir() else _generated():
         inputs, expected = (
-            {about.name: _array(x) for about, x in zip(edge, side, strict=False)}
-            for edge, side in zip((model.graph.input, model.graph.output), sides, strict=True)
+            {about.name: _array(x) for about, x in zip(declared, arrays, strict=False)}
+            for declared, arrays in zip(
+                (model.graph.input, model.graph.output), data_sets, strict=True
+            )
         )
         common = all(x.dtype.name in _IO_TYPES for x in (*inputs.values(), *expected.values()))
         if common and all(x.size for x in expected.values()):
@@ -50,8 +52,8 @@ def _shipped():
         if _has_only_tensors(model := onnx.load(folder / "model.onnx")):
             data = folder / "test_data_set_0"
             inputs, outputs = (
-                [onnx.load_tensor(data / f"{side}_{index}.pb") for index in range(len(edge))]
-                for side, edge in (("input", model.graph.input), ("output", model.graph.output))
+                [onnx.load_tensor(data / f"{role}_{index}.pb") for index in range(len(declared))]
+                for role, declared in (("input", model.graph.input), ("output", model.graph.output))
             )
             yield folder.name, model, inputs, outputs
 

@@ -38,7 +38,10 @@ def run_real(converted, real):
 
 
 def assert_integer_only(converted, *samples):
-    """Strictly PRO-INT with EXT-INT16, and on these stored samples bit for bit as Arm computes."""
+    """Check that a model is strictly PRO-INT with EXT-INT16, and matches Arm's bit for bit.
+
+    The comparison runs on the given stored samples.
+    """
     with tempfile.TemporaryDirectory() as work:
         converted.save(path := Path(work, "model.tosa"))
         assert_strictly_1_0(path, "profiles=pro_int extensions=int16")

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support.models import make_model, node
 
-SHAPE = (1, 4, 4, 4)  # Of every float tensor between steps, so that any steps compose.
+SHAPE = (1, 4, 4, 4)  # The shape of every float tensor between steps, so that any steps compose.
 FUNCTIONS = ("Relu", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Abs", "Neg", "Softmax", "Elu")
 
 
@@ -16,7 +16,7 @@ class RandomGraph:
     dtype: type = np.float32
     nodes: list = field(default_factory=list)
     constants: dict = field(default_factory=dict)
-    sources: dict = field(default_factory=dict)  # For each input, what draws a sample of it.
+    sources: dict = field(default_factory=dict)  # For each input, a function that draws a sample.
     tensors: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
 

@@ -21,7 +21,7 @@ def spoiled(model, name):
 
 
 def hunt(model, weights=None, inputs=None, save_repro=None, **options):
-    """The model against its conversion, with these weights spoiled."""
+    """Compare the model by layers with a conversion in which these weights are corrupted."""
     converted = tosa_tools.convert(spoiled(model, weights) if weights else model, **options)
     return tosa_tools.diff(model, converted, inputs=inputs, layers=True, save_repro=save_repro)
 

@@ -16,10 +16,10 @@ def requires(*blocks, **device):
 
 def nested(depth):
     names = ["main", *(f"r{level}" for level in range(depth))]
-    edge = {"inputs": "c", "tensors": [FLAG, tensor("y", "BOOL", ())]}
+    interface = {"inputs": "c", "tensors": [FLAG, tensor("y", "BOOL", ())]}
     calls = [op("COND_IF", "c c", "y", then_graph=n, else_graph=n) for n in names[1:]]
     operators = [*calls, op("IDENTITY", "c", "y")]
-    return [block(o, name=name, **edge) for o, name in zip(operators, names, strict=True)]
+    return [block(o, name=name, **interface) for o, name in zip(operators, names, strict=True)]
 
 
 def test_a_valid_file_says_what_it_needs():

@@ -1,4 +1,4 @@
-"""One faulty file for each rule, and the exact findings that it gets."""
+"""Tests one invalid file for each rule, and the exact diagnostics that it gets."""
 
 import re
 from pathlib import Path
@@ -118,7 +118,7 @@ VALID = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_fault_gets_one_diagnostic(name):
+def test_an_error_gets_one_diagnostic(name):
     code, blocks = CASES[name]
     assert codes(*blocks) == [code]
 
@@ -133,7 +133,7 @@ def test_a_later_stamp():
     assert str(error) == "[version] file: is stamped 1.1.0, not 1.0"
 
 
-def test_faults_that_only_a_graph_in_memory_can_have():
+def test_errors_that_only_a_graph_in_memory_can_have():
     model = model_of(
         file_of(block(op("CONST", "", "x"), ABS, inputs="", tensors=[tensor("x", data=bytes(8))]))
     )
@@ -147,7 +147,7 @@ def test_faults_that_only_a_graph_in_memory_can_have():
     ]
 
 
-def test_every_fault_is_reported_in_file_order_with_its_place_and_source():
+def test_every_error_is_reported_in_file_order_with_its_place_and_source():
     note = '{"tosa_tools":1,"node":"count","op_type":"Clz"}'
     operators = op("CLZ", "x", "t", note), op("ARGMIN", "t", "y", "a.py:3")
     errors = model_of(file_of(block(*operators, tensors=[tensor("z")]))).validate().errors

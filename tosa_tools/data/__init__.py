@@ -1,1 +1,1 @@
-"""Input data and flag values, in the forms that people save and type."""
+"""Reads and checks input data, in the formats that people save it in."""

@@ -10,7 +10,10 @@ from tosa_tools.spec.types import Array, is_float
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    """Unlike np.savez, this takes any name (such as 'file') and gives the same bytes each time."""
+    """Write arrays to an .npz file.
+
+    Unlike np.savez, this takes any name (such as 'file') and gives the same bytes each time.
+    """
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
@@ -18,6 +21,6 @@ def write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:
 
 
 def savable(array: Array) -> Array:
-    """The format has no name for bfloat16 or fp8, and float32 holds them exactly."""
+    """Widen bfloat16 and fp8 to float32, which is exact, because .npy has no name for them."""
     is_foreign = is_float(array.dtype) and not issubclass(array.dtype.type, np.floating)
     return array.astype(np.float32) if is_foreign else array

@@ -11,15 +11,14 @@ from tosa_tools.spec.types import Array, DType, Shape, is_float, lost_by_cast
 
 @dataclass(frozen=True, eq=False)
 class Expected:
-    """An input, or a saved output, that data is read for."""
+    """Describes an input, or a saved output, that data is read for."""
 
     name: str
     dtype: np.dtype[Any]
     shape: Shape
-    fixed: Array | None = (
-        None  # The value that conversion fixed it to. Data for it is optional, and must agree.
-    )
-    either_sign: bool = False  # Takes the other integer type of its size, as the same bits.
+    # The value that conversion fixed it to. Data for it is optional, and must agree.
+    fixed: Array | None = None
+    either_sign: bool = False  # Accept the other signedness too, as the same bits.
     role: str = "input"
     stored_as: DType | None = None  # TOSA's type, which may be narrower than `dtype`.
     # Other types and shapes that it may be given in. Such data is left in that form.
@@ -34,7 +33,7 @@ class Expected:
         return f"{self.role} '{self.name}' ({self.stored_as or self.dtype.name} {list(self.shape)})"
 
     def form_for(self, dtype: np.dtype[Any], shape: Shape) -> "Expected":
-        """The first form that has this shape, and floats where the data has them."""
+        """Return the first form that fits this shape, preferring the data's kind: float or not."""
         fitting = [form for form in (self, *self.forms) if _fits(shape, form.shape)]
         alike = [form for form in fitting if is_float(form.dtype) == is_float(dtype)]
         return (*alike, *fitting, self)[0]
@@ -48,7 +47,7 @@ def as_array(value: Any, source: str) -> Array:
 
 
 def count_samples(shape: Shape, expected: Expected, source: str) -> int | None:
-    """The length of the one extra leading axis, or None if this is a single sample."""
+    """Return the length of the data's extra leading axis, or None if it is a single sample."""
     if shape and shape[1:] == expected.shape:
         return shape[0]
     if _without_leading_ones(shape) == _without_leading_ones(expected.shape):
@@ -113,7 +112,7 @@ def check_fixed(array: Array, expected: Expected, source: str, may_repeat: bool)
     assert expected.fixed is not None
     given, fixed = _numbers(array, expected, source).ravel(), expected.fixed.ravel()
     if is_float(fixed.dtype):
-        # A float may have been rounded to the model's type on either side.
+        # Either value may have been rounded to the model's float type.
         types = [x.dtype for x in (given, fixed) if is_float(x.dtype) and x.itemsize < 4]
         narrowest = types[0] if types else np.dtype(np.float32)
         with np.errstate(over="ignore"):

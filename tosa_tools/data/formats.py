@@ -25,7 +25,7 @@ RAW_SUFFIXES = (".bin", ".raw")
 SUFFIXES = (".npy", ".npz", ".pb", ".json", *RAW_SUFFIXES)
 
 # What zipfile and numpy raise for a damaged, encrypted or oddly compressed file.
-_DAMAGE = (
+_CORRUPTION_ERRORS = (
     *(ValueError, EOFError, SyntaxError, TokenError, TypeError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error),
 )
@@ -33,7 +33,7 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class Stored:
-    """An array that is not read yet."""
+    """Describes an array that has not been read yet, and how to read it whole or by rows."""
 
     shape: Shape
     dtype: np.dtype[Any]
@@ -46,15 +46,15 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Lone:
-    """The one array of a file. Raw bytes have no shape or type until the input is known."""
+class SingleArray:
+    """Holds a file's only array. Raw bytes have no shape or type until the input is known."""
 
     open: Callable[[Expected], Stored]
     name: str = ""
     position: int | None = None
 
 
-Contents = Lone | list[dict[str, Stored]]
+Contents = SingleArray | list[dict[str, Stored]]
 
 
 def open_file(path: Path) -> Contents:
@@ -63,9 +63,9 @@ def open_file(path: Path) -> Contents:
         head = file.read(64)
     if head.startswith(b"\x93NUMPY"):
         stored = _open_npy(str(path), partial(_plain_file, path))
-        return Lone(lambda _: stored)
+        return SingleArray(lambda _: stored)
     if suffix in RAW_SUFFIXES:
-        return Lone(partial(_open_raw, path))
+        return SingleArray(partial(_open_raw, path))
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return [_open_npz(path)]
     if suffix == ".pb":
@@ -84,7 +84,7 @@ def _reading(source: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise UnreadableFileError(f"cannot read {source}: {error.strerror or error}") from None
-    except _DAMAGE as error:
+    except _CORRUPTION_ERRORS as error:
         raise UnreadableFileError(f"{source} is damaged: {error}") from None
 
 
@@ -161,7 +161,7 @@ def _open_raw(path: Path, expected: Expected) -> Stored:
     raise UsageError(f"{path} has {len(data)} bytes, but {expected} takes {size}")
 
 
-def _open_pb(path: Path) -> Lone:
+def _open_pb(path: Path) -> SingleArray:
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -173,7 +173,7 @@ def _open_pb(path: Path) -> Lone:
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise UnreadableFileError(f"{path} is not an ONNX tensor: {error}") from None
     numbered = re.fullmatch(r"(?:in|out)put_([0-9]+)", path.stem)
-    return Lone(lambda _: stored, tensor.name, int(numbered[1]) if numbered else None)
+    return SingleArray(lambda _: stored, tensor.name, int(numbered[1]) if numbered else None)
 
 
 def _open_json(path: Path) -> Contents:
@@ -191,7 +191,7 @@ def _open_json(path: Path) -> Contents:
     samples = document if isinstance(document, list) and document else [document]
     if not all(isinstance(sample, dict) for sample in samples):
         stored = Stored.of(as_array(document, str(path)))
-        return Lone(lambda _: stored)
+        return SingleArray(lambda _: stored)
     return [
         {name: Stored.of(as_array(value, f"'{name}' in {path}")) for name, value in sample.items()}
         for sample in samples

@@ -1,4 +1,4 @@
-"""The one reader of input data: matches files, folders and arrays to a model's inputs."""
+"""Reads all input data, matching files, folders and arrays to a model's inputs."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.data.coercion import Expected, as_array, check_fixed, coerce, count_samples
-from tosa_tools.data.formats import SUFFIXES, Lone, Stored, open_file
+from tosa_tools.data.formats import SUFFIXES, SingleArray, Stored, open_file
 from tosa_tools.data.samples import Sample, Samples, combine
 from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.files import PathLike
@@ -25,10 +25,10 @@ _DEEPEST_FOLDER = 4
 def read_samples(
     expected: Sequence[Expected], sources: Sources, optional: Collection[str] = ()
 ) -> Samples:
-    """`expected` is in the model's order. Samples hold every input that is not fixed,
-    but may lack the `optional` ones.
+    """Read the samples for the inputs in `expected`, which is in the model's order.
 
-    Names and shapes are checked now, and values as each sample is read.
+    Each sample holds every input that is not fixed, but may lack the `optional` ones. Names and
+    shapes are checked now, and values as each sample is read.
     """
     reader = _Reader(expected)
     reader.free = [port for port in reader.free if port.name not in optional]
@@ -46,7 +46,7 @@ def read_samples(
 
 
 def read_outputs(expected: Sequence[Expected], sources: Sources) -> Samples:
-    """Saved outputs, of which any may be left out."""
+    """Read saved outputs. Any of the model's outputs may be missing from them."""
     reader = _Reader(expected, "output")
     parts = [reader.source(source, "the saved outputs") for source in _listed(sources)]
     samples = combine(parts, "the saved outputs")
@@ -56,9 +56,12 @@ def read_outputs(expected: Sequence[Expected], sources: Sources) -> Samples:
 
 
 def files_of(sources: Iterable[str]) -> Iterator[Path]:
-    """Every file that these sources could mean, so that none of them is overwritten."""
+    """Yield every file that these sources could mean, so that none of them is overwritten."""
     for text in sources:
-        for path in (text, *(os.path.expanduser(rest) for _, rest in _cuts(text) if rest)):
+        for path in (
+            text,
+            *(os.path.expanduser(rest) for _, rest in _splits_at_equals(text) if rest),
+        ):
             yield from _files_below(Path(path), 0)
 
 
@@ -68,7 +71,7 @@ def _files_below(path: Path, depth: int) -> list[Path]:
     return [file for entry in _entries(path, depth) for file in _files_below(entry, depth + 1)]
 
 
-def _cuts(text: str) -> list[tuple[str, str]]:
+def _splits_at_equals(text: str) -> list[tuple[str, str]]:
     return [(text[:index], text[index + 1 :]) for index, c in enumerate(text) if c == "="]
 
 
@@ -100,8 +103,8 @@ class _Reader:
         return self.named(arrays, label)
 
     def split(self, text: str) -> tuple[Expected | None, Path]:
-        """Reads NAME=FILE, where both the name and the path may hold '='."""
-        cuts = [cut for cut in _cuts(text) if cut[1]]
+        """Split NAME=FILE into an input and a path. Both the name and the path may contain '='."""
+        cuts = [cut for cut in _splits_at_equals(text) if cut[1]]
         if not os.path.exists(text):
             for name, rest in reversed(cuts):
                 if name in self.ports:
@@ -113,7 +116,7 @@ class _Reader:
 
     def path(self, path: Path, port: Expected | None, depth: int = 0) -> Samples:
         if not os.path.isdir(path):
-            # Only the outline is kept, so that a folder of many files takes little memory.
+            # Reopen the file for each read, so that a folder of many files takes little memory.
             return replace(self.file(path, port), read=lambda: iter(self.file(path, port)))
         # ONNX keeps inputs and expected outputs in one folder.
         others = rf"{'output' if self.role == 'input' else 'input'}_[0-9]+\.pb"
@@ -125,7 +128,7 @@ class _Reader:
 
     def file(self, path: Path, port: Expected | None) -> Samples:
         contents, source = open_file(path), str(path)
-        if isinstance(contents, Lone):
+        if isinstance(contents, SingleArray):
             port = port or self.owner(contents, path)
             return _column(contents.open(port), port, source, source)
         if port:
@@ -155,13 +158,13 @@ class _Reader:
             f"but the model {self.verb} {self.listing()}"
         )
 
-    def owner(self, lone: Lone, path: Path) -> Expected:
-        """The input that a file with one array is for."""
-        if lone.name in self.ports:
-            return self.ports[lone.name]
-        if lone.position is not None and lone.position < len(self.ports):
-            return list(self.ports.values())[lone.position]
-        if lone.position is not None:
+    def owner(self, single: SingleArray, path: Path) -> Expected:
+        """Return the input that a file with a single array is meant for."""
+        if single.name in self.ports:
+            return self.ports[single.name]
+        if single.position is not None and single.position < len(self.ports):
+            return list(self.ports.values())[single.position]
+        if single.position is not None:
             raise UsageError(
                 f"{path} is one {self.role} too many: the model {self.verb} {self.listing()}"
             )
@@ -192,7 +195,7 @@ def _pick(arrays: dict[str, Stored], port: Expected, source: str) -> Stored:
 
 
 def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
-    """The samples of one input."""
+    """Return the samples that one stored array gives for one input."""
     if port.fixed is not None:
         check_fixed(stored.whole(), port, source, may_repeat=True)
         return combine([], label)
@@ -217,7 +220,7 @@ def _own_copy(array: Array, port: Expected, source: str) -> Array:
 
 
 def _entries(folder: Path, depth: int) -> list[Path]:
-    """Data files and folders, with 2 before 10."""
+    """List a folder's data files and subfolders in natural order, with 2 before 10."""
     if depth > _DEEPEST_FOLDER:
         raise UsageError(f"{folder} is nested too deeply for a folder of samples")
     try:

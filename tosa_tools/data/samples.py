@@ -1,4 +1,4 @@
-"""Samples as a sized, lazy collection, and the ways in which two of them combine."""
+"""Defines a sized, lazy collection of samples, and combines such collections."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array
 
-# Is told after each sample how many are done, and how many there are.
+# Called after each sample with the number done and the total.
 Progress = Callable[[int, int], None]
 
 
@@ -19,7 +19,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Samples:
-    """Can be iterated many times, and holds one sample in memory at a time."""
+    """Yields samples on demand. It can be iterated many times, and holds one sample at a time."""
 
     source: str
     inputs: frozenset[str]
@@ -35,27 +35,27 @@ class Samples:
 
 
 def combine(parts: Sequence[Samples], source: str) -> Samples:
-    """Parts for the same inputs follow one another. Those for other inputs go side by side."""
+    """Concatenate the parts that give the same inputs, and zip those that give different ones."""
     tracks: dict[frozenset[str], list[Samples]] = {}
     for part in parts:
         if part.inputs:
             tracks.setdefault(part.inputs, []).append(part)
-    return _side_by_side([_in_turn(track) for track in tracks.values()], source)
+    return _zipped([_concatenated(track) for track in tracks.values()], source)
 
 
-def _in_turn(parts: list[Samples]) -> Samples:
+def _concatenated(parts: list[Samples]) -> Samples:
     if len(parts) == 1:
         return parts[0]
     source = f"{parts[0].source} and {len(parts) - 1} more"
     return Samples(source, parts[0].inputs, sum(map(len, parts)), lambda: chain(*parts), True)
 
 
-def _side_by_side(parts: list[Samples], source: str) -> Samples:
-    """A part that is no series is the same in every sample."""
-    givers: dict[str, Samples] = {}
+def _zipped(parts: list[Samples], source: str) -> Samples:
+    """Merge parts sample by sample. A part that is not a series is repeated in every sample."""
+    providers: dict[str, Samples] = {}
     for part in parts:
         for name in sorted(part.inputs):
-            if (first := givers.setdefault(name, part)) is not part:
+            if (first := providers.setdefault(name, part)) is not part:
                 raise UsageError(
                     f"{first.source} and {part.source} both give input '{name}', "
                     "but they are not samples of the same inputs"
@@ -73,4 +73,4 @@ def _side_by_side(parts: list[Samples], source: str) -> Samples:
             names = dict.fromkeys(sample.name for sample in own or shared)
             yield Sample(" + ".join(names) or source, arrays)
 
-    return Samples(source, frozenset(givers), count, read, bool(series))
+    return Samples(source, frozenset(providers), count, read, bool(series))

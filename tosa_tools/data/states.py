@@ -16,10 +16,10 @@ def check_states(
     `inputs` and `outputs` give each tensor's type and shape as text.
     """
     for state, output in states.items():
-        for name, side, known in ((state, "input", inputs), (output, "output", outputs)):
+        for name, role, known in ((state, "input", inputs), (output, "output", outputs)):
             if name not in known:
                 hint = nearest_hint(name, known)
-                raise wrong_option("states", f"no {side} is named '{name}'; {hint}")
+                raise wrong_option("states", f"no {role} is named '{name}'; {hint}")
         if inputs[state] != outputs[output]:
             raise wrong_option(
                 "states",

@@ -1,4 +1,4 @@
-"""A TOSA file's own inputs and outputs, as data is read for them and written from them."""
+"""Checks and converts data for a TOSA file's inputs and outputs, in their stored types."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from tosa_tools.spec.types import Array, DType
 
 
 def expected_inputs(graph: Graph) -> list[Expected]:
-    """In file order, and then those that were fixed."""
+    """List the graph's inputs in file order, followed by those that were fixed at conversion."""
     record, found = graph.record or Record(), []
     for value in graph.main.inputs:
         port = record.inputs.get(value.name)
@@ -59,7 +59,7 @@ def _coerce_input(value: Value, data: ArrayLike) -> Array:
 
 
 def with_signedness(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Those that are unsigned in ONNX become unsigned again, with the same bits."""
+    """Reinterpret the outputs that are unsigned in ONNX as unsigned, keeping their bits."""
     ports = (graph.record or Record()).outputs
     return {v.name: outputs[v.name].view(_dtype(v, ports.get(v.name))) for v in graph.main.outputs}
 

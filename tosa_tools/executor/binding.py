@@ -1,4 +1,4 @@
-"""Finds the kernel of an operator, also where its constant operands arrive only at run time."""
+"""Prepares an operator's kernel, even if its constant operands arrive only at run time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _SETTINGS = {
 
 
 def bind(operator: Operator) -> tuple[Kernel, list[Value]]:
-    """The kernel, and the values to call it with."""
+    """Return the operator's kernel, and the values to call it with."""
     inputs, settings = operator.inputs, _SETTINGS[operator.kind]
     if not settings:
         return _prepare(operator), inputs
@@ -44,7 +44,7 @@ def _prepare_late(operator: Operator, settings: tuple[int, ...]) -> Kernel:
     def run(*arrays: Array) -> Any:
         key = tuple(arrays[index].tobytes() for index in settings)
         if (kernel := latest.get(key)) is None:
-            kernel = _prepare(_settled(operator, settings, arrays))
+            kernel = _prepare(_with_constant_operands(operator, settings, arrays))
             latest.clear()
             latest[key] = kernel
         return kernel(*(x for index, x in enumerate(arrays) if index not in settings))
@@ -52,8 +52,10 @@ def _prepare_late(operator: Operator, settings: tuple[int, ...]) -> Kernel:
     return run
 
 
-def _settled(operator: Operator, settings: tuple[int, ...], arrays: Sequence[Array]) -> Operator:
-    """The operator with these operands as constants, if the specification allows their values."""
+def _with_constant_operands(
+    operator: Operator, settings: tuple[int, ...], arrays: Sequence[Array]
+) -> Operator:
+    """Copy the operator with these operands as constants, and check their values."""
     inputs = [
         replace(value, data=arrays[index].copy()) if index in settings else value
         for index, value in enumerate(operator.inputs)

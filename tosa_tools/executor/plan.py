@@ -1,4 +1,4 @@
-"""One block as a list of steps over numbered slots, and the state that a run carries."""
+"""Compiles a block to a list of instructions over numbered slots, and runs it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ from tosa_tools.spec.types import Array
 
 Watch = Callable[[Value, Array], Array | None]
 
-_RUN_SLOT = 0  # Holds the `Run`, for the steps that need it.
+_RUN_SLOT = 0  # Holds the `Run`, for the instructions that need it.
 
 
 @dataclass(slots=True)
 class Run:
+    """Holds the state of one run: the variables, and the count of region calls."""
+
     variables: dict[str, Array]
     loop_limit: int
     region_calls: int = 0
@@ -37,12 +39,12 @@ class Instruction(NamedTuple):
     sources: list[int]
     target: int | list[int]  # A list takes a sequence of results.
     freed: list[int]
-    position: int  # Of the operator in its block. The block's own edge is at -1.
-    results: Sequence[Value]  # Those that a watcher sees.
+    position: int  # The operator's index in its block, or -1 for the block's inputs and outputs.
+    results: Sequence[Value]  # The values that the `watch` callback sees.
 
 
 class Peak(NamedTuple):
-    """The most bytes that a block holds at once, and at which operator."""
+    """Records the most bytes that a block holds at once, and the operator at which it does."""
 
     size: int
     position: int
@@ -65,7 +67,7 @@ def byte_size(value: Value) -> int:
 
 class Plan:
     def __init__(self, block: Block, regions: Mapping[str, "Plan"]) -> None:
-        """`regions` holds the plan of each region that the block calls."""
+        """Compile `block`. `regions` holds the plan of each region that it calls."""
         self.block = block
         self._regions = regions
         self._instructions: list[Instruction] = []
@@ -114,7 +116,7 @@ class Plan:
         self._scratch.append(scratch)
 
     def _read(self, value: Value, position: int) -> int:
-        """The slot that holds a value now. A variable is fetched anew for each reader."""
+        """Return the slot that holds a value now. A variable is fetched anew for each reader."""
         if value.variable:
             slot = self._define(value, 0)
             self._append(
@@ -154,7 +156,7 @@ class Plan:
             instruction = Instruction(
                 _free_form(operator, regions), sources, targets, [], position, outputs
             )
-            # A loop also holds the results of its previous turn.
+            # A loop also holds the results of its previous iteration.
             carried = sum(map(byte_size, outputs)) if kind == "WHILE_LOOP" else 0
             self._append(
                 instruction, carried + max((region.peak.size for region in regions), default=0)
@@ -214,7 +216,10 @@ def _storer(name: str) -> Kernel:
 
 
 def _free_form(operator: Operator, regions: list[Plan]) -> Kernel:
-    """The kernel of an operator that takes the run and any operands, and returns a sequence."""
+    """Return the kernel of a control-flow, variable or CUSTOM operator.
+
+    The kernel takes the `Run` and any number of operands, and returns a sequence.
+    """
 
     def branch(run: Run, condition: Array, *arrays: Array) -> Sequence[Array]:
         run.count_region_call()

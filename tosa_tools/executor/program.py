@@ -1,4 +1,4 @@
-"""A graph that is prepared once and run many times."""
+"""Prepares a graph once, so that it can be run many times."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +14,12 @@ from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
 
-LOOP_LIMIT = 200_000  # Calls of regions in one run. A turn of a loop makes two.
+LOOP_LIMIT = 200_000  # Calls of regions in one run. A loop iteration makes two.
 MEMORY_LIMIT = 2 << 30  # Bytes, not counting constants and inputs.
 
 
 class Program:
-    """Runs a valid graph, sealed or draft. The graph must not change afterwards."""
+    """Runs a valid graph, either working or finalised. The graph must not change afterwards."""
 
     @rare_collections()
     def __init__(self, graph: Graph) -> None:
@@ -50,7 +50,7 @@ class Program:
         memory_limit: int = MEMORY_LIMIT,
         watch: Watch | None = None,
     ) -> dict[str, Array]:
-        """Like `execute`, with inputs and outputs by name."""
+        """Run the graph as `execute` does, with inputs and outputs by name."""
         arrays = [inputs[value.name] for value in self.graph.main.inputs]
         results = self.execute(
             arrays, loop_limit=loop_limit, memory_limit=memory_limit, watch=watch
@@ -65,7 +65,7 @@ class Program:
         memory_limit: int = MEMORY_LIMIT,
         watch: Watch | None = None,
     ) -> list[Array]:
-        """The outputs in order, for inputs that have the right types and shapes.
+        """Run the graph on inputs of the right types and shapes, and return the outputs in order.
 
         `watch` sees each result that the main block computes, which leaves out constants. It must
         not write to the array, but may return one for later operators to use instead.
@@ -87,7 +87,7 @@ class Program:
 
 
 def evaluate(operator: Operator, arrays: Sequence[Array]) -> list[Array]:
-    """The results of one operator without regions or state. They may be views of `arrays`.
+    """Run one operator that has no regions or state. The results may be views of `arrays`.
 
     The operands of an elementwise operator need not have their declared shapes.
     """

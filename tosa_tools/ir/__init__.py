@@ -1,1 +1,1 @@
-"""The TOSA graph in memory, a builder that checks as it emits, and the text dump."""
+"""Defines the in-memory TOSA graph, and the tools that build, edit and print it."""

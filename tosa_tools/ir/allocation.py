@@ -9,7 +9,11 @@ _ALLOCATIONS_BETWEEN_PASSES = 200_000
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Nearly all that is allocated lives on, so frequent passes free nothing and cost a fifth."""
+    """Make garbage collections rare for the duration of the context.
+
+    Nearly all that is allocated stays alive, so frequent collections free nothing and cost a fifth
+    of the time.
+    """
     usual = gc.get_threshold()
     if not 0 < usual[0] < _ALLOCATIONS_BETWEEN_PASSES:
         yield

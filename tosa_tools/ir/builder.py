@@ -1,4 +1,4 @@
-"""Emits operators into a draft. It infers each result, and no ill-typed operator can be built."""
+"""Emits operators into a working graph, inferring each result and rejecting ill-typed ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,12 +34,12 @@ def shape_constant(entries: Sequence[int]) -> Value:
 
 
 def zero(dtype: DType) -> Value:
-    """The [1] tensor that stands for no zero point, or no shift."""
+    """Return the [1] constant that stands for no zero point, or no shift."""
     return constant([0], dtype)
 
 
 def filled(value: float, dtype: DType, rank: int) -> Value:
-    """One element that broadcasts against a tensor of this rank."""
+    """Return a one-element constant that broadcasts against a tensor of this rank."""
     return constant(np.full((1,) * rank, value), dtype)
 
 
@@ -61,13 +61,16 @@ class Builder:
     def emit(
         self, kind: str, *inputs: Value, dtype: DType | None = None, **attributes: Any
     ) -> Value:
-        """`dtype` picks the result's type where the inputs leave a choice."""
+        """Append an operator and return its result.
+
+        `dtype` picks the result's type where the inputs leave a choice.
+        """
         return self.append(self.make(kind, inputs, dtype, attributes)).output
 
     def make(
         self, kind: str, inputs: Sequence[Value], dtype: DType | None, attributes: dict[str, Any]
     ) -> Operator:
-        """A checked operator that is in no block yet."""
+        """Build and check an operator, without adding it to any block."""
         spec = spec_of(kind)
         for name in spec.attributes:
             if name not in attributes and name in DEFAULT_ATTRIBUTES:
@@ -102,7 +105,10 @@ class Builder:
         return self.emit("RESHAPE", value, shape_constant(shape))
 
     def transpose(self, value: Value, perm: Sequence[int]) -> Value:
-        """A constant absorbs it, and one that moves only dimensions of size 1 is a reshape."""
+        """Transpose a value.
+
+        A constant is folded, and moving only size-1 axes becomes a reshape.
+        """
         if value.data is not None:
             return constant(value.data.transpose(perm), value.dtype)
         if Shuffle.of(value.shape, perm).is_identity:
@@ -130,12 +136,15 @@ class Builder:
         input_unsigned: bool = False,
         output_unsigned: bool = False,
     ) -> Value:
-        """By default a scale of one. An unsigned side's zero point is given as its true value."""
+        """Emit a RESCALE, by default with a scale of one.
+
+        The zero point of an unsigned input or output is given as its unsigned value.
+        """
         scale32 = value.dtype is not DType.INT48
         multiplier = constant(multipliers, DType.INT32 if scale32 else DType.INT16)
         stored = (
-            constant(np.array([point]).astype(side.numpy), side)
-            for point, side in zip(zero_points, (value.dtype, dtype), strict=True)
+            constant(np.array([point]).astype(stored_type.numpy), stored_type)
+            for point, stored_type in zip(zero_points, (value.dtype, dtype), strict=True)
         )
         return self.emit(
             "RESCALE",

@@ -1,4 +1,4 @@
-"""A graph as readable text. It takes drafts and faulty graphs too."""
+"""Formats a graph as readable text. Working graphs and invalid graphs are accepted too."""
 
 import json
 import re
@@ -14,7 +14,10 @@ _PLAIN_NAME = re.compile(r"[\w./:\-]+")
 
 
 def dump(graph: Graph) -> list[str]:
-    """The lines of the text. Numbers have enough digits to read back as the same bits."""
+    """Return the graph as lines of text.
+
+    Numbers have enough digits to read back as the same bits.
+    """
     lines = [f"TOSA {graph.version}{', upgraded to 1.0' if graph.upgraded else ''}"]
     for block in graph.blocks:
         lines += _BlockText(block).lines()
@@ -69,7 +72,7 @@ class _BlockText:
         return text if initial is None else f"{text} = {_elements(initial)}"
 
     def _operand(self, value: Value) -> str:
-        """A small constant is shown where it is used: a pad value, a zero point, a shape."""
+        """Format an operand, with its value if it is a small constant such as a zero point."""
         if value.data is None or value.data.size > _SHOWN_ELEMENTS:
             return self._name(value)
         return f"{self._name(value)}={_elements(value.data)}"

@@ -1,4 +1,4 @@
-"""Turns a draft into the form that a file holds. The draft is left as it was."""
+"""Finalises a working graph into the form that a file holds. The working graph is not changed."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -130,7 +130,10 @@ class _Finalizer:
         )
 
     def _result(self, value: Value, name: str) -> Value:
-        """An input, a constant or a second name for a result goes through IDENTITY."""
+        """Return the block output named `name`.
+
+        An input, a constant or a second name for a result goes through an IDENTITY.
+        """
         source = self._operand(value)
         if source.name == name:
             return source

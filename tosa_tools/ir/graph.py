@@ -1,4 +1,4 @@
-"""Values, operators, blocks and the graph.
+"""Defines values, operators, blocks and the graph.
 
 A graph is in one of two forms. The frontend builds, and the passes edit, a *working graph*: its
 constants are values with `data` and no operator, and only its inputs have names. A file holds a
@@ -25,7 +25,7 @@ MAIN = "main"
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value:
-    """A tensor, or a shape: one of n entries has dtype SHAPE and shape (n,)."""
+    """Represents a tensor or a shape. A shape of n entries has dtype SHAPE and shape (n,)."""
 
     dtype: DType
     shape: Shape
@@ -45,11 +45,11 @@ class Value:
 
     @property
     def type_text(self) -> str:
-        """Such as FP32[1, 8]."""
+        """Return the type and shape as text, such as FP32[1, 8]."""
         return f"{self.dtype}{list(self.shape)}"
 
     def made_by(self, *kinds: str) -> "Operator | None":
-        """The producer, if it is of one of these kinds."""
+        """Return the producer if it is of one of these kinds, and otherwise None."""
         return self.producer if self.producer and self.producer.kind in kinds else None
 
     def __repr__(self) -> str:
@@ -58,7 +58,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """State that outlives a run."""
+    """Represents state that is kept from one run to the next."""
 
     name: str
     initial: Array | None
@@ -66,14 +66,17 @@ class Variable:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Operator:
-    """Attributes have the specification's names. Lists are tuples, enums are their names,
-    CLAMP's bounds are numpy scalars of the input's type, and regions are named by string."""
+    """Represents one TOSA operator. Its attributes have the specification's names.
+
+    Lists are tuples, enums are their names, CLAMP's bounds are numpy scalars of the input's type,
+    and regions are named by string.
+    """
 
     kind: str
     inputs: list[Value]
     outputs: list[Value]
     attributes: dict[str, Any] = field(default_factory=dict)
-    origins: tuple[Origin, ...] = ()  # The ONNX node behind it, and those that are fused into it.
+    origins: tuple[Origin, ...] = ()  # Its source ONNX node, and those that are fused into it.
     location: str = ""  # Another tool's location text. Ours is parsed into `origins` and labels.
     annotations: Annotation = Annotation.NONE  # Only in a working graph.
 
@@ -83,7 +86,7 @@ class Operator:
 
     @property
     def origin(self) -> Origin | None:
-        """Return the ONNX node that answers for the operator: the first that went into it."""
+        """Return the ONNX node to report for the operator: the first that went into it."""
         return self.origins[0] if self.origins else None
 
     @property
@@ -117,16 +120,16 @@ class Operator:
 
     @property
     def data_inputs(self) -> list[Value]:
-        """The inputs that carry data, without zero points, shapes and other settings."""
+        """Return the inputs that carry data, without zero points, shapes and other settings."""
         spec = self.spec
         if spec.variadic or spec.free_form:
             return self.inputs
         return [v for v, about in zip(self.inputs, spec.inputs, strict=True) if not about.constant]
 
     def setting(self, index: int) -> Array:
-        """The data of an operand that the specification calls constant.
+        """Return the data of an operand that the specification requires to be constant.
 
-        A draft always has it. In a file, EXT-DYNAMIC lets it arrive at run time instead.
+        A working graph always has it. In a file, EXT-DYNAMIC lets it arrive at run time instead.
         """
         data = self.inputs[index].data
         assert data is not None
@@ -134,7 +137,7 @@ class Operator:
 
     @property
     def shuffle(self) -> Shuffle | None:
-        """What a RESHAPE or a TRANSPOSE does to the order of elements; None for other kinds."""
+        """Return how a RESHAPE or TRANSPOSE reorders the elements, or None for other kinds."""
         if self.kind == "TRANSPOSE":
             return Shuffle.of(self.inputs[0].shape, self.attributes["perms"])
         return Shuffle() if self.kind == "RESHAPE" else None
@@ -149,11 +152,11 @@ class Block:
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
-    values: list[Value] = field(default_factory=list)  # What a sealed block declares.
+    values: list[Value] = field(default_factory=list)  # The declared values, once finalised.
     region: str = ""  # The name of the region around it, where that differs from its own.
 
     def users(self) -> dict[Value, list[Operator]]:
-        """The operators that read each value, once for each time that they read it."""
+        """Map each value to the operators that read it, listed once for each read."""
         users: dict[Value, list[Operator]] = {}
         for operator in self.operators:
             for value in operator.inputs:
@@ -163,14 +166,14 @@ class Block:
 
 @dataclass(eq=False)
 class Graph:
-    """The first block is the entry point."""
+    """Holds the blocks of a model. The first block is the entry point."""
 
     blocks: list[Block]
     record: Record | None = None
-    version: str = "1.0.0"  # As the file was stamped.
-    diagnostics: list[Diagnostic] = field(default_factory=list)  # What only the reader could see.
+    version: str = "1.0.0"  # The file's version stamp.
+    diagnostics: list[Diagnostic] = field(default_factory=list)  # Errors found while reading.
     upgraded: bool = False  # The file is 0.80, and this is its 1.0 form.
-    output_names: list[str] = field(default_factory=list)  # Of a working graph.
+    output_names: list[str] = field(default_factory=list)  # Only in a working graph.
 
     @property
     def main(self) -> Block:
@@ -181,7 +184,7 @@ class Graph:
         return list(zip(self.output_names, self.main.outputs, strict=True))
 
     def blocks_by_name(self) -> dict[str, Block]:
-        """What each name in a COND_IF or WHILE_LOOP refers to: a region first, else a block."""
+        """Map each name that COND_IF or WHILE_LOOP can call to its block. Region names win."""
         blocks = self.blocks[::-1]
         return {b.name: b for b in blocks} | {b.region: b for b in blocks if b.region}
 

@@ -8,9 +8,9 @@ from tosa_tools.ir.graph import Operator, Value
 def connected_groups(
     operators: Iterable[Operator], links: Callable[[Value], bool]
 ) -> list[list[Operator]]:
-    """Two operators are connected if they touch one run-time value for which `links` holds.
+    """Partition operators into connected components, each in the order given.
 
-    Each group keeps the order in which its operators were given.
+    Two operators are connected if both read or write a non-constant value for which `links` holds.
     """
     leaders: dict[Operator, Operator] = {}
     first_to_touch: dict[Value, Operator] = {}

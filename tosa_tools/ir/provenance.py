@@ -1,4 +1,4 @@
-"""What a converted graph remembers of the ONNX model that it came from."""
+"""Records how a converted graph relates to the ONNX model that it came from."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from tosa_tools.spec.types import Array
 
 @dataclass(frozen=True)
 class Origin:
-    """The ONNX node behind an operator. One without a name goes by its first output."""
+    """Identifies an operator's source ONNX node. A node without a name goes by its first output."""
 
     node: str
     op_type: str
@@ -37,15 +37,15 @@ class Label:
     tensor: str
     shuffle: Shuffle = field(default_factory=Shuffle)
     params: QuantParams | None = None  # Set if integers stand for a float tensor.
-    offset: int = 0  # What an unsigned tensor's values are above the stored ones.
+    offset: int = 0  # Added to the stored values to give those of an unsigned tensor.
 
     def after(self, shuffle: Shuffle) -> "Label | None":
-        """The label for a value that `shuffle` turns into the one that has this label."""
+        """Return the label of a value that `shuffle` turns into this label's value, or None."""
         both = shuffle.then(self.shuffle)
         return None if both is None else replace(self, shuffle=both)
 
     def read(self, stored: Array) -> Array:
-        """The ONNX tensor's elements, flat."""
+        """Convert the stored array to the ONNX tensor's elements, flattened."""
         if self.params:
             stored = self.params.dequantize(stored)
         elif self.offset:
@@ -55,7 +55,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Port:
-    """How an input or output of the file relates to ONNX's tensor of the same name."""
+    """Describes how an input or output of the file relates to ONNX's tensor of the same name."""
 
     onnx_dtype: str  # As numpy names it. An unsigned type is stored as the same bits.
     params: QuantParams | None = None  # Set if integers stand for ONNX's floats.
@@ -64,12 +64,14 @@ class Port:
 
 @dataclass
 class Record:
-    """How the file was made, so that a comparison needs no flag repeated."""
+    """Records how the file was converted, so that a comparison needs no flag repeated."""
 
     target: str = "generic"
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)  # Inner tensors too, if it was cut.
     constants: dict[str, Any] = field(default_factory=dict)  # Fixed inputs, as nested lists.
-    states: dict[str, str] = field(default_factory=dict)  # Input to the output that feeds it.
+    states: dict[str, str] = field(
+        default_factory=dict
+    )  # Maps an input to the output that feeds it.
     quantize: str | None = None  # 'int8' or 'int16' if it was calibrated.
-    snr_db: dict[str, float] = field(default_factory=dict)  # Each output's, when it was calibrated.
+    snr_db: dict[str, float] = field(default_factory=dict)  # By output, on the calibration data.

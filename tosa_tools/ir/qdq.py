@@ -1,7 +1,7 @@
 """Declares QUANTIZE and DEQUANTIZE, which exist only during conversion. No file holds them.
 
 They keep a quantised model's scales visible to the passes, until the quantiser replaces them.
-Their one attribute, `params`, holds the `QuantParams` of the integer side.
+Their one attribute, `params`, holds the `QuantParams` of the integer tensor.
 """
 
 from tosa_tools.spec.declaration import Operand, OperatorSpec, Trait, type_rows

@@ -10,12 +10,12 @@ from tosa_tools.spec.types import Array, DType
 
 # An INT32 tensor is scaled so that its largest value is near this, which leaves room to add.
 INT32_STEPS = 1 << 28
-# A float beyond this is a filler, such as the padding of a max pool, and simply saturates.
+# A float beyond this is a fill value, such as the padding of a max pool, and simply saturates.
 INFINITE = 1e30
 
 
 class Range(NamedTuple):
-    """A closed interval of real numbers. The default holds them all."""
+    """Represents a closed interval of real numbers. The default is unbounded."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -26,7 +26,7 @@ class Range(NamedTuple):
 
     @staticmethod
     def of_finite(data: Array) -> "Range":
-        """Return the range of the data without its NaNs, infinities and fillers."""
+        """Return the range of the data without its NaNs, infinities and fill values."""
         if (whole := Range.of(data)).peak < INFINITE:
             return whole
         finite = data[np.abs(data.astype(np.float64)) < INFINITE]
@@ -54,7 +54,10 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class QuantParams:
-    """real = (stored - zero_point) * scale * channel_scales[index along the last axis]"""
+    """Holds the type, scale and zero point of a quantised tensor.
+
+    real = (stored - zero_point) * scale * channel_scales[index along the last axis]
+    """
 
     dtype: DType
     scale: float

@@ -1,4 +1,4 @@
-"""What a chain of reshapes and transposes does to the flat order of a tensor's elements."""
+"""Describes how a sequence of reshapes and transposes reorders a tensor's flat elements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ def invert(perm: Sequence[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Shuffle:
-    """`flat.reshape(shape).transpose(perm).ravel()`, in the fewest dimensions that can say it."""
+    """Represents `flat.reshape(shape).transpose(perm).ravel()`, in the fewest dimensions."""
 
     shape: Shape = ()
     perm: tuple[int, ...] = ()
@@ -25,7 +25,7 @@ class Shuffle:
 
     @staticmethod
     def _from_runs(runs: Sequence[tuple[int, int]]) -> "Shuffle":
-        """From the (size, source stride) of each dimension of the result."""
+        """Build a shuffle from the (size, source stride) of each dimension of the result."""
         merged: list[tuple[int, int]] = []
         for size, stride in runs:
             if size > 1:
@@ -45,11 +45,14 @@ class Shuffle:
         return Shuffle(tuple(self.shape[axis] for axis in self.perm), invert(self.perm))
 
     def apply(self, array: Array) -> Array:
-        """The elements in their new order, flat."""
+        """Return the elements in their new order, flattened."""
         return (array.reshape(self.shape).transpose(self.perm) if self.perm else array).ravel()
 
     def then(self, later: "Shuffle") -> "Shuffle | None":
-        """Both as one, unless the later cuts across the dimensions of this one."""
+        """Compose this shuffle with a later one.
+
+        Return None if the later one cuts across the dimensions of this one.
+        """
         if self.is_identity or later.is_identity:
             return later if self.is_identity else self
         runs = [(self.shape[axis], prod(self.shape[axis + 1 :])) for axis in self.perm[::-1]]
@@ -68,7 +71,7 @@ class Shuffle:
         return Shuffle._from_runs([run for axis in later.perm for run in groups[axis]])
 
     def as_perm(self, source: Shape) -> tuple[int, ...] | None:
-        """The permutation of a tensor of this shape that has the same effect, if there is one."""
+        """Return the permutation of a `source`-shaped tensor that has the same effect, or None."""
         if self.is_identity:
             return tuple(range(len(source)))
         groups: list[list[int]] = [[]]

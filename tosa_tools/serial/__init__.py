@@ -1,1 +1,1 @@
-"""The only code that knows the wire format, driven by the files in `schema/`."""
+"""Reads and writes the TOSA wire format, from the files in `schema/`. No other code knows it."""

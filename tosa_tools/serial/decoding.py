@@ -1,4 +1,4 @@
-"""A schema and bytes in, plain tables out. No offset or length in the bytes is trusted.
+"""Decodes a flatbuffer into plain tables. No offset or length in the bytes is trusted.
 
 Every field is present in the result. An enum value that has no name stays a number, and
 byte vectors are views of the buffer.
@@ -41,7 +41,10 @@ def decode(schema: Schema, data: Buffer) -> Table:
 
 
 def decode_field(schema: Schema, data: Buffer, name: str) -> Any:
-    """The root's leading fields up to `name` alone are read, so the rest may be of any schema."""
+    """Decode one field of the root table.
+
+    Only the fields up to `name` are read, so the rest may follow any schema.
+    """
     fields = schema.tables[schema.root]
     count = [field.name for field in fields].index(name) + 1
     tables = schema.tables | {schema.root: fields[:count]}
@@ -109,7 +112,7 @@ class _Decoder:
         return layout
 
     def _reader(self, field: Field) -> tuple[int, Reader]:
-        """A field's width in its table, and the function that reads it from there."""
+        """Return a field's width in its table, and the function that reads it from there."""
         if field.is_vector:
             return 4, partial(self._vector, field.type, field.name)
         if field.type == "string":
@@ -125,7 +128,7 @@ class _Decoder:
         return self.table(name, position + _UOFFSET(self._data, position)[0])
 
     def _extent(self, position: int, width: int, what: str) -> tuple[int, int]:
-        """Where the vector that `position` points to starts, and its number of entries."""
+        """Return the start and the length of the vector that `position` points to."""
         position += _UOFFSET(self._data, position)[0]
         self._require(position, 4, what)
         (count,) = _UOFFSET(self._data, position)

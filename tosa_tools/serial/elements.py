@@ -1,4 +1,4 @@
-"""How the elements of each type lie in a file."""
+"""Packs and unpacks tensor data, as a file stores each element type."""
 
 from math import prod
 
@@ -12,7 +12,10 @@ _PADDED_TO = 8
 
 
 def length_problem(data: Bytes, dtype: DType, shape: Shape) -> str | None:
-    """Data must be exact, or padded with zeros to a multiple of 8 bytes."""
+    """Return why the data's length is wrong, or None if it is right.
+
+    Data must be exact, or padded with zeros to a multiple of 8 bytes.
+    """
     needed = dtype.byte_size(prod(shape))
     padded = max(needed + -needed % _PADDED_TO, _PADDED_TO)  # Arm pads an empty shape too.
     if needed <= len(data) <= padded and not any(data[needed:]):
@@ -21,7 +24,7 @@ def length_problem(data: Bytes, dtype: DType, shape: Shape) -> str | None:
 
 
 def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
-    """A read-only array; a view of `data` wherever numpy has the type."""
+    """Decode bytes into a read-only array, which is a view of `data` if numpy has the type."""
     count = prod(shape)
     raw = np.frombuffer(data, np.uint8, dtype.byte_size(count))
     array: Array
@@ -41,7 +44,7 @@ def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
 
 
 def pack(array: Array, dtype: DType) -> Array:
-    """An array whose elements, in row-major order, are the bytes to store."""
+    """Return an array whose elements, in row-major order, are the bytes to store."""
     array = np.asarray(array, dtype.numpy)
     if dtype is DType.INT4:
         nibbles = array.ravel().view(np.uint8)

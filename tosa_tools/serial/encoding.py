@@ -1,4 +1,4 @@
-"""A schema and plain tables in, bytes out.
+"""Encodes plain tables as a flatbuffer.
 
 A field that is left out, or None, is not written. Equal strings and equal lists of numbers are
 written once, and so is a table that appears twice as the same object. A byte vector may be any
@@ -22,7 +22,7 @@ _DATA_ALIGNMENT = 8
 
 
 def encode(schema: Schema, root: Table, expected_size: int = 1024) -> memoryview:
-    """Raises the builder's BuilderSizeError past 2 GiB."""
+    """Encode the `root` table. Past 2 GiB, this raises the builder's BuilderSizeError."""
     builder = flatbuffers.Builder(expected_size)
     builder.Finish(_Encoder(schema, builder).table(schema.root, root), schema.identifier)
     return memoryview(builder.Bytes)[builder.Head() :]
@@ -36,7 +36,7 @@ class _Slot(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """For all tables of one type that have the same fields."""
+    """Holds the byte layout shared by all tables of one type that have the same fields."""
 
     body: struct.Struct
     alignment: int
@@ -45,7 +45,7 @@ class _Layout(NamedTuple):
 
 
 class _Encoder:
-    """As in the builder, an offset counts back from the end of the buffer."""
+    """Writes tables into a builder. As there, an offset counts back from the buffer's end."""
 
     def __init__(self, schema: Schema, builder: flatbuffers.Builder) -> None:
         self._schema, self._builder = schema, builder
@@ -88,7 +88,7 @@ class _Encoder:
         return _Layout(body, alignment, self._put(vtable, 2), slots)
 
     def _storage(self, field: Field) -> tuple[str | None, Callable[[Any], Any] | None]:
-        """A scalar's code, or None for an offset, and what turns a value into either."""
+        """Return a field's struct code (None for an offset) and the function that encodes it."""
         if field.is_union:
             return None, None
         code = SCALARS.get(field.type)
@@ -102,7 +102,7 @@ class _Encoder:
         return (code, lambda number: number) if code else (None, target)
 
     def _claim(self, size: int, alignment: int, prefix: int = 0) -> int:
-        """Room for `size` aligned bytes and `prefix` bytes before them, at the builder's head."""
+        """Reserve `size` aligned bytes and `prefix` bytes before them, and return their offset."""
         builder = self._builder
         builder.Prep(alignment, size)
         if builder.head < size + prefix:

@@ -1,4 +1,7 @@
-"""Plain tables of the 1.0 schema to a graph. What the graph cannot show becomes a flaw."""
+"""Builds a graph from the plain tables of a 1.0 file, resolving names to values.
+
+An error that the graph cannot represent is recorded as a diagnostic.
+"""
 
 from math import prod
 from typing import Any
@@ -15,7 +18,7 @@ from tosa_tools.spec.types import Array, DType
 
 _DTYPES = {dtype.value: dtype for dtype in DType if dtype is not DType.UNKNOWN}
 _MAX_SHAPE_ENTRIES = 2 * LEVEL_NONE.rank  # PAD's operand is the longest.
-_MAX_BLOCK_NAME = 1024  # Every finding repeats it.
+_MAX_BLOCK_NAME = 1024  # Every diagnostic repeats it.
 _VARIABLE_TABLES = ("VariableReadAttribute", "VariableWriteAttribute")
 _MAX_DATA_SHARING = 64  # All tensors together may refer to this many times the file's size.
 
@@ -41,7 +44,7 @@ def link(root: Table, schema: Schema, data: Buffer) -> Graph:
 
 
 def ensure_entry_point(graph: Graph) -> None:
-    """A file without blocks gets an empty one, so that `graph.main` is always there."""
+    """Report a file without blocks and add an empty one, so that `graph.main` always exists."""
     if not graph.blocks:
         graph.diagnostics.append(Diagnostic(Code.ENTRY_POINT, f"has no blocks, but needs '{MAIN}'"))
         graph.blocks.append(Block(MAIN))
@@ -82,7 +85,7 @@ class DataStore:
 
 
 class BlockLinker:
-    """A value that cannot be made sense of has the type UNKNOWN, and always a flaw."""
+    """Builds one block. A value that cannot be decoded gets the type UNKNOWN and a diagnostic."""
 
     def __init__(
         self, table: Table, schema: Schema, store: DataStore, diagnostics: list[Diagnostic]
@@ -100,7 +103,7 @@ class BlockLinker:
     def _report(
         self, code: Code, message: str, tensor: str | None, kind: str | None = None
     ) -> None:
-        """With `kind`, it is about the operator that is being read."""
+        """Add a diagnostic. With `kind`, it points to the operator that is being read."""
         index = len(self.block.operators) if kind else None
         self._diagnostics.append(
             Diagnostic(
@@ -183,7 +186,7 @@ class BlockLinker:
         wanted = enums["Attribute"].names[enums["Op"].numbers[kind]]
         found, stored = table["attribute_type"], table["attribute"]
         if kind == "IDENTITY" and found in _VARIABLE_TABLES:
-            return  # Arm's serializer writes the access to a variable so.
+            return  # This is how Arm's serializer writes an access to a variable.
         if found not in (wanted, "NONE") or (names and stored is None):
             what = "no attribute table" if found in (wanted, "NONE") else f"attribute table {found}"
             self._report(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}", None, kind)

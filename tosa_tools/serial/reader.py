@@ -1,4 +1,4 @@
-"""Bytes to a graph: says what a foreign file is, and picks the schema by the version stamp."""
+"""Reads a file's bytes as a graph, choosing the schema by the version stamp."""
 
 from tosa_tools.errors import UnreadableFileError
 from tosa_tools.files import Buffer, identify
@@ -14,7 +14,10 @@ _UNSTAMPED = (-1, -1)  # An empty table, as some writers of 0.80 leave it.
 
 @rare_collections()
 def read_graph(data: Buffer, name: str) -> Graph:
-    """A faulty graph loads, with `diagnostics`. Its constants are views that keep `data` alive."""
+    """Read a TOSA file, or raise an error that says what else the data is.
+
+    An invalid graph loads, with `diagnostics`. Its constants are views that keep `data` alive.
+    """
     schema = load_schema("tosa_1_0")
     if data[4:8] != schema.identifier:
         found = identify(data)

@@ -24,7 +24,11 @@ T = TypeVar("T")
 
 
 def location_text(operator: Operator, inputs: Sequence[Value], record: Record | None) -> str:
-    """A block's first operator also carries the labels of its `inputs`; main's, the `record`."""
+    """Return the location text that stores an operator's provenance.
+
+    A block's first operator also carries the labels of the block's `inputs`. That of the main block
+    carries the `record` as well.
+    """
     note: dict[str, Any] = {}
     if operator.origin:
         note |= vars(operator.origin)
@@ -54,10 +58,10 @@ def _label_to_json(label: Label) -> dict[str, Any]:
 
 
 def _record_to_json(record: Record) -> dict[str, Any]:
-    sides = {"inputs": record.inputs, "outputs": record.outputs}
+    ports_by_key = {"inputs": record.inputs, "outputs": record.outputs}
     return vars(record) | {
         key: {name: _port_to_json(port) for name, port in ports.items()}
-        for key, ports in sides.items()
+        for key, ports in ports_by_key.items()
     }
 
 
@@ -85,63 +89,63 @@ def restore(block: Block) -> Record | None:
 
 
 def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
-    """Changes nothing unless the whole text is sound."""
+    """Parse one operator's location text. Nothing changes unless the whole text is valid."""
     note = json.loads(operator.location)
-    nodes = [note, *_a(list, note.get("fused", []))] if "node" in note else []
+    nodes = [note, *_checked(list, note.get("fused", []))] if "node" in note else []
     origins = tuple(map(_origin, nodes))
     labeled = [
-        (value, tuple(_label(item, value) for item in _a(list, items)))
+        (value, tuple(_label(item, value) for item in _checked(list, items)))
         for key, values in (("labels", operator.outputs), ("input_labels", block.inputs))
         if key in note
-        for value, items in zip(values, _a(list, note[key]), strict=True)
+        for value, items in zip(values, _checked(list, note[key]), strict=True)
     ]
-    record = _record(_a(dict, note["record"]), block) if "record" in note and first else None
-    operator.location, operator.origins = _a(str, note.get("text", "")), origins
+    record = _record(_checked(dict, note["record"]), block) if "record" in note and first else None
+    operator.location, operator.origins = _checked(str, note.get("text", "")), origins
     for value, labels in labeled:
         value.labels = labels
     return record
 
 
-def _a(kind: type[T], item: Any) -> T:
+def _checked(kind: type[T], item: Any) -> T:
     if type(item) is not kind:
         raise ValueError(f"not a {kind.__name__}")
     return item
 
 
 def _optional(kind: type[T], item: Any) -> T | None:
-    return None if item is None else _a(kind, item)
+    return None if item is None else _checked(kind, item)
 
 
 def _number(item: Any) -> float:
-    return float(item) if type(item) is int else _a(float, item)
+    return float(item) if type(item) is int else _checked(float, item)
 
 
 def _integer(item: Any) -> int:
-    if abs(_a(int, item)) >= 1 << 63:
+    if abs(_checked(int, item)) >= 1 << 63:
         raise ValueError("too large")
     return int(item)
 
 
 def _permutation(items: Any, rank: int) -> tuple[int, ...]:
-    perm = tuple(map(_integer, _a(list, items)))
+    perm = tuple(map(_integer, _checked(list, items)))
     if rank > _MAX_AXES or sorted(perm) != list(range(rank)):
         raise ValueError("not a permutation")
     return perm
 
 
 def _origin(item: Any) -> Origin:
-    stored = _a(dict, item)
-    return Origin(_a(str, stored.get("node")), _a(str, stored.get("op_type")))
+    stored = _checked(dict, item)
+    return Origin(_checked(str, stored.get("node")), _checked(str, stored.get("op_type")))
 
 
 def _label(item: Any, value: Value) -> Label:
-    stored, shuffle = _a(dict, item), Shuffle()
+    stored, shuffle = _checked(dict, item), Shuffle()
     if "perm" in stored:
-        shape = tuple(map(_integer, _a(list, stored.get("shape"))))
+        shape = tuple(map(_integer, _checked(list, stored.get("shape"))))
         shuffle = Shuffle(shape, _permutation(stored["perm"], len(shape)))
         if min(shape, default=0) < 1 or math.prod(shape) != value.size:
             raise ValueError("not this value's shape")
-    tensor = _a(str, stored.get("tensor"))
+    tensor = _checked(str, stored.get("tensor"))
     if params := _params(stored, value):
         return Label(tensor, shuffle, params)
     return Label(tensor, shuffle, offset=-_integer(stored.get("zero_point", 0)))
@@ -162,11 +166,11 @@ def _params(stored: dict[str, Any], value: Value | None) -> QuantParams | None:
 
 
 def _port(item: Any, value: Value | None) -> Port:
-    stored = _a(dict, item)
-    if (dtype := _a(str, stored.get("onnx_dtype"))) not in np.sctypeDict:
+    stored = _checked(dict, item)
+    if (dtype := _checked(str, stored.get("onnx_dtype"))) not in np.sctypeDict:
         raise ValueError("not a numpy type")
     if (perm := stored.get("perm")) is not None:
-        perm = _permutation(perm, value.rank if value else len(_a(list, perm)))
+        perm = _permutation(perm, value.rank if value else len(_checked(list, perm)))
     if (params := _params(stored, value)) and params.channel_scales:
         raise ValueError("not one scale")
     return Port(dtype, params, perm)
@@ -180,18 +184,18 @@ def _constant(item: Any) -> Any:
 
 def _record(stored: dict[str, Any], block: Block) -> Record:
     def entries(key: str) -> list[tuple[str, Any]]:
-        return list(_a(dict, stored.get(key, {})).items())
+        return list(_checked(dict, stored.get(key, {})).items())
 
     def ports(key: str, values: list[Value]) -> dict[str, Port]:
         by_name = {value.name: value for value in values}
         return {name: _port(item, by_name.get(name)) for name, item in entries(key)}
 
     return Record(
-        target=_a(str, stored.get("target", "generic")),
+        target=_checked(str, stored.get("target", "generic")),
         inputs=ports("inputs", block.inputs),
         outputs=ports("outputs", block.outputs),
         constants={name: _constant(item) for name, item in entries("constants")},
-        states={name: _a(str, item) for name, item in entries("states")},
+        states={name: _checked(str, item) for name, item in entries("states")},
         quantize=_optional(str, stored.get("quantize")),
         snr_db={name: _number(item) for name, item in entries("snr_db")},
     )

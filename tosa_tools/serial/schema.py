@@ -35,7 +35,10 @@ class Enumeration:
 
 @dataclass(frozen=True)
 class Field:
-    """A union takes two: `NAME_type` holds the name of the table, and `NAME` the table."""
+    """Describes one field of a table.
+
+    A union takes two fields: `NAME_type` holds the name of the table, and `NAME` the table.
+    """
 
     name: str
     type: str

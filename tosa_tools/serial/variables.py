@@ -1,4 +1,7 @@
-"""Consumers take a variable only as a tensor that IDENTITY reads or writes, never unused."""
+"""Rewrites variables into the only form that other TOSA tools accept.
+
+That form is a tensor that IDENTITY reads or writes, and that is never left unused.
+"""
 
 from dataclasses import replace
 from itertools import count
@@ -7,7 +10,7 @@ from tosa_tools.ir.graph import Block, Graph, Operator, Value, Variable
 
 
 def with_plain_variables(graph: Graph) -> Graph:
-    """A copy for the writer, or the graph itself if it has no variable."""
+    """Return a rewritten copy for the writer, or the graph itself if it has no variable."""
     variables = [v.variable for block in graph.blocks for v in block.values if v.variable]
     if not variables:
         return graph

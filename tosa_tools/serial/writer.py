@@ -1,4 +1,4 @@
-"""A valid, sealed graph to bytes, in the form that every consumer of TOSA 1.0 takes."""
+"""Writes a valid, finalised graph in the form that every consumer of TOSA 1.0 accepts."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -24,7 +24,7 @@ _BYTES_PER_TABLE = 96  # A generous guess, so that the buffer need not grow.
 
 @rare_collections()
 def write_graph(graph: Graph) -> memoryview:
-    """The same graph always gives the same bytes."""
+    """Serialise a graph. The same graph always gives the same bytes."""
     graph = with_plain_variables(graph)
     data_bytes = sum(
         value.dtype.byte_size(value.size)
@@ -57,7 +57,7 @@ def _stored_data(value: Value) -> Array | None:
 
 
 def _region_names(graph: Graph) -> dict[Block, str]:
-    """Consumers look up either the region or its block, so both get one, unique name."""
+    """Give each region and its block one unique name, since consumers look up either."""
     names, taken = {graph.main: MAIN}, {MAIN}
     for index, block in enumerate(graph.blocks[1:], 1):
         name = block.region or block.name
@@ -69,7 +69,7 @@ def _region_names(graph: Graph) -> dict[Block, str]:
 
 
 class _Tables:
-    """The plain tables of a graph, and a bound on the bytes that they take without its data."""
+    """Builds a graph's plain tables, and a bound on the bytes that they take without its data."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._enums = graph, load_schema("tosa_1_0").enums

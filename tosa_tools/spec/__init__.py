@@ -1,1 +1,1 @@
-"""What TOSA 1.0 is: types, profiles, levels, targets, and each operator declared once."""
+"""Declares TOSA 1.0: its types, profiles and levels, and each operator exactly once."""

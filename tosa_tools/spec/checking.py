@@ -17,7 +17,7 @@ _ENUMS = {
 
 
 def check(spec: OperatorSpec, call: Call, outputs: Sequence[Tensor]) -> None:
-    """Note every fault of an operator whose outputs are already declared."""
+    """Record in `call` every error of an operator whose outputs are already declared."""
     if spec.free_form:
         call.needs.extend(spec.types.rows.values())
         spec.rule(call)
@@ -51,7 +51,10 @@ def check_count(spec: OperatorSpec, call: Call) -> bool:
 
 
 def infer_shape(spec: OperatorSpec, call: Call) -> Shape | None:
-    """Check ranks and attributes, and run the operator's own rule if it can make sense of them."""
+    """Check ranks and attributes, then run the operator's rule to get its output shape.
+
+    Return None without running the rule if the operands are too malformed for it.
+    """
     sound = True
     for operand, tensor in zip(spec.operands(len(call.inputs)), call.inputs, strict=True):
         sound &= _check_rank(call, operand, tensor)
@@ -92,7 +95,7 @@ def check_types(
 
 
 def result_type(spec: OperatorSpec, call: Call) -> DType:
-    """The output type of the first row that fits the inputs."""
+    """Return the output type of the first supported type combination that fits the inputs."""
     dtypes = tuple(tensor.dtype for tensor in call.inputs)
     return _first_result(spec, dtypes, _bound_attributes(spec, call))
 
@@ -122,7 +125,7 @@ def _first_result(
 def _match_row(
     spec: OperatorSpec, dtypes: tuple[DType, ...], attributes: tuple[tuple[str, str], ...]
 ) -> tuple[Need | None, tuple[tuple[str, int], ...]]:
-    """What the row of these types needs, and each problem with the position of its operand."""
+    """Return the features that these types need, and each type error with its operand's index."""
     operands = spec.operands(len(dtypes) - len(spec.outputs)) + spec.outputs
     bound, owners, problems = dict(attributes), {key: key for key, _ in attributes}, []
     for index, (operand, dtype) in enumerate(zip(operands, dtypes, strict=True)):
@@ -145,7 +148,7 @@ def _match_row(
 
 
 def _list_rows(spec: OperatorSpec, owners: dict[str, str]) -> str:
-    """The supported combinations, each written as 'what goes in -> what comes out'."""
+    """List the supported type combinations, each written as 'inputs -> output'."""
     output, columns = spec.outputs[0], spec.types.columns
     given = [column for column in columns if owners[column] != output.name]
     listed = []

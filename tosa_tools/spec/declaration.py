@@ -1,4 +1,4 @@
-"""The form in which an operator is declared, and the record of one use of it."""
+"""Defines how an operator is declared, and how one use of it is checked."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tosa_tools.spec.types import Array, DType, Shape
 
 
 class Tensor(Protocol):
-    """What a rule may know of an operand. `data` is None unless it is a constant."""
+    """Describes what a rule may know of an operand. `data` is None unless it is a constant."""
 
     name: str
     dtype: DType
@@ -20,7 +20,7 @@ class Tensor(Protocol):
 
 
 class Demand(NamedTuple):
-    """A quantity that a level limits; `limit` names the field of `Level`."""
+    """Holds a quantity that a level limits. `limit` names the field of `Level`."""
 
     limit: str
     amount: float
@@ -29,7 +29,7 @@ class Demand(NamedTuple):
 
 @dataclass(slots=True)
 class Call:
-    """One use of an operator. A rule reads the operands and notes what it finds."""
+    """Holds one use of an operator. A rule reads its operands and records what it finds here."""
 
     inputs: Sequence[Tensor]
     attributes: Mapping[str, Any]
@@ -44,7 +44,7 @@ class Call:
         self.demands.append(Demand(limit, amount, what))
 
     def integers(self, index: int) -> list[int] | None:
-        """The values of a constant operand, or None if they are known only at run time."""
+        """Return the values of a constant operand, or None if they are known only at run time."""
         data = self.inputs[index].data
         return None if data is None else list(data.ravel().tolist())
 
@@ -64,7 +64,10 @@ BY_RULE = "any"  # An operand type that the operator's own rule checks.
 
 
 class Operand(NamedTuple):
-    """`type` is a column of the type rows, or a DType. `rank` is exact; `min_rank` is a floor."""
+    """Declares one input or output of an operator.
+
+    `type` is a column of the type rows, or a DType. `rank` is exact, and `min_rank` is a minimum.
+    """
 
     name: str
     type: str
@@ -84,19 +87,22 @@ def shape_operand(name: str) -> Operand:
 
 @dataclass(frozen=True)
 class TypeRows:
-    """The supported combinations. A column named like an attribute is bound by that attribute."""
+    """Lists an operator's supported type combinations, and the features that each needs.
+
+    A column that is named like an attribute takes that attribute's value.
+    """
 
     columns: tuple[str, ...]
     rows: Mapping[tuple[str, ...], Need]
 
 
 def type_rows(columns: str, *rows: str) -> TypeRows:
-    """Each row is written 'INT8 INT32: PRO-INT'."""
+    """Parse the column names, and rows that are written like 'INT8 INT32: PRO-INT'."""
     parts = (row.split(": ") for row in rows)
     return TypeRows(tuple(columns.split()), {tuple(row.split()): need(n) for row, n in parts})
 
 
-# Returns the shape of the outputs, or None where faults or run-time operands hide it.
+# Returns the shape of the outputs, or None where errors or run-time operands hide it.
 Rule = Callable[[Call], Shape | None]
 
 

@@ -1,4 +1,4 @@
-"""Profiles, extensions and levels."""
+"""Defines TOSA's profiles, extensions and levels."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,7 +26,10 @@ Need = tuple[frozenset[str], ...]
 
 
 def need(text: str) -> Need:
-    """Read 'A|B' or 'A&B'. An extension also needs a profile that it extends."""
+    """Parse a requirement such as 'A|B' or 'A&B'.
+
+    An extension also needs a profile that it extends.
+    """
     choices = []
     for choice in text.split("|"):
         features = frozenset(choice.split("&"))
@@ -41,7 +44,7 @@ def is_met(wanted: Need, features: frozenset[str]) -> bool:
 
 
 def smallest_cover(needs: Iterable[Need], preferred: frozenset[str]) -> frozenset[str]:
-    """Few features that meet every need; where there is a choice, from `preferred`."""
+    """Greedily pick few features that meet every need, breaking ties towards `preferred`."""
     features = frozenset[str]()
     for wanted in sorted(needs, key=len):
         features |= min(

@@ -1,4 +1,4 @@
-"""TOSA's element types, and how numpy holds each."""
+"""Defines TOSA's element types, and the numpy type that holds each."""
 
 from enum import StrEnum
 from typing import Any
@@ -32,7 +32,7 @@ class DType(StrEnum):
 
     @property
     def bits(self) -> int:
-        """Bits of one stored element."""
+        """Return the bits of one stored element."""
         return _ODD_WIDTHS.get(self) or 8 * _NUMPY[self].itemsize
 
     @property
@@ -45,12 +45,12 @@ class DType(StrEnum):
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The lowest and highest value of an integer type."""
+        """Return the lowest and highest value of an integer type."""
         half = 1 << (self.bits - 1)
         return -half, half - 1
 
     def nearest(self, steps: Array, zero_point: int) -> Array:
-        """The stored integers for a real number of steps: rounded, and saturated."""
+        """Round `steps` to the nearest integers, add the zero point and saturate to this type."""
         stored = np.rint(np.nan_to_num(steps)) + zero_point
         return np.asarray(np.clip(stored, *self.limits), self.numpy)
 
@@ -85,12 +85,12 @@ _FLOATS = frozenset({DType.FP32, DType.FP16, DType.BF16, DType.FP8E4M3, DType.FP
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """True for numpy's floats and for those of ml_dtypes, whose `kind` does not say so."""
+    """Return whether a dtype is a float, including those of ml_dtypes, whose `kind` is 'V'."""
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
 def lost_by_cast(given: Array, result: Array) -> Array:
-    """Where a cast changed a value by more than the rounding of a float."""
+    """Return a mask of the values that a cast changed by more than the rounding of a float."""
     if is_float(result.dtype):
         return np.asarray(
             (np.isnan(given) != np.isnan(result)) | (np.isinf(given) != np.isinf(result))
@@ -99,7 +99,7 @@ def lost_by_cast(given: Array, result: Array) -> Array:
 
 
 def format_scalar(value: Any) -> str:
-    """The shortest text that reads back as the same bits."""
+    """Return the shortest text that reads back as the same bits."""
     scalar = np.asarray(value)
     if not is_float(scalar.dtype):
         return str(scalar.item()).lower()

@@ -1,1 +1,1 @@
-"""Applies the specification to a graph that may be wrong in any way."""
+"""Checks a graph, which may be wrong in any way, against the specification."""

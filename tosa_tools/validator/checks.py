@@ -1,4 +1,4 @@
-"""Runs every check on a sealed graph. It reports all faults, and raises for none."""
+"""Runs every check on a finalised graph. It reports all errors, and raises for none."""
 
 from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Graph, Operator, Value
@@ -25,10 +25,13 @@ def validate_graph(
     features: frozenset[str] | None = None,
     level: Level = LEVEL_8K,
 ) -> Report:
-    """The device has `features`, or else the target's, or else every profile and extension."""
+    """Check a graph against a device, and return the report.
+
+    The device has `features`, or else the target's, or else every profile and extension.
+    """
     target = target or TARGETS["generic"]
     collector = Collector(graph, target.features if features is None else features, level)
-    # What the reader has reported already is not reported again as its consequences.
+    # Skip what the reader has reported already, so that no follow-on errors are reported.
     reported_operators = {(diagnostic.block, diagnostic.index) for diagnostic in graph.diagnostics}
     reported_values = {(diagnostic.block, diagnostic.tensor) for diagnostic in graph.diagnostics}
     for block in graph.blocks:

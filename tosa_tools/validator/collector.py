@@ -1,4 +1,4 @@
-"""Collects what the checks find, and weighs it against the device."""
+"""Collects diagnostics, and checks the graph's requirements against the device."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,11 +19,11 @@ from tosa_tools.spec.profiles import (
 )
 from tosa_tools.validator.report import Report, Requirements
 
-_MAX_SOURCE = 500  # Characters; each finding of an operator repeats them.
+_MAX_SOURCE = 500  # Characters; each diagnostic of an operator repeats them.
 
 
 class Place(NamedTuple):
-    """A block, or the operator at `position` in it."""
+    """Locates a block, or the operator at `position` in it."""
 
     block: Block
     position: int | None = None
@@ -76,7 +76,7 @@ class Collector:
             self.fail(place, Code.LEVEL, message, tensor)
 
     def has(self, wanted: Need) -> bool:
-        """Notes that the graph needs these features, and says whether the device has them."""
+        """Record that the graph needs these features, and return whether the device has them."""
         if wanted not in self._needs:
             self._needs[wanted] = is_met(wanted, self._features)
         return self._needs[wanted]

@@ -13,7 +13,11 @@ Names = str | Iterable[str]
 def features_of(
     target: Target | None, profiles: Names | None, extensions: Names | None
 ) -> frozenset[str]:
-    """A list replaces the target's own. Profiles named without a target bring no extensions."""
+    """Return the allowed profiles and extensions.
+
+    A list that is given replaces the target's own. Profiles that are named without a target bring
+    no extensions.
+    """
     base = target.features if target else ALL_FEATURES
     chosen_profiles, chosen_extensions = base & set(PROFILES), base & set(EXTENSIONS)
     if profiles is not None:
@@ -32,7 +36,7 @@ def level_named(name: str) -> Level:
 
 
 def _key(name: str) -> str:
-    """PRO-INT, pro_int and int are one name."""
+    """Normalise a name, so that PRO-INT, pro_int and int are the same."""
     return re.sub(r"^(pro|ext)|[^a-z0-9]", "", name.strip().lower())
 
 

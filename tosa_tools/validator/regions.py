@@ -1,4 +1,4 @@
-"""The entry point, and the regions that COND_IF and WHILE_LOOP call."""
+"""Checks the entry point, and the regions that COND_IF and WHILE_LOOP call."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -66,18 +66,20 @@ def _match(
     place: Place,
     collector: Collector,
     who: str,
-    side: str,
+    direction: str,
     found: Sequence[Value],
     wanted: Sequence[Value],
 ) -> None:
     if len(found) != len(wanted):
-        message = f"{who} has {len(found)} {side}s, but needs {len(wanted)}"
+        message = f"{who} has {len(found)} {direction}s, but needs {len(wanted)}"
         collector.fail(place, Code.REGION_SIGNATURE, message)
         return
     for index, (one, other) in enumerate(zip(found, wanted, strict=True)):
         differs = one.dtype is not other.dtype or one.shape != other.shape
         if differs and is_usable(one) and is_usable(other):
-            message = f"{side} {index} of {who} is {one.type_text}, but must be {other.type_text}"
+            message = (
+                f"{direction} {index} of {who} is {one.type_text}, but must be {other.type_text}"
+            )
             collector.fail(place, Code.REGION_SIGNATURE, message, other.name)
 
 
@@ -92,7 +94,10 @@ def _check_condition(place: Place, collector: Collector, who: str, outputs: list
 
 
 def _check_nesting(graph: Graph, calls: Calls, collector: Collector) -> None:
-    """A depth-first walk with its own stack, since a file may nest deeper than Python does."""
+    """Check for recursive regions and for the nesting depth.
+
+    The depth-first walk has its own stack, since a file may nest deeper than Python can recurse.
+    """
     depths: dict[Block, int] = {}
     for start in graph.blocks:
         if start in depths:

@@ -1,4 +1,4 @@
-"""The verdict on a graph."""
+"""Holds the result of validating a graph."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from tosa_tools.diagnostics import Diagnostic
 
 @dataclass(frozen=True)
 class Requirements:
-    """What a device needs to run the graph."""
+    """Lists what a device needs to run the graph."""
 
     profiles: tuple[str, ...]
     extensions: tuple[str, ...]
@@ -27,7 +27,10 @@ class Requirements:
 
 @dataclass(frozen=True)
 class Report:
-    """Where there are errors, `requires` covers the operators that could be made sense of."""
+    """Holds a graph's errors and requirements.
+
+    If there are errors, `requires` covers only the operators that could be checked.
+    """
 
     errors: list[Diagnostic]
     requires: Requirements

@@ -1,4 +1,4 @@
-"""The names, dimensions and flow of values within one block."""
+"""Checks the names, dimensions and data flow of the values within one block."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from tosa_tools.validator.collector import Collector, Place
 
 
 def is_usable(value: Value) -> bool:
-    """Whether rules can reason about it. One that is not has a finding of its own."""
+    """Return whether operator rules can check a value. If not, it has its own diagnostic."""
     if value.dtype is DType.SHAPE:
         return len(value.shape) == 1
     return value.dtype is not DType.UNKNOWN and min(value.shape, default=1) >= 1
@@ -49,7 +49,7 @@ def _check_names(block: Block, collector: Collector) -> None:
 
 
 def _check_flow(block: Block, writers: dict[Value, int], collector: Collector) -> None:
-    """Each value is written once, before it is read. Variables are exempt."""
+    """Check that each value is written once, before it is read. Variables are exempt."""
     inputs = set(block.inputs)
     written = inputs.copy()
 

@@ -1,4 +1,4 @@
-"""What a target refuses beyond its profiles."""
+"""Checks the restrictions that a target has beyond its profiles."""
 
 from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -9,7 +9,7 @@ from tosa_tools.validator.collector import Collector, Place
 
 
 class TargetCheck:
-    """For one block."""
+    """Checks one block against a target."""
 
     def __init__(self, block: Block, target: Target, collector: Collector) -> None:
         self._block, self._target, self._collector = block, target, collector
@@ -24,14 +24,20 @@ class TargetCheck:
                 self._collector.fail(Place(self._block), Code.TARGET, message, value.name)
 
     def refuses_floats(self, place: Place, operator: Operator) -> bool:
-        """One finding for each operator. That of its reader stands for a constant too."""
+        """Return whether an integer target rejects the operator for a float tensor, and report it.
+
+        Each operator gets one diagnostic. A constant is covered by that of its consumer.
+        """
         value = next(filter(self._is_refused, operator.inputs + operator.outputs), None)
         if value and not (operator.kind == "CONST" and value in self._users):
             self._refuse_float(place, value)
         return value is not None
 
     def check_npu(self, place: Place, operator: Operator) -> None:
-        """The operator is well formed, but its constants may not be."""
+        """Check the NPU's limits.
+
+        The operator must be well formed, but its constants need not be.
+        """
         npu = self._target.npu
         if npu is None or any(
             v.data is not None and v.data.shape != v.shape for v in operator.inputs

@@ -1,4 +1,4 @@
-"""Variables: tensors marked as such, which IDENTITY or the VARIABLE operators read and write."""
+"""Checks variables, the tensors that IDENTITY or the VARIABLE operators read and write."""
 
 from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Graph, Operator, Value

@@ -1,4 +1,4 @@
-"""One spoiled weight tensor is traced to its node, and a right conversion names none."""
+"""One corrupted weight tensor is traced to its node, and a correct conversion names none."""
 
 import numpy as np
 import pytest
@@ -90,7 +90,7 @@ def test_a_divergence_fails_although_the_outputs_match():
     assert result.first_divergence.place() == {"node": "a", "op_type": "MatMul", "tensor": "a"}
 
 
-def test_the_one_sample_that_shows_a_fault_is_named():
+def test_the_one_sample_that_shows_an_error_is_named():
     data = images(5)
     data["x"][[0, 1, 2, 4]] = 0
     result = hunt(cnn(), "w1", data)

@@ -1,4 +1,4 @@
-"""Right conversions in which rounding has large effects."""
+"""Correct conversions must not diverge, even where rounding has large effects."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ import tosa_tools
 from tests.support.onnx_text import parse
 from tests.support.spoiling import cnn, diverging, hunt, images, noise
 
-# Each column sums to nothing, so equal inputs leave only the rounding of the sum.
+# Each column sums to zero, so equal inputs leave only the rounding of the sum.
 CANCELLING = noise(512, 64) - noise(512, 64).mean(0)
 LEVEL = {"x": np.full((4, 512), 100, np.float32)}
 DISCRETE = ["ArgMax <axis = 1> (a)", "Greater (a, zero)", "Floor (a)", "Sign (a)", "Sqrt (a)"]
@@ -43,14 +43,14 @@ def test_a_tie_is_no_excuse_for_the_wrong_comparison():
     assert diverging(result) == ["y"]
 
 
-def test_nan_on_one_side_diverges():
+def test_nan_in_only_one_model_diverges():
     right, wrong = (graph(f"a = {op} (x)  y = Sqrt (a)") for op in ("Abs", "Neg"))
     result = tosa_tools.diff(right, tosa_tools.convert(wrong), layers=True)
     assert diverging(result) == ["a"]
     assert result.layers[1].to_json()["non_finite_mismatches"] > 0
 
 
-def test_saturation_is_noise_and_no_fault():
+def test_saturation_is_noise_and_no_divergence():
     loud = {"x": images(1, seed=1)["x"] * 5}
     result = hunt(cnn(), inputs=loud, quantize="int8", calibration=images(8))
     assert diverging(result) == []

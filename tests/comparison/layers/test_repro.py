@@ -1,4 +1,4 @@
-"""The command, and the small model that it writes."""
+"""Tests `tosa-diff --layers`, and the reproducer that it writes."""
 
 import json
 import subprocess

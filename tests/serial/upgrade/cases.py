@@ -24,12 +24,15 @@ class Case(NamedTuple):
 CASES = {}
 
 
-def case(name, x, y, *operators, before=(), edge=(), **tensors):
+def case(name, x, y, *operators, before=(), interface=(), **tensors):
     x, y = np.asarray(x), np.asarray(y)
-    edge = {"x": tensor(NAMES[x.dtype], *x.shape), "y": tensor(NAMES[y.dtype], *y.shape)} | dict(
-        edge
+    interface = {
+        "x": tensor(NAMES[x.dtype], *x.shape),
+        "y": tensor(NAMES[y.dtype], *y.shape),
+    } | dict(interface)
+    CASES[name] = Case(
+        file_of(*before, block(*operators, **interface | tensors)), {"x": x}, {"y": y}
     )
-    CASES[name] = Case(file_of(*before, block(*operators, **edge | tensors)), {"x": x}, {"y": y})
 
 
 def pixel(array):
@@ -255,12 +258,19 @@ case(
 case(
     "variable as the output",
     *(f32([1]), f32([3]), op("ADD", "x y", "y")),
-    edge={"y": const("FP32", f32([2])) | {"variable": True}},
+    interface={"y": const("FP32", f32([2])) | {"variable": True}},
 )
 
-SIDES = [("INT8", -3), ("INT16", 0), ("INT32", 0), ("UINT8", 200), ("UINT16", 0), ("UINT16", 32768)]
-for source, source_zp in [*SIDES, ("INT48", 0)]:
-    for result, result_zp in SIDES:
+TYPES_AND_ZERO_POINTS = [
+    ("INT8", -3),
+    ("INT16", 0),
+    ("INT32", 0),
+    ("UINT8", 200),
+    ("UINT16", 0),
+    ("UINT16", 32768),
+]
+for source, source_zp in [*TYPES_AND_ZERO_POINTS, ("INT48", 0)]:
+    for result, result_zp in TYPES_AND_ZERO_POINTS:
         if "UINT" not in source + result or {source, result} == {"UINT16", "INT32"}:
             continue
         low, high = np.iinfo(TYPES[source]).min, np.iinfo(TYPES[source]).max

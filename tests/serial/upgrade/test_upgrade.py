@@ -58,7 +58,7 @@ def folding(kind, left, right, *table):
 
 
 IMAGE = tensor("FP32", 1, 1, 1, 1)
-FAULTS = [
+ERRORS = [
     (faulty(op("RESERVED", "x", "y")), Code.NO_UPGRADE, "RESERVED"),
     (faulty(op(99, "x", "y")), Code.BAD_ENUM, "99, which is no operator of 0.80"),
     (faulty(op("ABS", "z", "y")), Code.UNDEFINED_NAME, "no such tensor"),
@@ -107,8 +107,8 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("main", "code", "words"), FAULTS, ids=[row[2] for row in FAULTS])
-def test_a_fault_is_one_diagnostic_and_nothing_is_written(main, code, words):
+@pytest.mark.parametrize(("main", "code", "words"), ERRORS, ids=[row[2] for row in ERRORS])
+def test_an_error_is_one_diagnostic_and_nothing_is_written(main, code, words):
     model = model_of(file_of(main))
     (diagnostic,) = model.validate().errors
     assert diagnostic.code is code and words in diagnostic.message

@@ -1,4 +1,4 @@
-"""The kernels, by family. Importing a family registers it."""
+"""Imports every family of kernels, which registers them."""
 
 from tosa_tools.executor.kernels import (
     activation,

@@ -1,4 +1,4 @@
-"""Functions of one float, CLAMP and TABLE."""
+"""Implements the unary float functions, CLAMP and TABLE."""
 
 import numpy as np
 

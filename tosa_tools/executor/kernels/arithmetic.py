@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, logic, shifts and comparisons."""
+"""Implements elementwise arithmetic, logic, shifts and comparisons."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _PLAIN: dict[str, Kernel] = {
     "LOGICAL_XOR": np.logical_xor,
     "SELECT": np.where,
 }
-# Below this size, widening costs less than the calls that would show it to be needless.
+# Below this size, computing in int64 is cheaper than the range checks that would avoid it.
 _SMALL = 2048
 
 

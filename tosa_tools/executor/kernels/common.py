@@ -1,4 +1,4 @@
-"""What several families of kernels share."""
+"""Provides the helpers that several families of kernels share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +10,12 @@ from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
 
 NARROW_FLOATS = frozenset({DType.FP16, DType.BF16, DType.FP8E4M3, DType.FP8E5M2})
-# Kernels of many passes work on pieces of this many elements, which stay in the cache.
+# Kernels that make many passes work on pieces of this many elements, which stay in the cache.
 PIECE = 1 << 15
 
 
 def integer(operator: Operator, index: int) -> int:
-    """A zero point or a shift."""
+    """Return the value of a one-element constant operand, such as a zero point or a shift."""
     return int(operator.setting(index)[0])
 
 
@@ -24,7 +24,7 @@ def integers(operator: Operator, index: int) -> list[int]:
 
 
 def in_fp32(operator: Operator, compute: Kernel) -> Kernel:
-    """`compute`, with narrow floats widened before it and the result rounded once after it."""
+    """Wrap `compute` so that narrow floats are widened to fp32, and the result is rounded once."""
     if operator.inputs[0].dtype not in NARROW_FLOATS:
         return compute
     result = operator.output.dtype.numpy
@@ -32,14 +32,14 @@ def in_fp32(operator: Operator, compute: Kernel) -> Kernel:
 
 
 def extremum(operator: Operator, largest: bool = True) -> np.ufunc:
-    """The maximum or minimum that treats NaN as the operator's `nan_mode` says."""
+    """Return the maximum or minimum ufunc that treats NaN as the operator's `nan_mode` says."""
     if operator.attributes["nan_mode"] == "IGNORE" and operator.inputs[0].dtype.is_float:
         return np.fmax if largest else np.fmin
     return np.maximum if largest else np.minimum
 
 
 def magnitude(x: Array) -> int:
-    """The largest absolute value of some integers. `np.abs` would wrap at the lowest one."""
+    """Return the largest absolute value of integers. `np.abs` would wrap at the lowest one."""
     return max(-int(x.min()), int(x.max()))
 
 
@@ -57,7 +57,7 @@ def require_fit(values: Array, dtype: DType, what: str) -> None:
 
 
 def in_pieces(compute: Callable[[Array], Array], result: np.dtype[Any], width: int = 1) -> Kernel:
-    """An elementwise function, applied to a few rows of `width` elements at a time."""
+    """Wrap an elementwise function so that it runs on a few rows of `width` elements at a time."""
     step = max(1, PIECE // width)
 
     def run(x: Array) -> Array:
@@ -79,9 +79,9 @@ def clip(x: Array, lowest: Any, highest: Any) -> Array:
 
 
 def overlap(offset: int, stride: int, count: int, size: int) -> tuple[slice, slice] | None:
-    """Those i below `count` whose position `offset + i * stride` is below `size` and not negative.
+    """Find each i below `count` whose position `offset + i * stride` lies in `range(size)`.
 
-    Returns them and their positions, or None if there are none.
+    Return a slice of those i and a slice of their positions, or None if there are none.
     """
     first, last = max(0, -(offset // stride)), min(count - 1, (size - 1 - offset) // stride)
     if first > last:
@@ -91,6 +91,6 @@ def overlap(offset: int, stride: int, count: int, size: int) -> tuple[slice, sli
 
 
 def shrinking_first(operator: Operator) -> tuple[int, int]:
-    """The order of the two spatial axes in which the halfway result is smaller."""
+    """Order the two spatial axes so that the intermediate result is the smaller one."""
     before, after = operator.inputs[0].shape, operator.output.shape
     return (1, 2) if after[1] * before[2] <= before[1] * after[2] else (2, 1)

@@ -1,4 +1,4 @@
-"""CAST and RESCALE, and the QUANTIZE and DEQUANTIZE of a draft."""
+"""Implements CAST and RESCALE, and the QUANTIZE and DEQUANTIZE of a working graph."""
 
 import numpy as np
 
@@ -7,18 +7,18 @@ from tosa_tools.executor.kernels.registry import Kernel, kernel, unpredictable
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
 
-# Longer factors are widened for each run and not kept: many operators may share one constant.
+# Longer multipliers are widened anew on each run, because many operators may share one constant.
 _MOST_KEPT_CHANNELS = 1024
 
 
 def _piecewise_scratch(operator: Operator) -> int:
-    """A strided input is copied; all else is done a piece at a time."""
+    """Estimate the scratch bytes: a copy of a strided input, and one piece at a time."""
     source = operator.inputs[0]
     return source.size * source.dtype.numpy.itemsize + 32 * min(source.size, PIECE)
 
 
 def _to_integer(x: Array, dtype: DType, zero_point: int = 0) -> Array:
-    """Round half to even and saturate. fp32 cannot hold the limits of INT32."""
+    """Round half to even and saturate. INT32 uses fp64, because fp32 cannot hold its limits."""
     rounded: Array = x.astype(np.float64 if dtype is DType.INT32 else np.float32)
     if np.isnan(rounded.min()):
         raise unpredictable(f"an input is NaN, which has no value in {dtype}")
@@ -29,7 +29,7 @@ def _to_integer(x: Array, dtype: DType, zero_point: int = 0) -> Array:
 
 
 def _round_to_8_bits(x: Array) -> Array:
-    """The precision of bf16, in one step: the way through fp32 would round twice."""
+    """Round to the precision of bf16 in one step, since going through fp32 would round twice."""
     fraction, exponent = np.frexp(x.astype(np.float64))
     rounded: Array = np.ldexp(np.rint(fraction * 256), exponent - 8)
     return rounded
@@ -62,8 +62,8 @@ def _dequantize(operator: Operator) -> Kernel:
     return in_pieces(lambda x: (x - zero_point).astype(np.float32) * scale, np.dtype(np.float32))
 
 
-def _side(operator: Operator, index: int, unsigned: bool) -> tuple[int, int, int]:
-    """The zero point of a RESCALE's input or output, and its lowest and highest value."""
+def _zero_point_and_limits(operator: Operator, index: int, unsigned: bool) -> tuple[int, int, int]:
+    """Return the zero point and the lowest and highest value of a RESCALE's input or output."""
     dtype, zero_point = operator.inputs[index].dtype, integer(operator, index)
     if unsigned:
         return zero_point % (1 << dtype.bits), 0, (1 << dtype.bits) - 1
@@ -71,13 +71,15 @@ def _side(operator: Operator, index: int, unsigned: bool) -> tuple[int, int, int
 
 
 class _Rescale:
-    """INEXACT_ROUND is computed as SINGLE_ROUND, which the specification allows."""
+    """Computes a RESCALE. INEXACT_ROUND runs as SINGLE_ROUND, which the specification allows."""
 
     def __init__(self, operator: Operator) -> None:
         attributes = operator.attributes
         self.unsigned = attributes["input_unsigned"]
-        self.input_zp, lowest, highest = _side(operator, 3, self.unsigned)
-        self.output_zp, *self.limits = _side(operator, 4, attributes["output_unsigned"])
+        self.input_zp, lowest, highest = _zero_point_and_limits(operator, 3, self.unsigned)
+        self.output_zp, *self.limits = _zero_point_and_limits(
+            operator, 4, attributes["output_unsigned"]
+        )
         multiplier, shift = (operator.setting(index).astype(np.int64) for index in (1, 2))
         if len(shift) > 1 and (shift == shift[0]).all():
             shift = shift[:1]
@@ -89,10 +91,10 @@ class _Rescale:
             self.second_round = np.where(self.shift > 31, np.int64(1 << 31), 0)
             self.offset = self.offset - self.second_round // 2
         # Only the checks that some value of the input's type could fail are made.
-        reach = max(self.input_zp - lowest, highest - self.input_zp + 1)
+        bound = max(self.input_zp - lowest, highest - self.input_zp + 1)
         self.least_half = 1 << (int(shift.min()) - 1)
-        self.checks_input = attributes["scale32"] and reach > self.least_half
-        largest = reach * int(multiplier.max()) // (2 * self.least_half) + 1
+        self.checks_input = attributes["scale32"] and bound > self.least_half
+        largest = bound * int(multiplier.max()) // (2 * self.least_half) + 1
         self.may_overflow = largest + abs(self.output_zp) >= 1 << 31 and not attributes["scale32"]
         self.clips = operator.output.dtype is not DType.INT32
 

@@ -1,4 +1,4 @@
-"""The four convolutions."""
+"""Implements CONV2D, CONV3D, DEPTHWISE_CONV2D and TRANSPOSE_CONV2D."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -20,7 +20,7 @@ from tosa_tools.executor.kernels.registry import Kernel, kernel, usual_scratch
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType, Shape
 
-# How much of the windows is laid out as a matrix at a time. More rows would not speed BLAS up.
+# Limits on the im2col matrix that is built at a time. More rows would not speed BLAS up.
 _PATCH_ELEMENTS = 1 << 20
 _PATCH_ROWS = 1024
 # From this many channels on, one position alone fills einsum's inner loop well enough.
@@ -45,7 +45,7 @@ def _padded_shape(operator: Operator) -> Shape:
 
 
 def _scratch(operator: Operator) -> int:
-    """The padded input, one piece of windows, and the sums before they take the result's type."""
+    """Estimate the scratch bytes: the padded input, one im2col piece and the accumulators."""
     padded, weight = prod(_padded_shape(operator)), operator.inputs[1]
     patches = min(_PATCH_ELEMENTS, weight.size * operator.output.size)
     if operator.output.dtype is DType.FP32:
@@ -54,7 +54,10 @@ def _scratch(operator: Operator) -> int:
 
 
 def _windower(operator: Operator, taps: Shape, source: Factor) -> Callable[[Array, Working], Array]:
-    """Gives a view of the centred, padded input, as [batch, *positions, *taps, channels]."""
+    """Return a function that views the input's windows as [batch, *positions, *taps, channels].
+
+    The function subtracts the zero point and pads the input first.
+    """
     pad, stride, dilation = (operator.attributes[name] for name in ("pad", "stride", "dilation"))
     padded_shape, sizes = _padded_shape(operator), operator.inputs[0].shape[1:-1]
     inside = (slice(None), *(slice(a, a + size) for a, size in zip(pad[::2], sizes, strict=True)))
@@ -79,7 +82,7 @@ def _windower(operator: Operator, taps: Shape, source: Factor) -> Callable[[Arra
 
 
 def _pieces(positions: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
-    """Indices that cover the positions in blocks of at most `most`."""
+    """Yield indices that cover the output positions in blocks of at most `most`."""
     axis = next(axis for axis in range(len(positions)) if prod(positions[axis + 1 :]) <= most)
     step = most // prod(positions[axis + 1 :])
     for outer in np.ndindex(positions[:axis]):
@@ -88,7 +91,7 @@ def _pieces(positions: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
 
 
 def _add_bias(sums: Array, bias: Array, dtype: DType, bound: float) -> Array:
-    """The result, from sums that are the caller's to overwrite and are at most `bound` in size."""
+    """Add the bias to `sums`, which may be overwritten and are at most `bound` in magnitude."""
     if dtype.is_float:
         sums += bias.astype(np.float32, copy=False)
     elif bound + magnitude(bias) <= dtype.limits[1]:
@@ -133,7 +136,10 @@ def _dense(operator: Operator) -> Kernel:
 def _weights_and_bound(
     w: Array, operator: Operator, summed: tuple[int, ...]
 ) -> tuple[Array, float]:
-    """The centred weights, in a type that holds every sum exactly, and a bound on those sums."""
+    """Return the weights less their zero point, and a bound on the sums that they can give.
+
+    The weights come in a float type that holds every such sum exactly.
+    """
     source, weight = _factors(operator)
     centered = weight.centered(w)
     bound = source.largest_sum(centered, summed) if source.dtype.is_integer else 0.0
@@ -163,7 +169,10 @@ def _depthwise(operator: Operator) -> Kernel:
 
 
 def _multiply_add(patches: Array, weights: Array) -> Array:
-    """einsum adds each shifted product as it goes. It is fastest along long, dense rows."""
+    """Compute the depthwise sums with einsum, which is fastest along long, dense rows.
+
+    einsum adds each shifted product as it goes.
+    """
     batch, height, width, *taps, channels = patches.shape
     sums = np.empty((batch, height, width, *weights.shape[2:]), weights.dtype)
     row_size = prod(taps) * width * channels
@@ -189,7 +198,7 @@ def _checked_depthwise(patches: Array, weights: Array, dtype: DType) -> Array:
 
 
 def _placements(operator: Operator) -> list[list[tuple[int, slice, slice]]]:
-    """Along each axis: each tap, the inputs that it carries into the result, and where to."""
+    """List, for each spatial axis, every tap with the slices that it reads and writes."""
     source, weight = operator.inputs[:2]
     pad, stride = operator.attributes["out_pad"], operator.attributes["stride"]
     axes = []

@@ -1,4 +1,4 @@
-"""RESIZE, along one axis and then the other."""
+"""Implements RESIZE, along one axis and then the other."""
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from tosa_tools.spec.types import Array
 
 
 def _samples(operator: Operator, axis: int) -> tuple[Array, Array, Array, int]:
-    """The inputs before and after each output, and how far it lies between them, as a fraction."""
+    """Return the input indices before and after each output, and its offset between them.
+
+    The offset is a fraction, given as its numerators and their denominator.
+    """
     unit, step = integers(operator, 1)[2 * axis - 2 : 2 * axis]
     positions = np.arange(operator.output.shape[axis]) * step + integers(operator, 2)[axis - 1]
     index, rest = np.divmod(positions, unit)

@@ -1,4 +1,4 @@
-"""MATMUL and the Fourier transforms."""
+"""Implements MATMUL and the Fourier transforms."""
 
 import numpy as np
 

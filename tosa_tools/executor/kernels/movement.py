@@ -1,4 +1,4 @@
-"""Data layout, gather and scatter."""
+"""Implements the data layout operators, GATHER and SCATTER."""
 
 import numpy as np
 

@@ -16,7 +16,7 @@ _MOST_FORMS = 4
 
 @dataclass
 class _Forms:
-    data: Array  # Held, so that no other array takes its id.
+    data: Array  # Kept alive so that its id is not reused.
     by_recipe: dict[Hashable, Any] = field(default_factory=dict)
 
 
@@ -27,7 +27,10 @@ _FORMS = WeakValueDictionary[int, _Forms]()
 def packer(
     value: Value, recipe: Hashable, pack: Callable[[Array], Packed]
 ) -> Callable[[Array], Packed]:
-    """`pack`, remembered for a constant. `recipe` holds all else that the result depends on."""
+    """Return `pack`, with its result cached if `value` is a constant.
+
+    `recipe` is the cache key, and must hold everything else that the result depends on.
+    """
     if value.data is None:
         return pack
     forms = _FORMS.setdefault(id(value.data), _Forms(value.data))

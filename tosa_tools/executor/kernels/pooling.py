@@ -1,4 +1,4 @@
-"""Pools, along one axis and then the other. Padding is skipped and never stored."""
+"""Implements the pools, along one axis and then the other. Padding is skipped, never stored."""
 
 from math import prod
 
@@ -19,13 +19,13 @@ from tosa_tools.spec.types import Array, DType
 
 
 def _geometry(operator: Operator, axis: int) -> tuple[int, int, int]:
-    """The kernel, the stride and the leading pad."""
+    """Return the kernel size, the stride and the leading pad along an axis."""
     about = operator.attributes
     return about["kernel"][axis - 1], about["stride"][axis - 1], about["pad"][2 * axis - 2]
 
 
 def window_extents(operator: Operator, axis: int) -> tuple[Array, Array]:
-    """Where each window starts and ends in the input."""
+    """Return where each window starts and ends in the input, along an axis."""
     taps, stride, pad = _geometry(operator, axis)
     starts = np.arange(operator.output.shape[axis], dtype=np.int64) * stride - pad
     return np.maximum(starts, 0), np.minimum(starts + taps, operator.inputs[0].shape[axis])
@@ -60,13 +60,16 @@ def _max_pool(operator: Operator) -> Kernel:
 
 
 def _counts(operator: Operator) -> Array:
-    """How many inputs each window holds, as [height, width, 1]."""
+    """Return how many input elements each window holds, as [height, width, 1]."""
     (top, bottom), (left, right) = window_extents(operator, 1), window_extents(operator, 2)
     return np.outer(bottom - top, right - left)[..., None]
 
 
 def _require_partial_sums(operator: Operator, x: Array) -> None:
-    """Follow, in the specification's order, each window that is large enough to overflow."""
+    """Check that no partial sum overflows, in the specification's order of addition.
+
+    Only the windows that are large enough to overflow are summed.
+    """
     suspect = _pool(operator, np.abs(x), np.add, 0) > DType.INT32.limits[1]
     (top, bottom), (left, right) = window_extents(operator, 1), window_extents(operator, 2)
     for row, column in np.argwhere(suspect.any((0, 3))):

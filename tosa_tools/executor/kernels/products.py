@@ -1,4 +1,4 @@
-"""Matrix products through BLAS, in a float type in which integer sums stay exact."""
+"""Computes matrix products through BLAS, in a float type in which integer sums stay exact."""
 
 from typing import Any, NamedTuple
 
@@ -8,25 +8,28 @@ from tosa_tools.executor.kernels.common import require_fit
 from tosa_tools.spec.types import Array, DType
 
 EXACT_IN_FP32 = 1 << 24
-# A product in more fp32 parts than this is slower than one in fp64.
+# A product that is split into more fp32 parts than this is slower than one in fp64.
 _MOST_PARTS = 8
 
 
 class Factor(NamedTuple):
-    """The type and zero point of one side of a product."""
+    """Holds the type and zero point of one operand of a product."""
 
     dtype: DType
     zero_point: int
 
     def centered(self, x: Array, working: type[np.floating[Any]] = np.float32) -> Array:
-        """The real values. Without a zero point, an array of the working type is not copied."""
+        """Convert to the working type and subtract the zero point.
+
+        Without a zero point, an array that has the working type already is not copied.
+        """
         result = x.astype(working, copy=False)
         if self.zero_point:
             result -= self.zero_point
         return result
 
     def largest_sum(self, weights: Array, axis: int | tuple[int, ...]) -> float:
-        """A bound on every partial sum, in any order, of this factor times the weights."""
+        """Return a bound on every partial sum, in any order, of this factor times the weights."""
         lowest, highest = (limit - self.zero_point for limit in self.dtype.limits)
         total = weights.sum(axis, dtype=np.float64)
         magnitude = np.abs(weights).sum(axis, dtype=np.float64)
@@ -36,7 +39,7 @@ class Factor(NamedTuple):
 
 
 class Product:
-    """Multiplies by one matrix, or a batch of them. The left side comes in the `working` type.
+    """Multiplies by one matrix, or a batch of them. The left operand comes in the `working` type.
 
     An integer result is exact, but may be held as floats.
     """
@@ -77,7 +80,10 @@ class Product:
 
 
 def for_blas(x: Array) -> Array:
-    """numpy leaves BLAS for a slow loop unless each matrix is aligned, and dense along one axis."""
+    """Copy `x` unless each matrix in it is aligned, and dense along one axis.
+
+    numpy would otherwise use a slow loop instead of BLAS.
+    """
     rows, columns = x.strides[-2:]
     if x.flags.aligned and (
         (columns == x.itemsize and rows >= x.shape[-1] * columns)
@@ -88,7 +94,10 @@ def for_blas(x: Array) -> Array:
 
 
 def checked_product(left: Array, right: Array, dtype: DType, start: Array | int = 0) -> Array:
-    """`start + left @ right`, if no partial sum overflows in the specification's order."""
+    """Return `start + left @ right`.
+
+    Raise if a partial sum overflows in the specification's order.
+    """
     left, right = left.astype(np.float64, copy=False), right.astype(np.float64, copy=False)
     result: Array = (left @ right).astype(np.int64) + start
     starts = np.broadcast_to(start, result.shape)

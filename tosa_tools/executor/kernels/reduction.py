@@ -1,4 +1,4 @@
-"""Reductions and ARGMAX."""
+"""Implements the reductions and ARGMAX."""
 
 import numpy as np
 

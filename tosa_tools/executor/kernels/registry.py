@@ -1,4 +1,4 @@
-"""How a kernel is declared.
+"""Registers the kernel of each operator.
 
 A registered function takes an operator and returns its kernel. It may read the data of every
 operand that the specification calls constant; the kernel gets the other operands, in order.
@@ -18,7 +18,7 @@ Scratch = Callable[[Operator], int]
 
 
 class KernelError(Exception):
-    """Ends a run. The caller, who knows the operator's place, raises `public` in its stead."""
+    """Ends a run. The caller adds the operator's location, and raises it as the class `public`."""
 
     def __init__(self, message: str, public: type[ExecutionError] = ExecutionError) -> None:
         super().__init__(message)
@@ -30,14 +30,14 @@ def unpredictable(reason: str) -> KernelError:
 
 
 def usual_scratch(operator: Operator) -> int:
-    """Bytes for a copy of the largest tensor, or for two 64-bit ones where a kernel widens."""
+    """Return the bytes for a copy of the largest tensor, or two 64-bit ones if a kernel widens."""
     largest = max(v.size for v in (*operator.inputs, *operator.outputs) if v.data is None)
     plain = operator.inputs[0].dtype is DType.FP32 and operator.output.dtype is DType.FP32
     return largest * (4 if plain else 16)
 
 
 def wide_scratch(operator: Operator) -> int:
-    """Bytes for several 64-bit copies of the largest tensor."""
+    """Return the bytes for several 64-bit copies of the largest tensor."""
     return 32 * max(v.size for v in (*operator.inputs, *operator.outputs) if v.data is None)
 
 

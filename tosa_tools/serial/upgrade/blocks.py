@@ -1,4 +1,4 @@
-"""Applies the rules to a block, and names and declares what they add."""
+"""Applies the upgrade rules to a block, and names and declares the values that they add."""
 
 from collections import Counter
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _rewrite(source: Source, old: Operator) -> list[Operator]:
         empty = value.dtype is not DType.SHAPE and min(value.shape, default=1) < 1
         if empty or value.dtype is DType.UNKNOWN:
             if old.kind in OPERATORS:
-                return [old]  # The value has a finding, and the validator passes over its users.
+                return [old]  # The value has a diagnostic, and the validator skips its users.
             raise UpgradeError(Code.NO_UPGRADE, "is faulty, so this cannot be upgraded", value)
     op = Rewrite(source, old)
     if old.kind not in ("IDENTITY", "CONST"):  # In 1.0 only IDENTITY touches a variable.
@@ -81,7 +81,7 @@ def _stand_in(source: Source, variable: Value) -> Value:
 
 
 class _Upgraded:
-    """The new list of operators, and the values that the file did not have."""
+    """Collects the new list of operators, and the values that the file did not have."""
 
     def __init__(self, block: Block) -> None:
         self.operators: list[Operator] = []
@@ -99,7 +99,10 @@ class _Upgraded:
             self._append(operator, old)
 
     def read_out(self, variable: Value) -> Value:
-        """Arm's tools take no variable as an output, so a copy takes over its name."""
+        """Copy a variable that is a block output, because Arm's tools reject such an output.
+
+        The copy takes over the variable's name.
+        """
         copy = Operator("IDENTITY", [variable], [Value(variable.dtype, variable.shape)])
         self._append(copy, copy)
         variable.name, copy.output.name = copy.output.name, variable.name
@@ -123,7 +126,10 @@ def _used(block: Block) -> set[Value]:
 
 
 def _drop_unread_constants(block: Block, reported: set[Operator]) -> None:
-    """Such as operands that became attributes. One that is at fault stays to be reported."""
+    """Remove unused constants, such as operands that became attributes.
+
+    A constant with a diagnostic stays, so that it can be reported.
+    """
     needed = {*block.users(), *block.inputs, *block.outputs}
     writers = Counter(value for operator in block.operators for value in operator.outputs)
 

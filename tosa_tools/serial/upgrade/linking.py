@@ -1,4 +1,4 @@
-"""The bytes of a 0.80 file to a graph: its blocks, its types and how their data lies."""
+"""Reads the blocks, types and tensor data of a 0.80 file, and upgrades them to a 1.0 graph."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -53,14 +53,20 @@ def _decode_unstamped(schema: Schema, data: Buffer) -> Table:
 
 
 def with_variable_first(schema: Schema) -> Schema:
-    """The layout in which variables were introduced, and which Arm's example of them still has."""
+    """Return the schema with a tensor's `variable` field before its `data`.
+
+    Variables were introduced in this layout, and Arm's example of them still has it.
+    """
     name, shape, dtype, data, variable, *rest = schema.tables["TosaTensor"]
     fields = name, shape, dtype, variable, data, *rest
     return replace(schema, tables=schema.tables | {"TosaTensor": fields})
 
 
 def _entry_point_first(regions: list[Table]) -> list[tuple[str, Table]]:
-    """Each block with its region's name. One that shares a region gets a region of its own."""
+    """Pair each block with its region's name, with the entry point first.
+
+    A block that shares a region gets a region of its own.
+    """
     found = []
     for region in regions:
         names = {table["name"] for table in region["blocks"]}
@@ -72,7 +78,10 @@ def _entry_point_first(regions: list[Table]) -> list[tuple[str, Table]]:
 
 
 def _operators(block: Table) -> list[Table]:
-    """Arm's writer can leave a constant to the caller: an input that keeps its empty CONST."""
+    """Return a block's operators, without the empty CONST of any block input.
+
+    Arm's writer leaves such a CONST in place when the caller is to supply the constant.
+    """
     given = set(block["inputs"]) - {table["name"] for table in block["tensors"] if table["data"]}
     return [
         table | {"location": {"text": f"0.80 operator {index}, {table['op']}"}}
@@ -82,7 +91,7 @@ def _operators(block: Table) -> list[Table]:
 
 
 class _Linker(BlockLinker):
-    """Leaves the operators as 0.80 has them, and shapes with the rank that 0.80 gave them."""
+    """Builds a 0.80 block, leaving its operators and the ranks of its shapes as they are."""
 
     def __init__(
         self, table: Table, schema: Schema, store: DataStore, diagnostics: list[Diagnostic]
@@ -131,7 +140,10 @@ class _Linker(BlockLinker):
 
 
 def _shape_entries(stored: elements.Bytes, shape: Shape) -> Array | None:
-    """Entries take 6 bytes or 8. Where padding lets both fit, 6 read as 8 gives absurd sizes."""
+    """Decode a shape constant, whose entries take either 6 or 8 bytes.
+
+    Where padding lets both widths fit, reading 6 as 8 gives absurd sizes, which tells them apart.
+    """
     low, high = DType.INT32.limits
     for width in (DType.SHAPE, DType.INT48):
         if not elements.length_problem(stored, width, shape):

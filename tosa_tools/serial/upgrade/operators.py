@@ -1,4 +1,4 @@
-"""The rule for each operator of 0.80. Most turn attributes into constant operands."""
+"""Holds the upgrade rule of each 0.80 operator. Most turn attributes into constant operands."""
 
 from collections.abc import Callable
 from math import prod
@@ -37,8 +37,8 @@ _SELF_SUFFICIENT = {
     "RFFT2D": 1,
     "SLICE": 3,
 }
-# Unsigned tensors keep their bits as signed ones, which is right only where none is read as a
-# number, or where RESCALE is told.
+# Unsigned tensors become signed ones with the same bits. That is right only for operators that
+# do not interpret the values, and for RESCALE, which has flags for it.
 _TAKE_UNSIGNED = {
     *("CONST", "IDENTITY", "RESCALE", "DIM", "COND_IF", "WHILE_LOOP", "SELECT", "GATHER"),
     *("SCATTER", "CONCAT", "PAD", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE"),

@@ -1,4 +1,4 @@
-"""The convolutions and FULLY_CONNECTED."""
+"""Upgrades the convolutions and FULLY_CONNECTED."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def transposed_convolution(op: Rewrite) -> None:
 
 
 def fully_connected(op: Rewrite) -> None:
-    """A 1x1 convolution, which has the same types and zero points."""
+    """Rewrite FULLY_CONNECTED as a 1x1 convolution, which has the same types and zero points."""
     op.expect(3)
     source, weight, _ = op.inputs
     if weight.dtype is DType.INT4 and weight.data is None:
@@ -56,7 +56,7 @@ def _convolve(
     op: Rewrite, kind: str, source: Value, weight: Value, result: Value, **attributes: Any
 ) -> None:
     narrow = source.dtype is weight.dtype and source.dtype in (DType.FP16, DType.BF16)
-    if narrow and result.dtype is DType.FP32:  # 1.0 lacks these rows; widening is exact.
+    if narrow and result.dtype is DType.FP32:  # 1.0 lacks these types; widening is exact.
         source, weight = op.cast(source, DType.FP32), op.cast(weight, DType.FP32)
     points = op.zero_point("input_zp", source), op.zero_point("weight_zp", weight)
     whole = DType.INT48 if result.dtype is DType.INT48 else DType.INT32

@@ -1,4 +1,8 @@
-"""RESCALE. 1.0 allows one unsigned side, between 8 and 16 bits; the rest take exact extra steps."""
+"""Upgrades RESCALE.
+
+1.0 allows either the input or the output to be unsigned, and only if both have 8 or 16 bits. Other
+cases get extra operators, which are exact.
+"""
 
 from typing import NamedTuple
 
@@ -15,23 +19,26 @@ _UINT16_MAX = 0xFFFF
 
 class _RescaleOperand(NamedTuple):
     value: Value
-    zero_point: int = 0  # As its bits read when signed.
+    zero_point: int = 0  # Its bits, read as a signed number.
     unsigned: bool = False
 
     @property
     def needs_32_bits(self) -> bool:
-        """As INT16 with its top bit flipped it would have a zero point, which INT16 may not."""
+        """Return whether this unsigned operand must go through INT32.
+
+        Flipping its top bit would give it a zero point, which signed INT16 may not have.
+        """
         return self.value.dtype is DType.INT16 and self.zero_point == 0
 
     def flipped(self) -> "_RescaleOperand":
-        """A signed value that is lower by half the range, as is its zero point."""
+        """Return a signed operand whose values and zero point are lower by half the range."""
         value = Value(self.value.dtype, self.value.shape)
         return _RescaleOperand(value, self.zero_point ^ value.dtype.limits[0])
 
 
 def rescale(op: Rewrite) -> None:
     op.expect(1, 3)
-    source, result = _side(op, "input", op.inputs[0]), _side(op, "output", op.output)
+    source, result = _operand(op, "input", op.inputs[0]), _operand(op, "output", op.output)
     _check_pair(source, result)
     if (lifted := op.source.lifted.get(source.value)) is None:
         _rescale(op, source, result)
@@ -41,14 +48,14 @@ def rescale(op: Rewrite) -> None:
     op.reshape_into(image, op.output)
 
 
-def _side(op: Rewrite, side: str, value: Value) -> _RescaleOperand:
-    name = f"{side}_zp"
+def _operand(op: Rewrite, role: str, value: Value) -> _RescaleOperand:
+    name = f"{role}_zp"
     if not value.dtype.is_integer:
-        raise UpgradeError(Code.DTYPE, f"{side} is {value.dtype}, but must hold integers", value)
-    if not (op.table[f"{side}_unsigned"] or value in op.source.unsigned):
+        raise UpgradeError(Code.DTYPE, f"{role} is {value.dtype}, but must hold integers", value)
+    if not (op.table[f"{role}_unsigned"] or value in op.source.unsigned):
         return _RescaleOperand(value, op.table[name])
     if value.dtype not in _NARROW:
-        message = f"an unsigned {value.dtype} {side} has no 1.0 form; only INT8 and INT16 have"
+        message = f"an unsigned {value.dtype} {role} has no 1.0 form; only INT8 and INT16 have"
         raise UpgradeError(Code.NO_UPGRADE, message, value)
     point = as_signed(name, op.table[name], value.dtype)
     if value.dtype is DType.INT16 and point not in (0, value.dtype.limits[0]):

@@ -1,4 +1,4 @@
-"""One operator of 0.80 on its way to 1.0: what a rule may read, and what it may emit."""
+"""Gives an upgrade rule access to one 0.80 operator, and the means to emit its 1.0 form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _MAX_SETTING = 1 << 12  # Entries of an operand that is copied; TABLE's 513 are 
 
 
 class UpgradeError(Exception):
-    """The operator is faulty, or has no 1.0 form. It becomes a finding."""
+    """The operator is invalid, or has no 1.0 form. It is reported as a diagnostic."""
 
     def __init__(self, code: Code, message: str, value: Value | None = None) -> None:
         super().__init__(message)
@@ -28,7 +28,7 @@ class UpgradeError(Exception):
 
 @dataclass
 class Source:
-    """A block of 0.80, with what its values and operators cannot hold."""
+    """Holds a 0.80 block, with the information that its values and operators cannot store."""
 
     block: Block
     tables: dict[Operator, tuple[str, Table]]
@@ -44,7 +44,10 @@ class Source:
 
 
 class Rewrite:
-    """A rule checks only what it needs to go on. The validator judges what it emits."""
+    """Holds one 0.80 operator, and collects the 1.0 operators that replace it.
+
+    A rule checks only what it needs to go on. The validator checks what it emits.
+    """
 
     def __init__(self, source: Source, old: Operator) -> None:
         self.source, self.kind, self.inputs = source, old.kind, old.inputs
@@ -57,20 +60,20 @@ class Rewrite:
         return self.outputs[0]
 
     def expect(self, *counts: int) -> None:
-        """One output, and one of these numbers of inputs."""
+        """Require one output, and one of these numbers of inputs."""
         if len(self.inputs) not in counts or len(self.outputs) != 1:
             found = f"has {len(self.inputs)} inputs and {len(self.outputs)} outputs"
             wanted = " or ".join(map(str, counts))
             raise UpgradeError(Code.OPERAND_COUNT, f"{found}, but needs {wanted} and 1")
 
     def emit(self, kind: str, inputs: Sequence[Value], *outputs: Value, **given: Any) -> None:
-        """Attributes that are not given are those of the same name in the 0.80 table."""
+        """Emit a 1.0 operator. Attributes that are not given come from the 0.80 table, by name."""
         known = DEFAULT_ATTRIBUTES | self.table | given
         attributes = {name: known[name] for name in spec_of(kind).attributes}
         self.emitted.append(Operator(kind, list(inputs), list(outputs), attributes))
 
     def finish(self, *inputs: Value, **given: Any) -> None:
-        """The operator of the same name, with the same outputs."""
+        """Emit the 1.0 operator of the same name, with the same outputs."""
         self.emit(self.kind, inputs, *self.outputs, **given)
 
     def cast(self, value: Value, dtype: DType) -> Value:
@@ -90,7 +93,7 @@ class Rewrite:
         self.emit("RESHAPE", [value, shape_constant(result.shape)], result)
 
     def integers(self, name: str, position: int) -> tuple[int, ...]:
-        """A setting that is an attribute, or the constant operand at `position`, or both."""
+        """Read a setting that is an attribute, or the constant operand at `position`, or both."""
         stored = self.table.get(name, ())
         listed = (stored,) if isinstance(stored, int) else tuple(stored)
         if position >= len(self.inputs):
@@ -110,7 +113,7 @@ class Rewrite:
         return given
 
     def setting(self, name: str, position: int, dtype: DType) -> Value:
-        """The operand of rank 1 that 1.0 wants for it. It need not be known before the run."""
+        """Return a setting as the rank-1 operand that 1.0 needs. It may be a run-time value."""
         operand = self.inputs[position] if position < len(self.inputs) else None
         usable = operand and operand.dtype is dtype and not self.table.get(name)
         if operand and usable and operand.rank == 1:
@@ -144,7 +147,7 @@ def checked_constant(name: str, entries: Sequence[int], dtype: DType) -> Value:
 
 
 def as_signed(name: str, number: int, dtype: DType) -> int:
-    """The same bits as an unsigned number, which writers store in either reading."""
+    """Return the signed number with the same bits. Writers store either reading of them."""
     low, high = dtype.limits
     if not low <= number <= high - low:
         raise UpgradeError(Code.ATTRIBUTE, f"{name} is {number}, which does not fit U{dtype}")

@@ -1,4 +1,4 @@
-"""DIM and arithmetic on shapes. 1.0 has neither, but every shape is static, so they fold."""
+"""Folds DIM and arithmetic on shapes to constants. 1.0 has neither, but all shapes are static."""
 
 from collections.abc import Callable
 from operator import add, mul, sub
@@ -27,7 +27,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 
 def fold(op: Rewrite) -> None:
-    """For any operator whose one output is a shape."""
+    """Replace an operator whose only output is a shape with a CONST_SHAPE."""
     if op.kind != "CONST":
         entries = _evaluate(op)
         if entries.shape != op.output.shape and not entries.size == op.output.size == 1:

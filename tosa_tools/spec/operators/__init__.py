@@ -1,4 +1,4 @@
-"""The 75 operators of TOSA 1.0.2, by name."""
+"""Collects the declarations of the 75 operators of TOSA 1.0.2, by name."""
 
 from tosa_tools.spec.operators import (
     control,

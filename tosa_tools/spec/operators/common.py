@@ -1,4 +1,4 @@
-"""Type rows and checks that several families share."""
+"""Provides the type rows and checks that several families of operators share."""
 
 from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call
@@ -34,7 +34,7 @@ def check_zero_points(call: Call, **positions: int) -> None:
 
 
 def check_equal(call: Call, what: str, first: int, second: int, index: int) -> bool:
-    """Two operands, of which the second is at `index`, must agree on a dimension."""
+    """Check that two operands agree on a dimension. `index` is the second one's position."""
     if first != second:
         message = f"{what} must agree, but they are {first} and {second}"
         call.fail(Code.SHAPE, message, call.inputs[index])
@@ -42,7 +42,7 @@ def check_equal(call: Call, what: str, first: int, second: int, index: int) -> b
 
 
 def shape_values(call: Call, index: int, name: str, count: int) -> list[int] | None:
-    """A shape operand of `count` entries, if its values are known."""
+    """Check that a shape operand has `count` entries, and return them if they are known."""
     tensor = call.inputs[index]
     if tensor.shape != (count,):
         call.fail(Code.SHAPE, f"{name} has {tensor.shape[0]} entries, but needs {count}", tensor)

@@ -1,4 +1,7 @@
-"""Control flow, variables and CUSTOM. The validator matches their operands to what they name."""
+"""Declares the control-flow, variable and CUSTOM operators.
+
+The validator matches their operands to the regions and variables that they name.
+"""
 
 from math import prod
 

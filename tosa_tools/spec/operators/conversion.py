@@ -1,4 +1,4 @@
-"""CAST and RESCALE."""
+"""Declares CAST and RESCALE."""
 
 from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
@@ -31,15 +31,15 @@ def _check_signedness(call: Call) -> None:
             call.fail(Code.UNSIGNED, message)
 
 
-def _check_zero_point(call: Call, side: str, index: int) -> None:
+def _check_zero_point(call: Call, role: str, index: int) -> None:
     tensor, values = call.inputs[index], call.integers(index)
     if tensor.dtype is DType.INT8 or not tensor.dtype.is_integer or not values or not values[0]:
         return
-    if tensor.dtype is not DType.INT16 or not call.attributes[f"{side}_unsigned"]:
-        message = f"{side}_zp is {values[0]}, but must be 0 for signed {tensor.dtype}"
+    if tensor.dtype is not DType.INT16 or not call.attributes[f"{role}_unsigned"]:
+        message = f"{role}_zp is {values[0]}, but must be 0 for signed {tensor.dtype}"
         call.fail(Code.ZERO_POINT, message, tensor)
     elif values[0] != -32768:
-        message = f"{side}_zp is {values[0] % 65536}, but must be 0 or 32768 for unsigned INT16"
+        message = f"{role}_zp is {values[0] % 65536}, but must be 0 or 32768 for unsigned INT16"
         call.fail(Code.ZERO_POINT, message, tensor)
 
 

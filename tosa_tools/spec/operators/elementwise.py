@@ -1,4 +1,4 @@
-"""Activations, arithmetic, logic and comparisons."""
+"""Declares the activations, and the elementwise arithmetic, logic and comparisons."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Data layout, gather and scatter, and constants."""
+"""Declares the data layout operators, GATHER, SCATTER and the constants."""
 
 from math import prod
 
@@ -123,7 +123,7 @@ def _scatter(call: Call) -> Shape:
 
 
 def _stored(call: Call) -> None:
-    """A constant's shape is that of its output, whose data the file holds."""
+    """Infer nothing: a constant's shape is that of its output, whose data the file holds."""
 
 
 def _layout(

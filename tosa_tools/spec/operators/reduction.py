@@ -1,4 +1,4 @@
-"""Reductions and ARGMAX."""
+"""Declares the reductions and ARGMAX."""
 
 from tosa_tools.spec.declaration import Call, Operand, OperatorSpec, Trait, type_rows
 from tosa_tools.spec.operators.common import (

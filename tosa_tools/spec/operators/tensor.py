@@ -1,4 +1,4 @@
-"""MATMUL, the Fourier transforms and RESIZE."""
+"""Declares MATMUL, the Fourier transforms and RESIZE."""
 
 from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
@@ -60,12 +60,12 @@ def _resized(call: Call, axis: int, up: int, down: int, offset: int, border: int
     if not sound:
         return None
     call.demand("scale", up // down, f"scale along {name}")
-    reach = (size - 1) * up - offset + border
-    if reach % down:
-        message = f"along {name}, (size - 1) * {up} - offset + border is {reach}"
+    span = (size - 1) * up - offset + border
+    if span % down:
+        message = f"along {name}, (size - 1) * {up} - offset + border is {span}"
         call.fail(Code.WINDOW, f"{message}, but must be a multiple of {down}")
         return None
-    result = reach // down + 1
+    result = span // down + 1
     if max(size, result) > RESIZE_MAX_SIZE:
         message = (
             f"sizes along {name} are {size} and {result}; at most {RESIZE_MAX_SIZE} is allowed"

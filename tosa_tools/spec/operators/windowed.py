@@ -1,4 +1,4 @@
-"""Convolutions and pools."""
+"""Declares the convolutions and pools."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from tosa_tools.spec.types import Shape
 def _listed(
     call: Call, name: str, count: int, lowest: int | None, limit: str | None = None
 ) -> Sequence[int] | None:
-    """A list attribute, if it has the right length and no entry below `lowest`."""
+    """Return a list attribute if it has `count` entries and none below `lowest`."""
     values: Sequence[int] = call.attributes[name]
     if len(values) != count:
         call.fail(Code.ATTRIBUTE, f"{name} has {len(values)} entries, but needs {count}")
@@ -33,7 +33,7 @@ def _listed(
 def _slide(
     call: Call, spans: Sequence[int], stride: Sequence[int], pad: Sequence[int]
 ) -> Shape | None:
-    """How many windows fit along each spatial axis. They must fill it exactly."""
+    """Return how many windows fit along each spatial axis. They must fill it exactly."""
     counts, source = [], call.inputs[0]
     for axis, (span, step) in enumerate(zip(spans, stride, strict=True)):
         padded = source.shape[axis + 1] + pad[2 * axis] + pad[2 * axis + 1]
