@@ -51,9 +51,9 @@ def test_every_pass_keeps_results_and_labels(drawn, channels_last):
     note(printer.to_text(model.graph))
     tensors = run_onnxruntime(net.model(*net.shapes), net.inputs)
     pins = pin_inputs(model.graph, {}, {}, {})
-    working, _ = import_model(
+    working = import_model(
         model, None, pins, outputs, LoweringOptions(target_named("generic"), "auto")
-    )
+    ).graph
     if channels_last:
         put_channels_last(working)
     assert_sound(working, net.inputs, tensors, "before any pass")

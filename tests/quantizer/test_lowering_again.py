@@ -22,7 +22,7 @@ from tosa_tools.targets.registry import TARGETS
 def test_one_calibration_serves_many_configurations():
     model = make_model(GRAPHS["gate"], {"x": random(SHAPE)}, constants=CONSTANTS)
     target, pins = TARGETS["integer"], pin_inputs(model.graph, {}, {}, {})
-    graph, _ = import_model(model, None, pins, ["y"], LoweringOptions(target, "unroll"))
+    graph = import_model(model, None, pins, ["y"], LoweringOptions(target, "unroll")).graph
     data = read_samples([Expected("x", *pins.inputs["x"])], {"x": samples(4, 1)})
     config = QuantConfig(target, collect_statistics(graph, data, lambda *_: None))
     before = Model(finalize(graph)).to_bytes()

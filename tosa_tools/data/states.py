@@ -1,6 +1,6 @@
 """Feeds a model's state outputs back to its state inputs, from one sample to the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tosa_tools.errors import nearest_hint, wrong_option
 from tosa_tools.spec.types import Array
@@ -38,6 +38,11 @@ class StateFeedback:
         self._run, self._states, self._initial = run, states, initial
         self._carried: dict[str, Array] = {}
         self.latest_inputs: dict[str, Array] = {}
+
+    def restart(self, names: Iterable[str]) -> None:
+        """Take these states from the next sample, as if it were the first."""
+        for name in names:
+            self._carried.pop(name, None)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         self.latest_inputs = {**self._initial, **inputs, **self._carried}

@@ -1,6 +1,7 @@
 """Builds the working graph of a whole ONNX model, with its inputs and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,21 @@ _NARROWED = {
 }
 
 
+@dataclass(frozen=True)
+class Imported:
+    graph: Graph
+    warnings: list[str]
+    shapes: Mapping[str, Shape]  # Of the ONNX tensors in the main graph.
+
+
 def import_model(
     model: onnx.ModelProto,
     folder: Path | None,
     pins: Pins,
     outputs: Sequence[str],
     options: LoweringOptions,
-) -> tuple[Graph, list[str]]:
-    """Return the working graph that computes `outputs`, and the warnings for the user."""
+) -> Imported:
+    """Build the working graph that computes `outputs`."""
     place, main = Workspace(Builder(), []), Block(MAIN)
     walker = Walker(model, folder, options)
     record = Record(options.target.name)
@@ -68,7 +76,8 @@ def import_model(
     met = walker.dtypes_met | {x.dtype for x in results if x is not None}
     met |= {dtype for dtype, _ in pins.inputs.values()}
     warnings = [*(text for dtype, text in _NARROWED.items() if dtype in met), *walker.warnings]
-    return Graph([main, *place.regions], record, output_names=list(outputs)), warnings
+    graph = Graph([main, *place.regions], record, output_names=list(outputs))
+    return Imported(graph, warnings, walker.shapes)
 
 
 def _graph_input(main: Block, name: str, dtype: np.dtype[Any], shape: Shape) -> Tensor:

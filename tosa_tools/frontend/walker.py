@@ -24,6 +24,7 @@ from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder, workspace
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.provenance import Label, Origin
+from tosa_tools.spec.types import Shape
 
 lowerings.register_all()
 
@@ -58,6 +59,7 @@ class Walker:
         self.diagnostics: dict[Diagnostic, None] = {}
         self.warnings: dict[str, None] = {}
         self.dtypes_met: set[np.dtype[np.generic]] = set()
+        self.shapes: dict[str, Shape] = {}  # Of the main graph's tensors.
         self._model, self._folder, self._options = model, folder, options
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._expanded_nodes = 0
@@ -68,6 +70,7 @@ class Walker:
     ) -> list[Tensor | None]:
         scope = Scope(ChainMap(dict(inputs)), protos.opsets_of(self._model.opset_import))
         results = self._lower_graph(self._model.graph, scope, outputs)
+        self.shapes = {name: x.shape for name, x in scope.tensors.items() if isinstance(x, Tensor)}
         if self.diagnostics:
             self._suggest_cut(scope, outputs)
         for name, result in zip(outputs, results, strict=True):

@@ -1,5 +1,6 @@
 """Holds the state of one conversion, which each stage reads and adds to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.model import Model
 from tosa_tools.pipeline.options import Options
+from tosa_tools.quantizer.accuracy import Reference
 from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.spec.types import Shape
 
 
 @dataclass(repr=False)
@@ -28,10 +31,11 @@ class Conversion:
     float_reasons: list[Diagnostic] = field(default_factory=list)
     pins: Pins = field(init=False)  # import_onnx
     graph: Graph = field(init=False)  # import_onnx
+    onnx_shapes: Mapping[str, Shape] = field(init=False)  # import_onnx
     samples: Samples = field(init=False)  # read_calibration
     is_quantized: bool = field(init=False)  # decide_on_quantization
     config: QuantConfig = field(init=False)  # decide_on_quantization
-    float_graph: Graph = field(init=False)  # keep_float_graph
+    reference: Reference = field(init=False)  # keep_float_graph
     model: Model = field(init=False)  # finalize
 
     @property

@@ -10,13 +10,14 @@ from tosa_tools.data.reader import read_samples
 from tosa_tools.data.samples import Progress, Sample
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import UsageError, cannot_convert, wrong_option
+from tosa_tools.frontend.output_parts import output_parts
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.messages import Message, Option
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.quantizer import driver, masks, preparation
-from tosa_tools.quantizer.accuracy import measure_snr
+from tosa_tools.quantizer.accuracy import Reference, measure_snr
 from tosa_tools.quantizer.calibration.observers import collect_statistics
 from tosa_tools.quantizer.planning import rules
 from tosa_tools.quantizer.planning.config import QuantConfig
@@ -68,7 +69,12 @@ def prepare(conversion: Conversion) -> None:
 
 def keep_float_graph(conversion: Conversion) -> None:
     """Keep the graph that accuracy is measured against, before any rewrite changes a result."""
-    conversion.float_graph = finalize(conversion.graph)
+    parts = {}
+    for name, port in conversion.record.outputs.items():
+        found = output_parts(conversion.source.graph, name, conversion.onnx_shapes.__getitem__)
+        if found is not None:
+            parts[name] = found.transpose(port.perm) if port.perm else found
+    conversion.reference = Reference(finalize(conversion.graph), conversion.samples, parts)
 
 
 def moderate_masks(conversion: Conversion) -> None:
@@ -124,8 +130,7 @@ def list_float_nodes(conversion: Conversion) -> None:
 def measure_accuracy(conversion: Conversion) -> None:
     """Record each output's signal-to-noise ratio. Warn of a poor one, and refuse a useless one."""
     record, progress = conversion.record, _progress_of_pass(conversion, 1)
-    graphs = conversion.float_graph, conversion.model.graph
-    record.snr_db = measure_snr(*graphs, conversion.samples, progress)
+    record.snr_db = measure_snr(conversion.reference, conversion.model.graph, progress)
     hint = Message("try ", Option("quantize", "int16")) if record.quantize == "int8" else None
     useless = []
     for name, snr in record.snr_db.items():

@@ -18,9 +18,11 @@ def import_onnx(conversion: Conversion) -> None:
     source, options = conversion.source, conversion.options
     conversion.pins = pin_inputs(source.graph, options.shapes, options.dims, options.constants)
     outputs = _output_names(source.graph, options.outputs)
-    conversion.graph, conversion.warnings = import_model(
+    imported = import_model(
         source, conversion.folder, conversion.pins, outputs, options.for_lowerings
     )
+    conversion.graph, conversion.warnings = imported.graph, imported.warnings
+    conversion.onnx_shapes = imported.shapes
 
 
 def _output_names(graph: onnx.GraphProto, chosen: Sequence[str] | None) -> list[str]:
