@@ -5,7 +5,11 @@ import subprocess
 import sys
 import tempfile
 
-ACCELERATORS = {"ethos-u55": "ethos-u55-128", "ethos-u85": "ethos-u85-256"}
+ACCELERATORS = {
+    "ethos-u55": "ethos-u55-128",
+    "ethos-u65": "ethos-u65-256",
+    "ethos-u85": "ethos-u85-256",
+}
 
 
 def _run(path, accelerator, timeout):

@@ -15,8 +15,8 @@ from tosa_tools.spec.types import DType
 from tosa_tools.targets.registry import TARGETS
 
 I8, I16, I32, I48 = DType.INT8, DType.INT16, DType.INT32, DType.INT48
-U55, U85 = NPUS = ("ethos-u55", "ethos-u85")
-BOTH, ONLY_U85, NEITHER = {U55, U85}, {U85}, set()
+U55, U65, U85 = NPUS = ("ethos-u55", "ethos-u65", "ethos-u85")
+ALL, ONLY_U85, NONE = set(NPUS), {U85}, set()
 
 
 def model_of(make, *inputs):
@@ -76,46 +76,46 @@ def matmul16(b, x, y):
 DEPTHWISE, TRANSPOSED = "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"
 IMAGE, IMAGE16, ROWS = (I8, (1, 8, 8, 4)), (I16, (1, 8, 8, 4)), (I32, (3, 5))
 CASES = {
-    "float": (NEITHER, op("ABS"), (DType.FP32, (4,))),
-    "16-bit convolution": (BOTH, conv((2, 3, 3, 4)), IMAGE16),
+    "float": (NONE, op("ABS"), (DType.FP32, (4,))),
+    "16-bit convolution": (ALL, conv((2, 3, 3, 4)), IMAGE16),
     "48-bit output": (ONLY_U85, conv((2, 3, 3, 4), rescaled=False), IMAGE16),
     "48 bits read twice": (ONLY_U85, rescaled_twice, IMAGE16),
     "48-bit input": (ONLY_U85, lambda b, x: b.rescale(x, I16, [20000], [20]), (I48, (4,))),
     "run-time weights": (ONLY_U85, conv(None), IMAGE, (I8, (2, 1, 1, 4))),
-    "many channels": (NEITHER, conv((1, 1, 1, 70000)), (I8, (1, 1, 1, 70000))),
-    "stride 4": (BOTH, conv((2, 4, 4, 4), stride=(4, 4)), IMAGE),
+    "many channels": (NONE, conv((1, 1, 1, 70000)), (I8, (1, 1, 1, 70000))),
+    "stride 4": (ALL, conv((2, 4, 4, 4), stride=(4, 4)), IMAGE),
     "stride 4, padded": (ONLY_U85, conv((2, 4, 4, 4), stride=(4, 4), pad=(2,) * 4), IMAGE),
     "stride 4, after PAD": (ONLY_U85, padded_first, IMAGE),
     "stride 4, depthwise": (ONLY_U85, conv((4, 4, 4, 1), DEPTHWISE, stride=(4, 4)), IMAGE),
-    "idle stride": (BOTH, conv((8, 8, 4, 1), DEPTHWISE, stride=(8, 8)), IMAGE),
+    "idle stride": (ALL, conv((8, 8, 4, 1), DEPTHWISE, stride=(8, 8)), IMAGE),
     "deep kernel": (ONLY_U85, conv((2, 2, 1, 1, 4), "CONV3D"), (I8, (1, 2, 2, 2, 4))),
-    "transposed by 2": (BOTH, conv((2, 3, 3, 4), TRANSPOSED, stride=(2, 2)), IMAGE),
+    "transposed by 2": (ALL, conv((2, 3, 3, 4), TRANSPOSED, stride=(2, 2)), IMAGE),
     "transposed by 3": (ONLY_U85, conv((2, 3, 3, 4), TRANSPOSED, stride=(3, 3)), IMAGE),
     "transposed, 16 bits": (ONLY_U85, conv((2, 3, 3, 4), TRANSPOSED), IMAGE16),
-    "transposed, run-time": (NEITHER, conv(None, TRANSPOSED), IMAGE, (I8, (2, 1, 1, 4))),
-    "average of 8": (BOTH, pool("AVG", 8, pad=1), IMAGE),
+    "transposed, run-time": (NONE, conv(None, TRANSPOSED), IMAGE, (I8, (2, 1, 1, 4))),
+    "average of 8": (ALL, pool("AVG", 8, pad=1), IMAGE),
     "average of 9": (ONLY_U85, pool("AVG", 9, pad=1), IMAGE),
     "padded pool, stride 4": (ONLY_U85, pool("MAX", 4, 4, pad=2), IMAGE),
     "16-bit product": (ONLY_U85, matmul16, (I16, (1, 2, 3)), (I16, (1, 3, 2))),
-    "16-bit table": (BOTH, op("TABLE", constant(np.arange(513), I16)), IMAGE16),
+    "16-bit table": (ALL, op("TABLE", constant(np.arange(513), I16)), IMAGE16),
     "division": (ONLY_U85, op("INTDIV", filled(3, I32, 2)), ROWS),
     "8-bit shift": (ONLY_U85, op("LOGICAL_LEFT_SHIFT", filled(3, I8, 4)), IMAGE),
     "bool": (ONLY_U85, op("CAST", dtype=DType.BOOL), IMAGE),
     "gather": (ONLY_U85, op("GATHER", constant([[1, 0]], I32)), (I8, (1, 4, 2))),
     "32-bit maximum": (ONLY_U85, op("REDUCE_MAX", axis=1), ROWS),
     "sum after many": (ONLY_U85, op("REDUCE_SUM", axis=1), (I32, (70000, 2, 2))),
-    "argmax of 127": (BOTH, op("ARGMAX", axis=1), (I8, (2, 127))),
+    "argmax of 127": (ALL, op("ARGMAX", axis=1), (I8, (2, 127))),
     "argmax of 128": (ONLY_U85, op("ARGMAX", axis=1), (I8, (2, 128))),
     "argmax of rows": (ONLY_U85, op("ARGMAX", axis=0), (I8, (2, 8))),
-    "reversed rows": (BOTH, op("REVERSE", axis=0), ROWS),
+    "reversed rows": (ALL, op("REVERSE", axis=0), ROWS),
     "reversed columns": (ONLY_U85, op("REVERSE", axis=1), ROWS),
-    "large image": (BOTH, op("TRANSPOSE", perms=(0, 2, 3, 1)), (I8, (1, 3, 300, 300))),
+    "large image": (ALL, op("TRANSPOSE", perms=(0, 2, 3, 1)), (I8, (1, 3, 300, 300))),
     "large batch": (ONLY_U85, op("TRANSPOSE", perms=(0, 2, 3, 1)), (I8, (2, 3, 300, 300))),
     "long axis": (ONLY_U85, op("TRANSPOSE", perms=(1, 0)), (I8, (70000, 3))),
-    "centred doubling": (BOTH, resize(4, 2, -1, 1), IMAGE),
+    "centred doubling": (ALL, resize(4, 2, -1, 1), IMAGE),
     "other doubling": (ONLY_U85, resize(2, 1, -1, 0), IMAGE),
     "tripling": (ONLY_U85, resize(6, 2, -2, 2), IMAGE),
-    "copied input": (BOTH, lambda b, x: x, IMAGE),
+    "copied input": (ALL, lambda b, x: x, IMAGE),
 }
 
 
@@ -192,5 +192,5 @@ def test_a_diagnostic_says_what_is_allowed():
 
 
 def test_only_the_npus_take_int4_and_the_converter_unrolls_for_them():
-    assert ["EXT-INT4" in TARGETS[name].features for name in ("integer", *NPUS)] == [0, 1, 1]
+    assert ["EXT-INT4" in TARGETS[name].features for name in ("integer", *NPUS)] == [0, 1, 1, 1]
     assert TARGETS[U85].has_control_flow

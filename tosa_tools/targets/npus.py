@@ -1,7 +1,7 @@
 """Describes what Vela compiles for each Ethos-U NPU, as measured with Vela 5.2."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from tosa_tools.spec.shapes import sizes_around
@@ -157,4 +157,5 @@ U55 = Npu(
     enlargements=(2, 4, 8),
     any_axis=False,
 )
+U65 = replace(U55, name="Ethos-U65")  # It is faster, but has the same operators.
 U85 = Npu("Ethos-U85", constant_weights=("TRANSPOSE_CONV2D",))

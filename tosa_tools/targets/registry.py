@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.spec.profiles import ALL_FEATURES, PRO_FP, PRO_INT
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.npus import BIAS_BITS, U55, U85, Npu
+from tosa_tools.targets.npus import BIAS_BITS, U55, U65, U85, Npu
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ TARGETS = {
         Target("vulkan", ALL_FEATURES - {"EXT-CONTROLFLOW", "EXT-VARIABLE", "EXT-DYNAMIC"}),
         Target("integer", _INTEGER),
         Target("ethos-u55", _VELA, U55),
+        Target("ethos-u65", _VELA, U65),
         Target("ethos-u85", _VELA | {"EXT-CONTROLFLOW"}, U85),
     )
 }
