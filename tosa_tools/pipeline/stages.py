@@ -7,6 +7,7 @@ from functools import partial
 from tosa_tools.ir.dead_code import mark_stateful_calls, remove_dead_code
 from tosa_tools.ir.graph import Block, Graph
 from tosa_tools.passes.cleanup.borders import merge_borders
+from tosa_tools.passes.cleanup.broadcasts import sink_broadcasts
 from tosa_tools.passes.cleanup.casts import skip_lossless_casts
 from tosa_tools.passes.cleanup.duplicates import merge_duplicates
 from tosa_tools.passes.cleanup.scales import fold_scales
@@ -33,6 +34,7 @@ _ARRANGE = (choose_layouts, *_TIDY, sink_reshapes, collapse_shuffles)
 FLOAT_PASSES = (
     remove_dead_code,
     skip_lossless_casts,
+    sink_broadcasts,
     *_TIDY,
     absorb_shuffles_into_weights,
     *_ARRANGE,

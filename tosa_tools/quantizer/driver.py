@@ -1,6 +1,6 @@
 """Lowers a float graph to integers under one configuration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.annotations import Annotation
@@ -27,6 +27,7 @@ from tosa_tools.quantizer.params import params_covering
 from tosa_tools.quantizer.planning import io
 from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.planning.headroom import expected_ranges
+from tosa_tools.quantizer.planning.precision import GIVEN_SCALES_IN_32_BITS
 from tosa_tools.quantizer.planning.rules import float_states, is_recurrent
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.spec.types import DType
@@ -134,8 +135,17 @@ class _Driver:
         self.diagnostics[Diagnostic("not-integer", str(error), hint=error.hint, **place)] = None
 
     def _lower_subgraph(self, subgraph: Subgraph, shared: BlockContext) -> LoweredSubgraph:
+        """Lower a subgraph. Between a model's own scales, use 32 bits if 16 are too few."""
         lowered = lower_subgraph(subgraph, shared, self._block.outputs)
-        if lowered.is_approximate and not self._config.is_calibrated:
+        if self._config.is_calibrated or not lowered.is_approximate:
+            return lowered
+        try:
+            check_accuracy(subgraph, lowered, self._chosen_outputs)
+        except NoIntegerForm:
+            wider = replace(
+                shared, config=replace(self._config, precisions=GIVEN_SCALES_IN_32_BITS)
+            )
+            lowered = lower_subgraph(subgraph, wider, self._block.outputs)
             check_accuracy(subgraph, lowered, self._chosen_outputs)
         return lowered
 

@@ -36,11 +36,20 @@ def _as_convolution(editor: Editor, operator: Operator) -> Value | None:
     Only CONV2D takes int8 weights with 16-bit data and a bias, and NPUs run it much faster.
     """
     x, weights = operator.inputs[:2]
+    if x.data is not None and weights.data is None and x.shape[0] == 1:  # Swap the two, transposed.
+        x, weights = (editor.transpose(value, (0, 2, 1)) for value in (weights, x))
+        product = _dense(editor, x, weights, operator.output.dtype)
+        return editor.transpose(product, (0, 2, 1))
     if weights.data is None or weights.shape[0] > 1:
         return None
+    return _dense(editor, x, weights, operator.output.dtype)
+
+
+def _dense(editor: Editor, x: Value, weights: Value, dtype: DType) -> Value:
+    assert weights.data is not None
     kernel = constant(weights.data[0].T[:, None, None, :])
     y = _filter(editor, "CONV2D", editor.reshape(x, (1, *x.shape)), kernel)
-    return editor.cast(editor.reshape(y, operator.output.shape), operator.output.dtype)
+    return editor.cast(editor.reshape(y, y.shape[1:]), dtype)
 
 
 def _as_sum(editor: Editor, operator: Operator) -> Value:
@@ -67,7 +76,7 @@ def prepare(block: Block, everything: bool) -> None:
     def rule(editor: Editor, operator: Operator) -> Value | None:
         if operator.kind not in ("MATMUL", "AVG_POOL2D") or not operator.output.dtype.is_float:
             return None
-        source = _dequantized_from(operator.inputs[0])
+        source = _dequantized_from(operator.inputs[operator.inputs[0].data is not None])
         if not (everything or source):
             return None
         if operator.kind == "MATMUL":

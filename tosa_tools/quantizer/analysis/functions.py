@@ -1,7 +1,7 @@
 """Finds the groups of elementwise operators that compute a function of one tensor."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class ElementwiseFunction:
     argument: Value
     operators: tuple[Operator, ...]
     offset: float = 0.0  # Added to the argument first.
+    clip: Range = field(default_factory=Range)  # Applied to the result.
 
     @property
     def is_arithmetic(self) -> bool:
@@ -37,16 +38,20 @@ class ElementwiseFunction:
     def formula(self) -> Hashable:
         """Return a key that is equal for groups of operators that compute the same function."""
         names = {self.argument: -1} | {op.output: index for index, op in enumerate(self.operators)}
-        return self.offset, tuple(
-            (
-                *(op.kind, op.output.dtype, *op.attributes.items()),
-                *(names[v] if v.data is None else str(v.data.flat[0]) for v in op.inputs),
-            )
-            for op in self.operators
+        return (
+            self.offset,
+            self.clip,
+            tuple(
+                (
+                    *(op.kind, op.output.dtype, *op.attributes.items()),
+                    *(names[v] if v.data is None else str(v.data.flat[0]) for v in op.inputs),
+                )
+                for op in self.operators
+            ),
         )
 
     def __call__(self, x: Array) -> Array:
-        arrays = {self.argument: (x + self.offset).astype(self.argument.dtype.numpy)}
+        arrays = {self.argument: (x.ravel() + self.offset).astype(self.argument.dtype.numpy)}
         try:
             for op in self.operators:
                 operands = [arrays[v] if v.data is None else v.data.flat[:1] for v in op.inputs]
@@ -55,7 +60,8 @@ class ElementwiseFunction:
             raise NoIntegerForm(
                 f"it is not defined on all of its input's range ({error})"
             ) from None
-        return arrays[self.operators[-1].output].astype(np.float64)
+        result = arrays[self.operators[-1].output].astype(np.float64).reshape(x.shape)
+        return np.asarray(result.clip(*self.clip))
 
 
 def sample_points(domain: Range) -> Array:

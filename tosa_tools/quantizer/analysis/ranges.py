@@ -10,6 +10,7 @@ from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.filters import as_rows, terms_of
 from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, sample_points
+from tosa_tools.quantizer.analysis.normalization import range_of_quotient
 from tosa_tools.quantizer.analysis.softmax import divides_by_own_sum, subtracted_maximum
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.params import power_of_two_above
@@ -51,6 +52,7 @@ class Ranges:
         expected: Mapping[Value, Range],
     ) -> None:
         """`seen` holds the calibrated ranges, and `expected` the same with their headroom."""
+        self._functions = functions
         self._seen, self._proofs = seen, dict[Value, Range]()
         self._known = dict(expected)
         for operator in operators:
@@ -126,6 +128,10 @@ class Ranges:
             return Range()
         if divides_by_own_sum(operator) and operands[0].low >= 0:
             return Range(0, 1)
+        if kind == "MUL" and (
+            quotient := range_of_quotient(operator, self._functions, self.__getitem__)
+        ):
+            return quotient
         result = _COMBINED[kind](*operands)
         return Range(result.low, 0) if subtracted_maximum(operator.output) else result
 

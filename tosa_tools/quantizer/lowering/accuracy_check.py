@@ -12,23 +12,40 @@ from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
 from tosa_tools.spec.types import Array, DType
 
-_SPREADS = (1.0, 0.25, 0.03)  # Of each input's whole range, around its zero point.
+# Of each input's range, around its zero point. Above 1, most values lie at the ends of the range.
+_SPREADS = (1.0, 0.25, 0.03, 8.0)
 _INT32_SPAN = (-128, 127)  # Real data is far from this type's limits, where all would saturate.
+_ENOUGH_RESULTS, _MOST_ROUNDS = 2048, 16  # A small subgraph is tried several times.
+_LEAST_STEPS = 128  # That a result must reach, if its scale is our choice.
 
 
 def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collection[Value]) -> None:
     """Run both forms on seeded inputs, and raise NoIntegerForm if they differ too much.
 
-    `chosen` are the results whose parameters the model does not give. They need 8 good bits.
+    `chosen` are the results that the model leaves in float. One of those may be off by a step and
+    by a part of what one step of the inputs does to it, and it must use eight bits of its range.
     """
-    peaks = dict.fromkeys(lowered.replaced, 0)
-    for value, wanted, got in _results(subgraph, lowered):
-        peaks[value] = max(peaks[value], int(np.abs(wanted).max()))
-        allowed = max(1, peaks[value] // 128) if value in chosen else int(_is_rounded(value))
-        if (worst := int(np.abs(wanted - got).max())) > allowed:
-            rounding = value.made_by("QUANTIZE")
-            error = NoIntegerForm(f"in integers it would be off by {worst} steps")
-            raise error.at(rounding.inputs[0] if rounding else value)
+    trial = _Trial(subgraph, lowered)
+    peaks = {value: 0.0 for value in lowered.replaced if value in chosen}
+    for arrays in trial.inputs():
+        wanted, got = trial.run_floats(arrays), trial.run_integers(arrays)
+        nudged = trial.run_floats(trial.nudge(arrays)) if peaks else wanted
+        for value in lowered.replaced:
+            allowed = float(_is_rounded(value))
+            if value in peaks:
+                peaks[value] = max(peaks[value], np.abs(wanted[value]).max())
+                moved = np.abs(nudged[value] - wanted[value])
+                allowed += max(moved.max() / 2, peaks[value] * 2.0**-14)
+            if (worst := np.abs(wanted[value] - got[value]).max()) > allowed:
+                raise _blamed(f"in integers it would be off by {worst:.0f} steps", value)
+    for value, peak in peaks.items():
+        if peak < _LEAST_STEPS and trial.is_ever_nonzero(value):
+            raise _blamed("its range cannot be bounded closely enough", value)
+
+
+def _blamed(reason: str, value: Value) -> NoIntegerForm:
+    rounding = value.made_by("QUANTIZE")
+    return NoIntegerForm(reason).at(rounding.inputs[0] if rounding else value)
 
 
 def _is_rounded(value: Value) -> bool:
@@ -37,35 +54,69 @@ def _is_rounded(value: Value) -> bool:
     return bool(value.made_by("QUANTIZE")) or Annotation.QUANTIZES in annotations
 
 
-def _results(subgraph: Subgraph, lowered: LoweredSubgraph) -> Iterator[tuple[Value, Array, Array]]:
-    """Yield each result of each run, with its values from the float and the integer operators."""
-    given = inputs_of(subgraph)
-    sources = [source for value in given if (source := value.made_by("DEQUANTIZE"))]
-    points = {source.inputs[0]: source.quant_params.zero_point for source in sources}
-    inputs = list({(s.inputs[0] if (s := v.made_by("DEQUANTIZE")) else v): None for v in given})
-    numbers = {*points, *(op.inputs[0] for op in subgraph if op.kind == "CAST")}
-    integer = [operator for group in lowered.emitted.values() for operator in group]
-    floats = Program(Graph([Block(MAIN, inputs, list(lowered.replaced), [*sources, *subgraph])]))
-    integers = Program(Graph([Block(MAIN, inputs, list(lowered.replaced.values()), integer)]))
-    rng = np.random.default_rng(0)
-    for spread in _SPREADS:
-        arrays = [
-            _draw(rng, value, points.get(value, 0), spread if value in numbers else 0)
-            for value in inputs
+class _Trial:
+    """Runs a subgraph's float and integer operators on the same stored inputs."""
+
+    def __init__(self, subgraph: Subgraph, lowered: LoweredSubgraph) -> None:
+        given = inputs_of(subgraph)
+        sources = [source for value in given if (source := value.made_by("DEQUANTIZE"))]
+        self._points = {source.inputs[0]: source.quant_params.zero_point for source in sources}
+        stored = (s.inputs[0] if (s := v.made_by("DEQUANTIZE")) else v for v in given)
+        self._inputs, self._results = list(dict.fromkeys(stored)), list(lowered.replaced)
+        # Any other input may hold indices.
+        self._numbers = {*self._points, *(op.inputs[0] for op in subgraph if op.kind == "CAST")}
+        self._rng, self._first = np.random.default_rng(0), subgraph[0].output
+        self._unrounded = [
+            q.inputs[0] if (q := v.made_by("QUANTIZE")) else v for v in self._results
         ]
+        self._nonzero: set[Value] = set()
+        outputs, operators = [*self._results, *self._unrounded], [*sources, *subgraph]
+        self._floats = Program(Graph([Block(MAIN, self._inputs, outputs, operators)]))
+        outputs = list(lowered.replaced.values())
+        operators = [operator for group in lowered.emitted.values() for operator in group]
+        self._integers = Program(Graph([Block(MAIN, self._inputs, outputs, operators)]))
+
+    def inputs(self) -> Iterator[list[Array]]:
+        size = min((value.size for value in self._results), default=1)
+        for _ in range(min(-(-_ENOUGH_RESULTS // size), _MOST_ROUNDS)):
+            for spread in _SPREADS:
+                yield [self._draw(value, spread) for value in self._inputs]
+
+    def _draw(self, value: Value, spread: float) -> Array:
+        """Draw a test input. Values that may be indices stay at the zero point."""
+        if value.dtype is DType.BOOL:
+            return np.asarray(self._rng.random(value.shape) < 0.5)
+        center, spread = self._points.get(value, 0), spread if value in self._numbers else 0
+        span = _INT32_SPAN if value.dtype is DType.INT32 else value.dtype.limits
+        steps = (self._rng.uniform(*span, value.shape) - center) * spread + center
+        return np.asarray(np.rint(steps).clip(*span), value.dtype.numpy)
+
+    def nudge(self, arrays: list[Array]) -> list[Array]:
+        """Move each element of the numeric inputs by one step, up or down."""
+        return [
+            value.dtype.nearest(x + self._rng.choice([-1.0, 1.0], x.shape), 0)
+            if value in self._numbers and value.dtype.is_integer
+            else x
+            for value, x in zip(self._inputs, arrays, strict=True)
+        ]
+
+    def run_floats(self, arrays: list[Array]) -> dict[Value, Array]:
+        results = self._run(self._floats, arrays)
+        unrounded = zip(self._results, results[len(self._results) :], strict=True)
+        self._nonzero.update(value for value, x in unrounded if x.any())
+        return dict(zip(self._results, results, strict=False))
+
+    def run_integers(self, arrays: list[Array]) -> dict[Value, Array]:
+        return dict(zip(self._results, self._run(self._integers, arrays), strict=True))
+
+    def is_ever_nonzero(self, result: Value) -> bool:
+        """Return whether a result has been anything but zero before it was rounded."""
+        return result in self._nonzero
+
+    def _run(self, program: Program, arrays: list[Array]) -> list[Array]:
         try:
-            both = floats.execute(arrays), integers.execute(arrays)
+            return [result.astype(np.float64) for result in program.execute(arrays)]
         except ExecutionError as error:
-            failure = NoIntegerForm(f"it is not defined for every input ({error})")
-            raise failure.at(subgraph[0].output) from None
-        for value, wanted, got in zip(lowered.replaced, *both, strict=True):
-            yield value, wanted.astype(np.int64), got
-
-
-def _draw(rng: np.random.Generator, value: Value, center: int, spread: float) -> Array:
-    """Draw a test input. Values that may be indices stay at the zero point."""
-    if value.dtype is DType.BOOL:
-        return np.asarray(rng.random(value.shape) < 0.5)
-    span = _INT32_SPAN if value.dtype is DType.INT32 else value.dtype.limits
-    steps = (rng.uniform(*span, value.shape) - center) * spread + center
-    return np.asarray(np.rint(steps), value.dtype.numpy)
+            raise NoIntegerForm(f"it is not defined for every input ({error})").at(
+                self._first
+            ) from None

@@ -35,7 +35,7 @@ class Arithmetic:
     builder: Builder
     is_exact: bool  # Whether to spend operators to keep a quantised model within one step.
 
-    def _with_scalar(self, kind: str, value: Value, number: float) -> Value:
+    def with_scalar(self, kind: str, value: Value, number: float) -> Value:
         return self.builder.emit(kind, value, filled(int(number), DType.INT32, value.rank))
 
     def is_narrow(self, x: FixedPoint) -> bool:
@@ -67,9 +67,7 @@ class Arithmetic:
         steps = self.requantize(x, QuantParams(DType.INT32, params.scale))
         if (max_steps := steps.max_steps + abs(params.zero_point)) > _MAX_SUM:
             steps, max_steps = self._saturate(steps, INT32_STEPS / 2), INT32_STEPS
-        moved = FixedPoint.of(
-            self._with_scalar("ADD", steps.value, params.zero_point), 1, max_steps
-        )
+        moved = FixedPoint.of(self.with_scalar("ADD", steps.value, params.zero_point), 1, max_steps)
         return FixedPoint.full_range(
             self.requantize(moved, QuantParams(params.dtype, 1)).value, params
         )
@@ -95,7 +93,7 @@ class Arithmetic:
     def _subtract_zero_point(self, x: FixedPoint) -> FixedPoint:
         """Convert to INT32 with a zero point of 0."""
         value = self.builder.cast(x.value, DType.INT32)
-        value = self._with_scalar("SUB", value, x.zero_point) if x.zero_point else value
+        value = self.with_scalar("SUB", value, x.zero_point) if x.zero_point else value
         return x.with_value(value).without_zero_point()
 
     def _from_int48(self, x: FixedPoint) -> FixedPoint:
@@ -124,8 +122,8 @@ class Arithmetic:
         if not (raises or lowers):
             return x
         if x.dtype is DType.INT32:
-            value = self._with_scalar("MAXIMUM", x.value, low) if raises else x.value
-            value = self._with_scalar("MINIMUM", value, high) if lowers else value
+            value = self.with_scalar("MAXIMUM", x.value, low) if raises else x.value
+            value = self.with_scalar("MINIMUM", value, high) if lowers else value
         else:
             value = self.builder.clamp(x.value, low, high)
         ends = Range.symmetric(x.max_steps).within(Range(low - x.zero_point, high - x.zero_point))
@@ -147,6 +145,16 @@ class Arithmetic:
             if x.is_wide and x.value.data is None and INT32_STEPS / 16 <= room <= _MAX_RESCALED:
                 scale = x.scale
         return [self.requantize(x, QuantParams(DType.INT32, scale)) for x in operands]
+
+    def sum_of(self, parts: Sequence[FixedPoint]) -> FixedPoint:
+        """Add up any number of tensors, with one RESCALE for each."""
+        if len(parts) == 1:
+            return parts[0]
+        total, *rest = self.align(parts, sum(part.bound for part in parts))
+        for part in rest:
+            value = self.builder.emit("ADD", total.value, part.value)
+            total = total.with_value(value, total.max_steps + part.max_steps)
+        return total
 
     def add(self, kind: str, a: FixedPoint, b: FixedPoint) -> FixedPoint:
         """Emit ADD or SUB."""

@@ -11,6 +11,7 @@ from tosa_tools.quantizer.analysis.functions import ElementwiseFunction
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
+from tosa_tools.quantizer.lowering.octaves import emit_table
 from tosa_tools.quantizer.lowering.tables import Table, active_domain
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.quantizer.planning.precision import Precision
@@ -50,22 +51,22 @@ def look_up_int16(context: Context, value: Value, function: ElementwiseFunction)
         clip, *candidates = (Range(a - offset, b - offset) for a, b in (x.clip, *candidates))
         x = replace(x.without_zero_point(), max_steps=32768, clip=clip)
         function = replace(function, offset=offset)
+    wanted = context.analysis.consumer_params.get(value) if context.arithmetic.is_exact else None
+    if wanted:  # Beyond its consumer's range, even a pole only saturates.
+        margin = (wanted.range.high - wanted.range.low) / 8
+        function = replace(
+            function, clip=Range(wanted.range.low - margin, wanted.range.high + margin)
+        )
     domain = context.tables.domain(function, candidates)
     # A power of two of a narrow input's own step loses nothing on the way in.
     unit = x.scale if x.dtype.bits <= 16 else 1.0
     radius = unit * power_of_two_above(domain.peak / unit)
-    wanted = context.analysis.consumer_params.get(value) if context.arithmetic.is_exact else None
     tables = context.tables.fit(function, domain, radius, wanted.scale / 2 if wanted else None)
     if len(tables) > 1 and not x.is_plain:
         x = context.arithmetic.widen(x)
-    parts = [_emit_table(context.arithmetic, x, table) for table in tables]
-    if len(parts) == 1:
-        return parts[0]
-    total, *rest = context.arithmetic.align(parts, sum(part.bound for part in parts))
-    for part in rest:
-        added = context.builder.emit("ADD", total.value, part.value)
-        total = total.with_value(added, total.max_steps + part.max_steps)
-    return total
+    return context.arithmetic.sum_of(
+        [_emit_table(context.arithmetic, x, table) for table in tables]
+    )
 
 
 def _emit_table(arithmetic: Arithmetic, x: FixedPoint, table: Table) -> FixedPoint:
@@ -74,5 +75,4 @@ def _emit_table(arithmetic: Arithmetic, x: FixedPoint, table: Table) -> FixedPoi
         params = QuantParams(DType.INT32, abs(table.center) / (1 << 24))
         x = arithmetic.add("SUB", x, FixedPoint.of_constant(center, params))
     index = arithmetic.requantize(x, QuantParams(DType.INT16, table.radius / 32768))
-    value = arithmetic.builder.emit("TABLE", index.value, constant(table.entries, DType.INT16))
-    return FixedPoint.of(value, table.scale / 128, float(np.abs(table.entries).max()) * 128)
+    return emit_table(arithmetic, index.value, table.entries, table.scale)

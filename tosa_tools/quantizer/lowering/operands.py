@@ -35,7 +35,9 @@ class Operands:
         params = self._consumer_params.get(value)
         if params is None or params.dtype.bits > 16 or dtype not in (None, params.dtype):
             self._tensors.is_approximate = True
-            params = params_covering(self._ranges[value], dtype or self._precisions[value].dtype)
+            params = params_covering(
+                self._ranges[value], dtype or self._precisions[value].narrow_type
+            )
         return self._tensors.quantized(value, params)
 
     def symmetric(self, value: Value, dtype: DType | None = None) -> FixedPoint:
@@ -45,6 +47,15 @@ class Operands:
             return x
         self._tensors.is_approximate = True
         return self._tensors.quantized(value, params_covering(x.params.range, x.dtype))
+
+    def for_product(self, value: Value) -> FixedPoint:
+        """Return the value for a convolution or a MATMUL. A wide one is yet to be split."""
+        x = self._tensors.get(value)
+        if self._precisions[value].dtype is not DType.INT32 or (
+            x and self._arithmetic.is_narrow(x)
+        ):
+            return self.narrow(value)
+        return self.any_width(value)
 
     def any_width(self, value: Value) -> FixedPoint:
         """Return the value for a sum or a product, as wide as its precision asks."""
@@ -58,6 +69,11 @@ class Operands:
         if bounded is not x:
             self._tensors.define(value, bounded)
         return bounded
+
+    def unrounded_argument(self, value: Value) -> FixedPoint:
+        """Return a function's argument with all its bits, saturated far above its range."""
+        with self._tensors.on_behalf_of(value):
+            return self.saturated(self._tensors.unrounded(value), self._ranges[value].peak)
 
     def saturated(self, x: FixedPoint, expected: float, slack: float = _SLACK) -> FixedPoint:
         """Saturate `x` if its bound is so far above its expected peak that few bits are in use."""
@@ -113,6 +129,6 @@ class Operands:
                 if all(fits(ranges[value]) for value in constants):
                     return params
         if not self._precisions[result].is_wide:
-            return params_covering(ranges[result], self._precisions[result].dtype)
+            return params_covering(ranges[result], self._precisions[result].narrow_type)
         bounds = [*(self.any_width(v).bound for v in varying), *(ranges[c].peak for c in constants)]
         return params_covering(Range(0, max(bounds)), DType.INT32)

@@ -1,6 +1,7 @@
 """Lowers convolutions and matrix products."""
 
-from functools import reduce
+import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tosa_tools.quantizer.analysis.filters import from_rows, terms_of
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
+from tosa_tools.quantizer.lowering.limbs import constant_limbs, split_into_limbs
 from tosa_tools.spec.types import Array, DType
 
 _ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
@@ -26,10 +28,63 @@ def _require_no_overflow(max_steps: float, accumulator: DType) -> None:
         raise NoIntegerForm(f"its sums could overflow {accumulator}")
 
 
-def convolve(
+def _input_limbs(context: Context, operator: Operator, x: FixedPoint) -> list[FixedPoint]:
+    """Return a convolution's input as it is if that can be done, and else as 16-bit limbs."""
+    takes_offset = operator.kind != "TRANSPOSE_CONV2D" and operator.inputs[1].data is not None
+    if x.dtype is DType.INT8 or (x.is_plain and x.dtype is DType.INT16 and takes_offset):
+        return [x]
+    return split_into_limbs(context.arithmetic, x, DType.INT16, 2)
+
+
+def convolve(context: Context, operator: Operator, bias: Array) -> FixedPoint:
+    """Lower a convolution with constant weights, and this bias."""
+    parts: list[FixedPoint] = []
+    for limb in _input_limbs(context, operator, context.operands.for_product(operator.inputs[0])):
+        results, is_exact = _convolve_limb(context, operator, limb, bias)
+        if context.arithmetic.is_exact and not is_exact and not context.config.target.is_integer:
+            raise NoIntegerForm("its weights are not 8-bit integers")
+        context.tensors.is_approximate |= not is_exact
+        parts, bias = parts + results, bias * 0
+    return context.arithmetic.sum_of(parts)
+
+
+def multiply_tensors(context: Context, operator: Operator) -> FixedPoint:
+    """Lower a MATMUL, or a convolution with run-time weights, without its bias."""
+    sources, is_exact = operator.inputs[:2], context.arithmetic.is_exact
+    given = {v: context.operands.for_product(v) for v in sources if v.data is None}
+    is_8_bit = all(x.dtype is DType.INT8 for x in given.values())
+    takes_16_bits = context.config.target.takes(operator.kind, DType.INT16)
+    first = DType.INT16 if takes_16_bits and not is_8_bit else DType.INT8
+    limbs = []
+    for value, dtype in zip(
+        sources, (first, first if operator.kind == "MATMUL" else DType.INT8), strict=True
+    ):
+        # A quantised model may need all of an operand's bits.
+        if value.data is not None:
+            if not np.isfinite(value.data).all():
+                raise NoIntegerForm("its weights are not finite")
+            bits = 24 if is_exact else 8 if is_8_bit else 16
+            limbs.append(constant_limbs(value.data, dtype, math.ceil(bits / dtype.bits)))
+        else:
+            bits = 32 if is_exact else max(given[value].dtype.bits, dtype.bits)
+            limbs.append(
+                split_into_limbs(
+                    context.arithmetic, given[value], dtype, min(bits, 32) // dtype.bits
+                )
+            )
+    most = max(map(len, limbs))  # The products of lesser limbs are below the operands' own steps.
+    pairs = product(*map(enumerate, limbs))
+    wanted = [(a, b) for (i, a), (j, b) in pairs if is_exact or i + j < most]
+    context.tensors.is_approximate |= len(wanted) > 1
+    return context.arithmetic.sum_of(
+        [_multiply_limbs(context.builder, operator, *pair) for pair in wanted]
+    )
+
+
+def _convolve_limb(
     context: Context, operator: Operator, x: FixedPoint, bias: Array
-) -> tuple[FixedPoint, bool]:
-    """Convolve plain INT8 or INT16 with constant weights, and say whether those stay exact."""
+) -> tuple[list[FixedPoint], bool]:
+    """Return a convolution's result for each set of weights, and whether those are exact."""
     accumulator, attributes = _ACCUMULATORS[x.dtype], dict(operator.attributes)
     if not np.isfinite(bias).all():
         raise NoIntegerForm("its bias is not finite")
@@ -66,7 +121,7 @@ def convolve(
         channel_scales = () if np.ptp(relative) < 1e-6 else tuple(relative.tolist())
         params = QuantParams(accumulator, x.scale * float(scales.max()), 0, channel_scales)
         parts.append(FixedPoint(value, params, float((max_steps * relative).max())))
-    return reduce(lambda a, b: context.arithmetic.add("ADD", a, b), parts), not sets[0].is_rounded
+    return parts, not sets[0].is_rounded
 
 
 def _pad_explicitly(builder: Builder, x: FixedPoint, attributes: dict[str, Any]) -> Value:
@@ -77,7 +132,7 @@ def _pad_explicitly(builder: Builder, x: FixedPoint, attributes: dict[str, Any])
     return builder.emit("PAD", x.value, padding, _zero_point(x)) if any(pad) else x.value
 
 
-def multiply_tensors(
+def _multiply_limbs(
     builder: Builder, operator: Operator, a: FixedPoint, b: FixedPoint
 ) -> FixedPoint:
     """Emit a MATMUL, or a convolution without its bias, for two plain operands that TOSA takes."""

@@ -11,6 +11,7 @@ from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors
+from tosa_tools.quantizer.lowering.quotients import divide
 from tosa_tools.spec.types import DType
 
 # Returns the integer form of a float result, or what replaces a result that is no float.
@@ -136,6 +137,8 @@ def _multiply(context: Context, operator: Operator) -> FixedPoint:
     if (pair := _scalar_operand(operator)) and 0 < abs(factor := pair[1]) < np.inf:
         x = context.tensors.unrounded(pair[0])
         return (x if factor > 0 else context.arithmetic.negate(x)).times(abs(factor))
+    if quotient := divide(context, operator):
+        return quotient
     return context.arithmetic.multiply(*context.operands.factors(operator))
 
 
@@ -179,29 +182,18 @@ def _resize(context: Context, operator: Operator) -> FixedPoint:
 
 @_rule("MATMUL")
 def _matmul(context: Context, operator: Operator) -> FixedPoint:
-    operands = [context.operands.symmetric(value) for value in operator.inputs[:2]]
-    if any(x.dtype is not DType.INT8 for x in operands):
-        dtype = DType.INT16 if context.config.target.takes("MATMUL", DType.INT16) else DType.INT8
-        operands = [context.operands.symmetric(value, dtype) for value in operator.inputs[:2]]
-    return multiply_tensors(context.builder, operator, *operands)
+    return multiply_tensors(context, operator)
 
 
 @_rule("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D")
 def _convolve(context: Context, operator: Operator) -> FixedPoint:
-    (source, weights, bias), operands = operator.inputs[:3], context.operands
+    weights, bias = operator.inputs[1:3]
     if weights.data is None:
-        factors = operands.symmetric(source), operands.narrow(weights, DType.INT8)
-        y = multiply_tensors(context.builder, operator, *factors)
+        y = multiply_tensors(context, operator)
     else:
-        x = (operands.symmetric if operator.kind == "TRANSPOSE_CONV2D" else operands.narrow)(source)
-        y, is_exact = convolve(
-            context, operator, x, np.zeros(1) if bias.data is None else bias.data
-        )
-        if context.arithmetic.is_exact and not is_exact and not context.config.target.is_integer:
-            raise NoIntegerForm("its weights are not 8-bit integers")
-        context.tensors.is_approximate |= not is_exact
+        y = convolve(context, operator, np.zeros(1) if bias.data is None else bias.data)
     if bias.data is not None and (weights.data is not None or not bias.data.any()):
         return y
-    offset = context.arithmetic.widen(operands.any_width(bias))
+    offset = context.arithmetic.widen(context.operands.any_width(bias))
     spread = context.builder.reshape(offset.value, (1,) * (y.value.rank - 1) + bias.shape)
     return context.arithmetic.add("ADD", y, offset.with_value(spread))

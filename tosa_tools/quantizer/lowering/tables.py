@@ -35,7 +35,7 @@ class Table:
 
     @staticmethod
     def of(function: Function, center: float, radius: float) -> "Table":
-        wanted = function(center + radius * _KNOTS)
+        wanted = values_on(function, center + radius * _KNOTS)
         # TABLE also requires that each step between two entries fits INT16.
         scale = (max(np.abs(wanted).max(), np.abs(np.diff(wanted)).max() * 1.0001) or 1) / 32767
         return Table(center, radius, np.rint(wanted / scale), float(scale))

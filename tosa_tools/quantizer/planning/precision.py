@@ -9,8 +9,14 @@ from tosa_tools.spec.types import DType
 
 @dataclass(frozen=True)
 class Precision:
-    dtype: DType  # INT8 or INT16, for readers such as convolutions and tables, which take no more.
-    is_wide: bool = False  # Whether readers that can take INT32 get it unrounded.
+    # What convolutions and matrix products read. They take INT32 as two limbs of 16 bits.
+    dtype: DType
+    is_wide: bool = False  # Whether sums and elementwise products read it unrounded, in INT32.
+
+    @property
+    def narrow_type(self) -> DType:
+        """Return the type for readers that take at most 16 bits, such as pools and tables."""
+        return DType.INT16 if self.dtype is DType.INT32 else self.dtype
 
 
 @dataclass(frozen=True)
@@ -29,3 +35,5 @@ class Precisions:
 
 # Between a model's own scales, nothing is rounded that need not be.
 GIVEN_SCALES = Precisions(Precision(DType.INT16, is_wide=True))
+# For a subgraph that would otherwise be off by more than a step.
+GIVEN_SCALES_IN_32_BITS = Precisions(Precision(DType.INT32, is_wide=True))

@@ -6,8 +6,9 @@ gives the integers whatever was done to them.
 
 import numpy as np
 
+from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.quantizer.weights.rounding import Weights, rounded_weights
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, DType
 
 _SAMPLED = 24  # Weights of each channel that a candidate scale is first tried on.
 _TOLERANCE = 2e-3  # In steps; fp32 leaves about 3e-5.
@@ -67,3 +68,16 @@ def exact_weights(rows: Array, min_scales: Array) -> list[Weights]:
     coarse = rounded_weights(rows, min_scales)
     rest_of = rows - coarse.dequantize()
     return [coarse, rounded_weights(rest_of, coarse.params.scales / 254)]
+
+
+def exact_params(data: Array) -> QuantParams | None:
+    """Return one INT8 scale and zero point that hold a whole tensor exactly, if there are such."""
+    if not np.isfinite(data).all():
+        return None
+    peak = float(np.abs(data).max()) or 1.0
+    if (levels := _levels(data.reshape(1, -1) / peak)) is None:
+        return None
+    scale = peak / float(levels[0])
+    low, high = (round(float(end) / scale) for end in (data.min(), data.max()))
+    point = max(-128 - low, 0) + min(127 - high, 0)
+    return QuantParams(DType.INT8, scale, point) if high - low <= 255 else None
