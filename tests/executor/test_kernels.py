@@ -9,7 +9,10 @@ import pytest
 from tests.executor.graphs import compute, convolve, f32, i8, i32, rescale
 from tosa_tools.executor.kernels import convolution
 from tosa_tools.executor.kernels.registry import KERNELS
-from tosa_tools.ir.builder import constant, zero
+from tosa_tools.executor.program import Program
+from tosa_tools.ir.builder import Builder, constant, zero
+from tosa_tools.ir.finalize import finalize
+from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.types import DType
@@ -119,3 +122,13 @@ def test_rank_0_gives_an_array_and_no_warning():
     assert isinstance(got, np.ndarray)
     assert got.shape == ()
     assert got == 0
+
+
+def test_a_pool_sees_every_element_of_a_reversed_tensor():
+    builder, x = Builder(), Value(DType.INT8, (2, 1, 2, 10), "x")
+    window = {"kernel": (3, 3), "stride": (1, 1), "pad": (1, 1, 0, 1)}
+    y = builder.emit("MAX_POOL2D", builder.emit("REVERSE", x, axis=2), **window)
+    graph = Graph([Block(MAIN, [x], [y], builder.operators)], output_names=["y"])
+    data = random(x.shape, np.int8)
+    got = Program(finalize(graph)).run({"x": data})["y"]
+    np.testing.assert_array_equal(got, data.max(2, keepdims=True))

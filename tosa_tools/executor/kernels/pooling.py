@@ -37,7 +37,8 @@ def _pool_axis(operator: Operator, x: Array, axis: int, combine: np.ufunc, neutr
     out = np.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), neutral, x.dtype)
     if count < taps:
         for index, (start, end) in enumerate(zip(*window_extents(operator, axis), strict=True)):
-            combine.reduce(x[*lead, start:end], axis, x.dtype, out[*lead, index])
+            # With `out=`, numpy 2.1 skips elements of a reversed view.
+            out[*lead, index] = combine.reduce(x[*lead, start:end], axis, x.dtype)
         return out
     for tap in range(taps):
         if found := overlap(tap - pad, stride, count, x.shape[axis]):
