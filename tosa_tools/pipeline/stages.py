@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from tosa_tools.ir.bounds import Bounds
 from tosa_tools.ir.dead_code import mark_stateful_calls, remove_dead_code
 from tosa_tools.ir.graph import Block, Graph
 from tosa_tools.passes.cleanup.borders import merge_borders
@@ -18,10 +19,14 @@ from tosa_tools.passes.legalize import (
     choices,
     convolutions,
     lookups,
+    masks,
     pools,
+    reductions,
     remainders,
     resizes,
     strides,
+    workarounds,
+    wrapping,
 )
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.pipeline import quantization, steps
@@ -49,7 +54,10 @@ NPU_RULES = (
     choices.select_by_arithmetic,
     choices.argmax_by_arithmetic,
     lookups.slice_lookup,
+    lookups.reverse_by_slices,
     lookups.move_axis_to_supported_place,
+    reductions.split_argmax,
+    reductions.split_long_sum,
     resizes.simplify_resize,
     convolutions.flatten_conv3d,
     convolutions.untranspose_convolution,
@@ -62,6 +70,13 @@ NPU_RULES = (
     remainders.cover_remainder,
     lookups.split_transpose,
     convolutions.repeat_wide_sums,
+)
+# These need the bounds of a graph that is all integer.
+BIT_RULES = (
+    wrapping.flip_top_bit,
+    wrapping.wrap_by_arithmetic,
+    wrapping.floor_by_rounding,
+    wrapping.split_long_shift,
 )
 
 
@@ -78,6 +93,17 @@ def legalize(graph: Graph, target: Target) -> None:
         run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in NPU_RULES))
 
 
+def avoid_hazards(graph: Graph, target: Target) -> None:
+    """Rewrite what Vela would get wrong. No pass may follow, since any could undo this."""
+    if npu := target.npu:
+        run_passes(
+            graph,
+            *(partial(rewrite, rule=partial(rule, npu, Bounds())) for rule in BIT_RULES),
+            partial(masks.masks_by_arithmetic, npu),
+            partial(workarounds.avoid_hazards, npu),
+        )
+
+
 def _optimize_floats(conversion: Conversion) -> None:
     run_passes(conversion.graph, *FLOAT_PASSES)
 
@@ -88,6 +114,10 @@ def _optimize_integers(conversion: Conversion) -> None:
 
 def _legalize(conversion: Conversion) -> None:
     legalize(conversion.graph, conversion.options.target)
+
+
+def _avoid_hazards(conversion: Conversion) -> None:
+    avoid_hazards(conversion.graph, conversion.options.target)
 
 
 def _expand_qdq(conversion: Conversion) -> None:
@@ -127,6 +157,7 @@ STAGES = (
     Stage(_legalize, _is_quantized),  # Some rules need to know the integer types.
     Stage(quantization.list_float_nodes),
     Stage(_expand_qdq, _is_quantized),
+    Stage(_avoid_hazards),
     Stage(steps.finalize),
     Stage(quantization.measure_accuracy, _is_calibrated),
     Stage(steps.validate),

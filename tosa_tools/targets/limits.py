@@ -1,4 +1,4 @@
-"""Says why Vela would refuse an operator that TOSA allows. The limits are in `npus.py`."""
+"""Says why an NPU cannot run an operator that TOSA allows. The limits are in `npus.py`."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,12 +6,15 @@ import numpy as np
 
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.hazards.padding import pad_of_zeros
 from tosa_tools.targets.npus import (
     FILTERS,
     MAX_AXIS,
     MAX_INT32_DEPTH,
+    MAX_MUL_SHIFT,
     MAX_STRIDE,
     Npu,
+    crops_a_phase,
     effective_stride,
 )
 
@@ -60,13 +63,11 @@ def _weights(npu: Npu, operator: Operator) -> Reasons:
 def _is_padded(operator: Operator) -> bool:
     """Return whether the operator pads its height or width, as Vela sees it.
 
-    Vela moves a PAD of the zero point into the CONV2D that reads it, so that counts too.
+    Vela moves a PAD of 0 into the CONV2D that reads it, so that counts too.
     """
-    pad = operator.inputs[0].made_by("PAD") if operator.kind == "CONV2D" else None
-    if pad and len(pad.inputs) == 3:
-        fill, point = pad.inputs[2].data, operator.inputs[3].data
-        if fill is not None and point is not None and np.array_equal(fill, point):
-            return True
+    if pad := pad_of_zeros(operator, operator.inputs[0]):
+        before, after = pad.inputs[0].shape, pad.output.shape
+        return before[:-3] == after[:-3] and before[-1:] == after[-1:]
     return any(operator.attributes["pad"][-4:])
 
 
@@ -98,6 +99,9 @@ def _transpose_conv(npu: Npu, operator: Operator) -> Reasons:
     stride = effective_stride(operator.attributes["stride"], operator.output.shape)
     if not npu.takes_transpose_conv(x.shape, weights.shape, stride):
         yield f"takes a stride of [1, 1] or [2, 2], or 2 in one dimension; not {list(stride)}"
+    about = operator.attributes
+    if crops_a_phase(about["stride"], about["out_pad"], operator.output.shape):
+        yield "needs a negative out_pad to leave at least one stride of the result"
 
 
 def _average(npu: Npu, operator: Operator) -> Reasons:
@@ -117,6 +121,23 @@ def _argmax(npu: Npu, operator: Operator) -> Reasons:
         yield "searches only the last axis, with no batch before the last three"
     if npu.argmax_length and shape[axis] > npu.argmax_length:
         yield f"searches at most {npu.argmax_length} elements, not {shape[axis]}"
+    if not npu.takes_argmax_rows(count := operator.output.size):
+        yield f"searches at most {MAX_AXIS} rows at once, not {count}"
+
+
+def _cast(npu: Npu, operator: Operator) -> Reasons:
+    if npu.saturates(operator.inputs[0].dtype, operator.output.dtype):
+        yield "saturates in a narrowing CAST, where TOSA wraps; allowed: RESCALE"
+
+
+def _shift(npu: Npu, operator: Operator) -> Reasons:
+    if not (npu.truncates or operator.attributes["round"]):
+        yield "always rounds in a right shift; allowed: round = true"
+
+
+def _multiply(_: Npu, operator: Operator) -> Reasons:
+    if (shift := operator.inputs[2].data) is not None and shift[0] > MAX_MUL_SHIFT:
+        yield f"rounds twice in a MUL with a shift of {shift[0]}; allowed: at most {MAX_MUL_SHIFT}"
 
 
 def _reverse(npu: Npu, operator: Operator) -> Reasons:
@@ -178,6 +199,9 @@ _RULES: dict[str, tuple[Callable[[Npu, Operator], Reasons], ...]] = {
     "MAX_POOL2D": (_stride,),
     "MATMUL": (_matmul,),
     "ARGMAX": (_argmax,),
+    "MUL": (_multiply,),
+    "CAST": (_cast,),
+    "ARITHMETIC_RIGHT_SHIFT": (_shift,),
     "REVERSE": (_reverse,),
     "REDUCE_SUM": (_sum,),
     "TRANSPOSE": (_transpose,),

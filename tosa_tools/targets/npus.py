@@ -10,6 +10,7 @@ from tosa_tools.spec.types import DType, Shape
 MAX_AXIS = 1 << 16  # Per hardware operation. Vela splits most operators with a longer axis.
 MAX_STRIDE = 3  # Beyond it, Vela refuses the operator or splits it into very many.
 MAX_INT32_DEPTH = 1 << 14  # For the axis after the two that an emulated TRANSPOSE swaps.
+MAX_MUL_SHIFT = 31  # Vela asks for double rounding, which differs from single beyond it.
 BIAS_BITS = 40
 FILTERS = ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D")
 
@@ -17,6 +18,18 @@ FILTERS = ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D")
 def effective_stride(stride: Sequence[int], result: Shape) -> tuple[int, ...]:
     """Return the height and width strides as Vela sees them: 1 where the output has size 1."""
     return tuple(step if n > 1 else 1 for step, n in zip(stride[-2:], result[-3:-1], strict=True))
+
+
+def crops_a_phase(stride: Sequence[int], out_pad: Sequence[int], result: Shape) -> bool:
+    """Return whether a TRANSPOSE_CONV2D's cropping leaves less than one stride along an axis.
+
+    Vela then makes an operation without input or output, which fails or gives wrong values.
+    """
+    axes = zip(stride, (out_pad[:2], out_pad[2:]), result[1:3], strict=True)
+    return any(
+        min(ends) < 0 and size - sum(max(end, 0) for end in ends) < step
+        for step, ends, size in axes
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +53,15 @@ class Npu:
     argmax_length: int | None = None
     enlargements: tuple[int, ...] | None = None  # The only factors of RESIZE.
     any_axis: bool = True  # If not, Vela emulates reductions and movement by way of three axes.
+    has_wide_rescale: bool = True  # If not, Vela lowers a RESCALE from or to INT32 to a MUL.
+    int48_multiplier_bits: int = 31  # Of the scale that an INT48 sum can be given.
+    int32_copy_depth: int | None = None  # The longest last axis of an INT32 copy.
+    truncates: bool = True  # If not, a narrowing CAST saturates, and a right shift always rounds.
+
+    def saturates(self, source: DType, result: DType) -> bool:
+        """Return whether a CAST between these types saturates, where TOSA wraps."""
+        narrows = source.is_integer and result.is_integer and result.bits < source.bits
+        return narrows and not self.truncates
 
     def takes(self, kind: str, dtype: DType) -> bool:
         if dtype is DType.BOOL and not self.has_bool:
@@ -67,6 +89,10 @@ class Npu:
     def takes_argmax(self, shape: Shape, axis: int) -> bool:
         """Return whether it supports ARGMAX along this axis, leaving aside the axis's length."""
         return self.any_axis or (axis == len(shape) - 1 and prod(shape[:-3]) == 1)
+
+    def takes_argmax_rows(self, count: int) -> bool:
+        """Return whether one ARGMAX may give this many indices. Vela's emulation pools them."""
+        return self.argmax_length is None or count <= MAX_AXIS
 
     def takes_reduce_sum(self, shape: Shape, axis: int) -> bool:
         """Return whether it supports REDUCE_SUM along this axis.
@@ -142,7 +168,7 @@ U55 = Npu(
     types={
         **dict.fromkeys(_NOT_ON_U55, ()),
         **dict.fromkeys(("ARGMAX", "MATMUL", "CONV3D", "TRANSPOSE_CONV2D"), (DType.INT8,)),
-        **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), (DType.INT8, DType.INT16)),
+        **dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN", "REVERSE"), (DType.INT8, DType.INT16)),
         **dict.fromkeys(("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT"), (DType.INT32,)),
     },
     constant_weights=FILTERS,
@@ -156,6 +182,9 @@ U55 = Npu(
     argmax_length=127,
     enlargements=(2, 4, 8),
     any_axis=False,
+    has_wide_rescale=False,
+    int32_copy_depth=MAX_AXIS // 2,
+    truncates=False,
 )
 U65 = replace(U55, name="Ethos-U65")  # It is faster, but has the same operators.
-U85 = Npu("Ethos-U85", constant_weights=("TRANSPOSE_CONV2D",))
+U85 = Npu("Ethos-U85", constant_weights=("CONV3D", "TRANSPOSE_CONV2D"), int48_multiplier_bits=15)

@@ -11,7 +11,7 @@ from tosa_tools.validator.collector import Collector, Place
 from tosa_tools.validator.regions import check_regions
 from tosa_tools.validator.report import Report
 from tosa_tools.validator.structure import check_structure, is_usable
-from tosa_tools.validator.targets import TargetCheck
+from tosa_tools.validator.targets import TargetCheck, check_hazards
 from tosa_tools.validator.variables import check_variables
 
 _DYNAMIC = need("EXT-DYNAMIC")
@@ -47,6 +47,7 @@ def validate_graph(
                     _check_data(place, value, collector)
     check_regions(graph, collector)
     check_variables(graph, collector)
+    check_hazards(graph, target, collector)
     return collector.report()
 
 

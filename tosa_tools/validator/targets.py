@@ -1,8 +1,9 @@
 """Checks the restrictions that a target has beyond its profiles."""
 
 from tosa_tools.diagnostics import Code
-from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.hazards.search import find_hazards
 from tosa_tools.targets.limits import exceeded_limits
 from tosa_tools.targets.registry import Target
 from tosa_tools.validator.collector import Collector, Place
@@ -66,3 +67,21 @@ class TargetCheck:
             for value in operator.outputs
             if value.dtype is DType.INT48
         )
+
+
+def _is_searchable(operator: Operator) -> bool:
+    """Return whether the operator has only integers, and all of its settings are constant."""
+    settings = set(operator.inputs) - set(operator.data_inputs)
+    return not operator.touches_floats and all(value.data is not None for value in settings)
+
+
+def check_hazards(graph: Graph, target: Target, collector: Collector) -> None:
+    """Report what Vela would miscompile. That takes a graph which is valid TOSA."""
+    if target.npu is None or any(e.code is not Code.TARGET for e in collector.report().errors):
+        return
+    for block in graph.blocks:
+        if all(map(_is_searchable, block.operators)):
+            indices = {operator: index for index, operator in enumerate(block.operators)}
+            for hazard in find_hazards(target.npu, block):
+                message = f"Vela, for the {target.npu.name}, {hazard.reason}"
+                collector.fail(Place(block, indices[hazard.operator]), Code.TARGET, message)

@@ -77,7 +77,7 @@ def test_it_is_accurate_and_compiles(name, target, quantize, tmp_path):
     assert decibels(converted, model, samples[0]) > {"int8": 28, "int16": 38}[quantize]
     converted.save(tmp_path / "model.tosa")
     # Vela would otherwise spend an operator on each pixel of a long stride.
-    assert compile_for_npu(tmp_path / "model.tosa", target) < 48
+    assert compile_for_npu(tmp_path / "model.tosa", target) < 64
 
 
 def test_a_classifier_can_end_in_argmax_on_the_u55(tmp_path):

@@ -10,7 +10,7 @@ from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import cut, every_nth, join, pad, swap_middle
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, effective_stride
+from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, crops_a_phase, effective_stride
 
 
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
@@ -20,10 +20,10 @@ def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
 
 
 def as_conv2d(
-    editor: Editor, operator: Operator, x: Value, weights: Array, bias: Value, **window: Any
+    editor: Editor, operator: Operator, x: Value, weights: Value, bias: Value, **window: Any
 ) -> Value:
     """Emit a CONV2D with the zero points and the types of another convolution."""
-    operands = x, constant(weights, operator.inputs[1].dtype), bias, *operator.inputs[3:]
+    operands = x, weights, bias, *operator.inputs[3:]
     attributes: dict[str, Any] = {"stride": (1, 1), "dilation": (1, 1), "pad": (0,) * 4} | window
     return editor.emit("CONV2D", *operands, acc_type=operator.attributes["acc_type"], **attributes)
 
@@ -33,10 +33,12 @@ def flatten_conv3d(npu: Npu, editor: Editor, operator: Operator) -> Value | None
 
     The depth planes under a window become channels, and the output's planes become the batch.
     """
-    if operator.kind != "CONV3D" or (weights := operator.inputs[1].data) is None:
+    if operator.kind != "CONV3D":
         return None
+    weights, bias = operator.inputs[1:3]
+    is_constant = weights.data is not None and bias.data is not None
     stride, dilation, pads = (operator.attributes[name] for name in ("stride", "dilation", "pad"))
-    if npu.takes("CONV3D", DType.INT16) and max(stride[1:]) <= MAX_STRIDE:
+    if is_constant and npu.takes("CONV3D", DType.INT16) and max(stride[1:]) <= MAX_STRIDE:
         return None
     x = pad(editor, operator.inputs[0], (0, 0, *pads[:2]), operator.inputs[3])
     batch, depth = operator.output.shape[:2]
@@ -44,9 +46,10 @@ def flatten_conv3d(npu: Npu, editor: Editor, operator: Operator) -> Value | None
     planes = [range(start, start + depth * stride[0], stride[0]) for start in starts]
     x = join(editor, [every_nth(editor, x, 1, picked) for picked in planes], 4)
     x = editor.reshape(x, (batch * depth, *x.shape[2:]))
-    weights = weights.transpose(0, 2, 3, 1, 4).reshape(len(weights), *weights.shape[2:4], -1)
+    weights = editor.transpose(weights, (0, 2, 3, 1, 4))
+    weights = editor.reshape(weights, (*weights.shape[:3], x.shape[3]))
     window = {"stride": stride[1:], "dilation": dilation[1:], "pad": pads[2:]}
-    result = as_conv2d(editor, operator, x, weights, operator.inputs[2], **window)
+    result = as_conv2d(editor, operator, x, weights, bias, **window)
     return editor.reshape(result, operator.output.shape)
 
 
@@ -73,6 +76,7 @@ def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Val
     stride, sizes = operator.attributes["stride"], operator.output.shape
     widest = DType.INT16 if x.dtype.is_float else x.dtype
     is_native = npu.takes_transpose_conv(x.shape, weights.shape, effective_stride(stride, sizes))
+    is_native &= not crops_a_phase(stride, operator.attributes["out_pad"], sizes)
     if is_native and npu.takes(operator.kind, widest):
         return None
     filters, pads, skipped = _filters_by_phase(operator, weights), [], {}
@@ -82,7 +86,8 @@ def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Val
         last = (start + sizes[axis] - 1) // step
         pads += [filters.shape[axis] - 1 - first, last + 1 - x.shape[axis]]
     biases = constant(np.resize(bias, len(filters)), operator.inputs[2].dtype)
-    y = as_conv2d(editor, operator, x, filters, biases, pad=tuple(pads))
+    kernel = constant(filters, operator.inputs[1].dtype)
+    y = as_conv2d(editor, operator, x, kernel, biases, pad=tuple(pads))
     (batch, rows, columns, _), (down, across) = y.shape, stride
     y = swap_middle(editor, y, (batch * rows, columns, down, across * sizes[3]))
     y = editor.reshape(y, (batch, rows * down, columns * across, sizes[3]))

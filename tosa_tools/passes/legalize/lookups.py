@@ -41,6 +41,16 @@ def slice_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     return _pick_rows(editor, [values, operator.inputs[2]], sources)
 
 
+def reverse_by_slices(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
+    """Rewrite a REVERSE of a type that the NPU cannot reverse, as one slice for each element."""
+    if operator.kind != "REVERSE" or (x := operator.inputs[0]).dtype is not DType.INT32:
+        return None
+    size = x.shape[axis := operator.attributes["axis"]]
+    if npu.takes("REVERSE", x.dtype) or size > _MOST_SLICES:
+        return None
+    return join(editor, [cut(editor, x, axis, at, 1) for at in reversed(range(size))], axis)
+
+
 def move_axis_to_supported_place(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     """Rearrange the input of a REVERSE or ARGMAX so that the NPU supports its axis.
 

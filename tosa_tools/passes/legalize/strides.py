@@ -53,7 +53,8 @@ def densify_depthwise(npu: Npu, editor: Editor, operator: Operator) -> Value | N
     for channel in range(channels):
         dense[channel, ..., channel] = weights.data[:, :, channel].transpose(2, 0, 1)
     window = {name: operator.attributes[name] for name in ("stride", "dilation", "pad")}
-    return as_conv2d(editor, operator, x, dense.reshape(-1, *dense.shape[2:]), bias, **window)
+    kernel = constant(dense.reshape(-1, *dense.shape[2:]), weights.dtype)
+    return as_conv2d(editor, operator, x, kernel, bias, **window)
 
 
 def _fold_weights(operator: Operator, weights: Array, axis: int) -> Array:

@@ -1,0 +1,1 @@
+"""Finds valid combinations of operators that Vela miscompiles, or crashes on."""

@@ -1,0 +1,56 @@
+"""Finds the graph outputs and unsigned tensors that Vela gets wrong if they are read again."""
+
+from collections.abc import Iterator
+
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.spec.types import DType
+from tosa_tools.targets.dataflow import Dataflow, is_reshape, root, same_axes
+from tosa_tools.targets.hazards.hazard import Hazard, Remedy
+from tosa_tools.targets.hazards.padding import pad_of_zeros
+
+_FUSED = ("TRANSPOSE", "REVERSE", "CLAMP", "TABLE")  # Vela may run these as part of the producer.
+
+
+def output_hazards(flow: Dataflow, block: Block) -> Iterator[Hazard]:
+    for value in block.outputs:
+        if value.producer and (reason := _why_lost(flow, value)):
+            yield Hazard(value.producer, reason, Remedy.COPY_OUTPUT)
+    for operator in block.operators:
+        if len(operator.outputs) == 1 and operator.inputs:
+            yield from _unsigned_hazards(flow, operator)
+
+
+def _is_unsigned(value: Value) -> bool:
+    rescale = root(value).made_by("RESCALE")
+    return bool(rescale and rescale.attributes["output_unsigned"])
+
+
+def _why_lost(flow: Dataflow, output: Value) -> str | None:
+    readers = [use.operator for use in flow.uses(output)]
+    if not readers or _is_unsigned(output):
+        return None
+    if output.dtype is DType.BOOL and root(output).producer:
+        return "stores true as 1 in a BOOL output, while its other readers expect all bits set"
+    if any(
+        pad_of_zeros(reader, reader.inputs[0]) and root(reader.inputs[0]) is root(output)
+        for reader in readers
+    ):
+        return "folds a PAD into a convolution, and then never writes the output that it gives"
+    is_shuffled = output.made_by("RESHAPE") or root(output).made_by("TRANSPOSE")
+    if is_shuffled and any(reader.kind == "TRANSPOSE" for reader in readers):
+        return "merges this into the TRANSPOSE after it, and then never writes its output"
+    return None
+
+
+def _unsigned_hazards(flow: Dataflow, operator: Operator) -> Iterator[Hazard]:
+    x, kind = operator.inputs[0], operator.kind
+    if kind == "RESCALE" and operator.attributes["input_unsigned"] and flow.is_reshaped(x):
+        yield Hazard(operator, "reads this unsigned tensor in the shape that a RESHAPE gives it")
+    if not _is_unsigned(x):
+        return
+    if is_reshape(operator) and not same_axes(x.shape, operator.output.shape):
+        reason = f"writes an unsigned tensor in the shape that this {kind} gives it"
+        yield Hazard(operator, reason, Remedy.RESCALE_LAST)
+    elif kind in _FUSED and not is_reshape(operator):
+        reason = f"fuses this {kind} into a RESCALE to an unsigned type, and clamps as if signed"
+        yield Hazard(operator, reason, Remedy.RESCALE_LAST)

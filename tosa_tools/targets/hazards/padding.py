@@ -1,0 +1,89 @@
+"""Finds the convolutions whose padding Vela gets wrong."""
+
+from collections.abc import Iterator
+from math import prod
+
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.targets.dataflow import root, same_layout
+from tosa_tools.targets.fusion import Operation
+from tosa_tools.targets.hazards.hazard import Hazard, Remedy
+from tosa_tools.targets.npus import FILTERS, MAX_AXIS, MAX_STRIDE, Npu
+
+_MAX_DILATION = 2
+
+
+def pad_of_zeros(convolution: Operator, x: Value) -> Operator | None:
+    """Return the PAD that Vela may fold into a convolution that reads `x`.
+
+    Vela looks for a stored 0, and not for the convolution's zero point.
+    """
+    if convolution.kind not in FILTERS or any(convolution.attributes.get("pad", (1,))):
+        return None
+    pad = root(x).made_by("PAD")
+    fill = pad.inputs[2].data if pad and len(pad.inputs) == 3 else None
+    if pad is None or fill is None or fill.any():
+        return None
+    return pad if (1, 1, *pad.output.shape)[-3:-1] == convolution.inputs[0].shape[-3:-1] else None
+
+
+def has_run_time_weights(operator: Operator) -> bool:
+    return operator.kind in FILTERS and any(v.data is None for v in operator.inputs[1:3])
+
+
+def has_depth_multiplier(operator: Operator) -> bool:
+    return operator.kind == "DEPTHWISE_CONV2D" and min(operator.inputs[1].shape[2:]) > 1
+
+
+def _splits_kernel(operator: Operator) -> bool:
+    about = operator.attributes
+    return (
+        max(*operator.inputs[0].shape, *operator.output.shape) > MAX_AXIS
+        or max(about["stride"]) > MAX_STRIDE
+        or max(about.get("dilation", (1,))) > _MAX_DILATION
+    )
+
+
+def is_split(operator: Operator) -> bool:
+    """Return whether Vela splits a convolution or a pool into several operations."""
+    about = operator.attributes
+    return (
+        prod(operator.inputs[0].shape[:-3]) > 1
+        or operator.kind in ("CONV3D", "TRANSPOSE_CONV2D")
+        or (operator.kind == "AVG_POOL2D" and max(about["kernel"]) > 8 and any(about["pad"]))
+        or _splits_kernel(operator)
+        or has_depth_multiplier(operator)
+        or has_run_time_weights(operator)
+    )
+
+
+def pads_by_copying(operator: Operator) -> bool:
+    """Return whether Vela puts a PAD of its own before a convolution."""
+    if operator.kind not in FILTERS or not any(pad := operator.attributes.get("pad", ())):
+        return False
+    weights, gaps = operator.inputs[1].shape, operator.attributes["dilation"][-2:]
+    sides = weights[:2] if operator.kind == "DEPTHWISE_CONV2D" else weights[-3:-1]
+    spans = [(side - 1) * gap + 1 for side, gap in zip(sides, gaps, strict=True)]
+    exceeds_kernel = max(pad[-4:-2]) >= spans[0] or max(pad[-2:]) >= spans[1]
+    return has_run_time_weights(operator) or (exceeds_kernel and is_split(operator))
+
+
+def padding_hazards(npu: Npu, convolution: Operation) -> Iterator[Hazard]:
+    operator, x = convolution.operator, convolution.inputs[0]
+    if operator.kind not in FILTERS or operator.kind == "TRANSPOSE_CONV2D":
+        return
+    if pad := pad_of_zeros(operator, x.value):
+        if x.zero_point:
+            reason = "folds the PAD of 0 before this convolution into it, and drops the zero point"
+            yield Hazard(
+                operator, reason, Remedy.COPY_OPERAND if convolution.before else Remedy.ADJUST_BIAS
+            )
+        elif pad.output.rank < 3 or not same_layout(pad.output.shape, operator.inputs[0].shape):
+            yield Hazard(operator, "folds the PAD before this convolution, in the wrong shape")
+    elif not any(operator.attributes["pad"]):
+        return
+    gaps = operator.attributes["dilation"][-2:]
+    is_interleaved = max(gaps) > _MAX_DILATION or (npu.any_stride and is_split(operator))
+    sizes = (1, 1, *(pad or operator).inputs[0].shape)[-3:-1]
+    if is_interleaved and any(size < gap for size, gap in zip(sizes, gaps, strict=True)):
+        reason = "splits this dilated convolution into operations that read nothing but padding"
+        yield Hazard(operator, reason, Remedy.COPY_OPERAND if pad else Remedy.PAD_FIRST)

@@ -1,0 +1,28 @@
+"""Runs every search for hazards on a block. The converter and the validator share it."""
+
+from tosa_tools.ir.bounds import Bounds
+from tosa_tools.ir.graph import Block
+from tosa_tools.targets.fusion import Fusion
+from tosa_tools.targets.hazards.copies import copy_hazards
+from tosa_tools.targets.hazards.fused import fused_rescale_hazards
+from tosa_tools.targets.hazards.hazard import Hazard
+from tosa_tools.targets.hazards.outputs import output_hazards
+from tosa_tools.targets.hazards.padding import padding_hazards
+from tosa_tools.targets.hazards.shapes import shape_hazards
+from tosa_tools.targets.hazards.unfused import unfused_rescale_hazards
+from tosa_tools.targets.hazards.windows import window_hazards
+from tosa_tools.targets.npus import Npu
+
+
+def find_hazards(npu: Npu, block: Block) -> list[Hazard]:
+    """Return at most one hazard for each operator of a valid block without floats."""
+    fusion, bounds = Fusion(npu, block), Bounds()
+    hazards = [*output_hazards(fusion.flow, block), *copy_hazards(npu, fusion.flow, block)]
+    for operation in fusion.operations.values():
+        hazards += fused_rescale_hazards(fusion, bounds, operation)
+        hazards += unfused_rescale_hazards(fusion, bounds, operation)
+        hazards += padding_hazards(npu, operation)
+        hazards += window_hazards(fusion, operation)
+        hazards += shape_hazards(fusion, operation)
+    found = {hazard.operator: hazard for hazard in reversed(hazards)}
+    return [found[operator] for operator in block.operators if operator in found]
