@@ -92,6 +92,10 @@ def _shift(operator: Operator, x: Interval, amount: Interval) -> Interval:
     return _hull(*(end >> by for end, by in pairs), *(_shifted(*pair) for pair in pairs))
 
 
+def _negate(operator: Operator, x: Interval) -> Interval:
+    return Interval(-x.high, -x.low).moved(sum(int(operator.setting(at)[0]) for at in (1, 2)))
+
+
 def _table(operator: Operator, _: Interval, entries: Interval) -> Interval:
     gain = 128 if operator.output.dtype is DType.INT32 else 1
     return Interval(entries.low * gain, entries.high * gain)
@@ -117,6 +121,7 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "RESCALE": _rescale,
     "MUL": _multiply,
     "TABLE": _table,
+    "NEGATE": _negate,
     "ADD": lambda _, a, b: a.plus(b),
     "SUB": lambda _, a, b: a.minus(b),
     "ABS": lambda _, x: Interval(max(x.low, -x.high, 0), max(map(abs, x))),

@@ -157,7 +157,7 @@ STAGES = (
     Stage(_legalize, _is_quantized),  # Some rules need to know the integer types.
     Stage(quantization.list_float_nodes),
     Stage(_expand_qdq, _is_quantized),
-    Stage(_avoid_hazards),
+    Stage(_avoid_hazards),  # It must come after every other pass.
     Stage(steps.finalize),
     Stage(quantization.measure_accuracy, _is_calibrated),
     Stage(steps.validate),

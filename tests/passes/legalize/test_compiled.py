@@ -5,7 +5,8 @@ import pytest
 
 import tosa_tools
 from tests.support.models import random, run_onnxruntime, single
-from tests.support.vela import compile_for_npu
+from tests.support.random_graphs import STEPS, integers, movement, random_graph, where
+from tests.support.vela import ACCELERATORS, compile_for_npu
 
 
 def filtered(op_type, shape, weights, channels, **attributes):
@@ -89,3 +90,17 @@ def test_a_classifier_can_end_in_argmax_on_the_u55(tmp_path):
     assert converted.run({"x": x})["y"].ravel().tolist() == x.argmax(1).tolist()
     converted.save(tmp_path / "model.tosa")
     compile_for_npu(tmp_path / "model.tosa", "ethos-u55")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_model_compiles(seed, tmp_path):
+    graph = random_graph(seed, steps=(*STEPS, where, movement, integers))
+    graph.outputs = [name for name in graph.outputs if name not in graph.sources]
+    samples = [graph.sample(np.random.default_rng(at)) for at in range(4)]
+    calibration = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+    target, quantize = list(ACCELERATORS)[seed % 3], ("int8", "int16")[seed % 2]
+    converted = tosa_tools.convert(
+        graph.model(), target=target, quantize=quantize, calibration=calibration
+    )
+    converted.save(tmp_path / "model.tosa")
+    compile_for_npu(tmp_path / "model.tosa", target)

@@ -119,10 +119,12 @@ def masks_by_arithmetic(npu: Npu, block: Block) -> None:
 
     with Editor(block) as editor:
         integers = Integers(editor, Bounds())
+        editor.insert_at_start()
         for index, value in enumerate(block.inputs):
             if value.dtype is DType.BOOL:
                 block.inputs[index] = Value(_MASK, value.shape, value.name, labels=value.labels)
-                masks[value] = block.inputs[index]
+                # Any byte may arrive, and a larger one than 1 could overflow a product.
+                masks[value] = _is_zero(integers, block.inputs[index], False)
         for operator in operators:
             if all(v.dtype is not DType.BOOL for v in (*operator.inputs, *operator.outputs)):
                 continue

@@ -107,6 +107,14 @@ def _before_rescale(editor: Editor, shuffle: Operator) -> Value | None:
     return editor.copy(rescale, moved)
 
 
+def _copy_operand(editor: Editor, operator: Operator, operand: int) -> Value:
+    x = operator.inputs[operand]
+    is_fused = operator.kind == "RESCALE" and not operator.attributes["input_unsigned"]
+    source = root(x) if is_fused else x  # Before any RESHAPE, a CLAMP joins its producer for free.
+    copy = editor.reshape(_copied(editor, source), x.shape)
+    return editor.copy(operator, *operator.inputs[:operand], copy)
+
+
 def _copy_output(editor: Editor, operator: Operator) -> Value:
     result = editor.copy(operator)
     copy = _copied(editor, result)
@@ -145,8 +153,7 @@ def _avoid(npu: Npu, editor: Editor, bounds: Bounds, hazard: Hazard) -> Value | 
             result = _before_join(editor, operator)
         case Remedy.ADJUST_BIAS:
             result = _without_zero_point(editor, operator)
-    x = operator.inputs[hazard.operand]
-    return result or editor.copy(operator, *operator.inputs[: hazard.operand], _copied(editor, x))
+    return result or _copy_operand(editor, operator, hazard.operand)
 
 
 def avoid_hazards(npu: Npu, block: Block) -> None:

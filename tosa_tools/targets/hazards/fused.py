@@ -9,7 +9,7 @@ from tosa_tools.targets.dataflow import root
 from tosa_tools.targets.fusion import Fusion, Operation
 from tosa_tools.targets.hazards.hazard import Hazard, Remedy
 from tosa_tools.targets.npus import MAX_AXIS, Npu
-from tosa_tools.targets.scaling import Scaling, fixed_factor, has_fixed_factor, reduced
+from tosa_tools.targets.scaling import PER_CHANNEL, Scaling, fixed_factor, has_fixed_factor, reduced
 
 _CLAMPS = "fuses this RESCALE into the {} before it, and clamps the result to the input's type"
 _SKIPS = "fuses this RESCALE into the {} before it, whose result then no longer {}"
@@ -61,11 +61,12 @@ def _unsaturated(bounds: Bounds, operator: Operator) -> Interval:
     """Return the bounds of an operator's result before it saturates."""
     if operator.kind == "RESCALE":
         return rescaled(operator, bounds[operator.inputs[0]])
-    if operator.kind not in ("NEGATE", "AVG_POOL2D") or operator.output.dtype.bits > 16:
-        return bounds[operator.output]
-    before, after = (int(operator.setting(at)[0]) for at in (1, 2))
-    x = bounds[operator.inputs[0]].moved(-before)
-    return (Interval(-x.high, -x.low) if operator.kind == "NEGATE" else x).moved(after)
+    if operator.kind == "NEGATE" and operator.output.dtype.bits <= 16:
+        return bounds.exact(operator)
+    if operator.kind == "AVG_POOL2D":
+        before, after = (int(operator.setting(at)[0]) for at in (1, 2))
+        return bounds[operator.inputs[0]].moved(after - before)
+    return bounds[operator.output]
 
 
 def _saturates(bounds: Bounds, operator: Operator) -> bool:
@@ -126,6 +127,8 @@ def producer_hazards(
     results = _through(rescale, bounds[producer.output])
     if _is_unfit_host(npu, host, rescale):
         yield Hazard(first, f"fuses this RESCALE into a {host.kind} that cannot apply it")
+    elif y.scale == PER_CHANNEL and host.operator.output.shape[-1] != y.value.shape[-1]:
+        yield Hazard(first, f"fuses this RESCALE into a {host.kind} that has other channels")
     elif not results.is_within(kept):
         yield Hazard(first, _CLAMPS.format(host.kind))
     elif _wraps(bounds, producer):

@@ -1,0 +1,92 @@
+"""The rewrites for Vela's faults keep every result, and leave files that Vela compiles."""
+
+import numpy as np
+import pytest
+
+from tests.support.hazards import ALL, CASES
+from tests.support.integer_graphs import I8, I32, adapted, built
+from tests.support.random_integer_graphs import random_integer_graph
+from tests.support.vela import command_stream, compile_for_npu
+from tosa_tools.executor.program import Program
+from tosa_tools.ir.builder import shape_constant
+from tosa_tools.ir.finalize import finalize
+from tosa_tools.pipeline.stages import avoid_hazards
+from tosa_tools.targets.registry import TARGETS
+
+U55 = "ethos-u55"
+# These rewrites keep the commands that show the fault, and make them right by other means.
+SAME_COMMANDS = ("pad_then_convolve",)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_fault_is_gone_from_the_commands(name, tmp_path):
+    case = CASES[name]
+    for target in case.targets:
+        adapted(*built(case.make), target).save(tmp_path / "case.tosa")
+        stream = command_stream(tmp_path / "case.tosa", target)
+        assert stream
+        assert not case.is_wrong or case.is_wrong(stream) == (name in SAME_COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "count"),
+    [
+        ("pool_then_widen", "ethos-u85", 2),
+        ("pad_then_convolve", U55, 1),
+        ("slice_then_enlarge", U55, 1),
+        ("rescale_then_concat", U55, 2),
+        ("concat_then_rescale", U55, 2),
+    ],
+)
+def test_the_way_round_takes_few_operations(name, target, count, tmp_path):
+    adapted(*built(CASES[name].make), target).save(tmp_path / "case.tosa")
+    assert len(command_stream(tmp_path / "case.tosa", target)) <= count
+
+
+@pytest.mark.parametrize("name", ["pool_then_widen", "chained_abs_then_concat"])
+def test_another_npu_pays_nothing(name):
+    graph, _ = built(CASES[name].make)
+    before = list(graph.main.operators)
+    avoid_hazards(graph, TARGETS[U55])
+    assert graph.main.operators == before
+
+
+DEEP_COPIES = {
+    "pad": lambda g, x: g.padded(x, (1, 0, 2, 2), 7),
+    "concat": lambda g, x: g.emit("CONCAT", x, g.emit("ABS", x), axis=0),
+    "tile": lambda g, x: g.emit("TILE", x, shape_constant((2, 2))),
+    "reshape": lambda g, x: g.reshape(x, (2, 20000)),
+}
+
+
+@pytest.mark.parametrize("name", DEEP_COPIES)
+def test_a_deep_int32_copy_moves_every_element(name, tmp_path):
+    model = adapted(*built(lambda g: DEEP_COPIES[name](g, g.input(I32, 1, 40000))), U55)
+    model.save(tmp_path / "case.tosa")
+    written = 0
+    for operation in command_stream(tmp_path / "case.tosa", U55):
+        sizes = [operation[f"OFM_{n.upper()}_M1.{n}_m1"] + 1 for n in ("height", "width", "depth")]
+        written += np.prod(sizes) * int(operation["OFM_PRECISION.activation_precision"][-2:])
+    assert written >= 32 * model.graph.main.outputs[0].size
+
+
+def test_an_argmax_over_many_pixels_stays_a_few_operations(tmp_path):
+    graph, sample = built(lambda g: g.emit("ARGMAX", g.input(I8, 1, 260, 260, 3), axis=3))
+    adapted(graph, sample, U55).save(tmp_path / "case.tosa")
+    assert compile_for_npu(tmp_path / "case.tosa", U55) < 20
+
+
+def test_a_long_shift_of_a_mul_is_split_within_one_step():
+    graph, _ = built(lambda g: g.multiply(g.input(I32, 2, 2), g.input(I32, 2, 2), 34))
+    ends = np.array([[-(2**31), 2**31 - 1], [123456789, -987654321]], np.int32)
+    exact = Program(finalize(graph)).run({"x0": ends, "x1": ends})["y0"]
+    avoid_hazards(graph, TARGETS[U55])
+    assert all(op.setting(2) <= 31 for op in graph.operators() if op.kind == "MUL")
+    assert np.abs(Program(finalize(graph)).run({"x0": ends, "x1": ends})["y0"] - exact).max() <= 1
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_random_graph_keeps_its_results_and_compiles(seed, tmp_path):
+    for target in (ALL[seed % 2], ALL[2]):
+        adapted(*random_integer_graph(seed), target).save(tmp_path / "case.tosa")
+        compile_for_npu(tmp_path / "case.tosa", target)

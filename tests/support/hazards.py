@@ -1,0 +1,256 @@
+"""The smallest graph for each kind of fault of Vela, and what shows the fault in its commands."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tests.support.integer_graphs import I8, I16, I32
+from tosa_tools.ir.builder import constant, filled, zero
+from tosa_tools.spec.types import DType
+
+U55, U85, ALL = ("ethos-u55", "ethos-u65"), ("ethos-u85",), ("ethos-u55", "ethos-u65", "ethos-u85")
+
+
+class Case(NamedTuple):
+    targets: tuple[str, ...]
+    words: str  # Part of the validator's message.
+    is_wrong: Callable | None  # Judges the command stream. None means that Vela fails.
+    make: Callable
+
+
+CASES: dict[str, Case] = {}
+
+
+def case(targets, words, is_wrong):
+    return lambda make: CASES.setdefault(make.__name__, Case(targets, words, is_wrong, make))
+
+
+def has(**wanted):
+    """Look for an operation with these register fields, written with `__` for the dot."""
+    fields = {name.replace("__", "."): value for name, value in wanted.items()}
+    return lambda stream: any(fields.items() <= operation.items() for operation in stream)
+
+
+def ends_with(**wanted):
+    return lambda stream: has(**wanted)(stream[-1:])
+
+
+def count_is(count):
+    return lambda stream: len(stream) == count
+
+
+def unsigned(g, x):
+    return g.scaled(x, x.dtype, 1, (0, 1 << (x.dtype.bits - 1)), output_unsigned=True)
+
+
+CLAMPED_TO_INT8 = ends_with(ACTIVATION_MAX__clip_boundary=127)
+CLAMPS = "clamps the result to the input's type"
+
+
+@case(U85, CLAMPS, CLAMPED_TO_INT8)
+def pool_then_widen(g):
+    return g.scaled(g.reshape(g.pooled(g.input(I8, 1, 4, 4, 8)), (9, 8)), I16, 128)
+
+
+@case(ALL, CLAMPS, CLAMPED_TO_INT8)
+def rescale_then_unsigned(g):
+    return unsigned(g, g.scaled(g.convolved(g.input(I8, 1, 4, 4, 8)), I8, 0.003))
+
+
+@case(U85, CLAMPS, CLAMPED_TO_INT8)
+def select_then_unsigned(g):
+    inputs = g.input(DType.BOOL, 4, 8), g.input(I8, 4, 8), g.input(I8, 4, 8)
+    return unsigned(g, g.emit("SELECT", *inputs))
+
+
+@case(ALL, "no longer saturates", count_is(1))
+def saturate_then_move(g):
+    return g.scaled(g.scaled(g.input(I16, 4, 8), I8, 0.01), I8, 1, (0, 50))
+
+
+@case(ALL, "no longer saturates", count_is(1))
+def saturate_then_widen_and_clamp(g):
+    return g.clamp(g.scaled(g.scaled(g.input(I16, 4, 8), I8, 0.01), I16), -999, 999)
+
+
+@case(ALL, "does not saturate", count_is(1))
+def saturate_then_widen_and_add(g):
+    x = g.scaled(g.scaled(g.input(I32, 4, 8), I16), I32)
+    return g.emit("ADD", x, filled(5, I32, 2))
+
+
+@case(
+    U85,
+    "does not saturate",
+    ends_with(ACTIVATION__activation_clip_range="ACTIVATION_CLIP_RANGE_NONE"),
+)
+def widen_then_saturate(g):
+    return g.scaled(g.cast(g.input(I16, 4, 8), I32), I8)
+
+
+@case(U85, "no longer wraps", count_is(1))
+def wrap_then_rescale(g):
+    return g.scaled(g.cast(g.input(I32, 4, 8), I8), I8, 0.5)
+
+
+@case(ALL, "has other channels", count_is(1))
+def channels_of_a_reshape(g):
+    sums = g.reshape(g.convolved(g.input(I8, 1, 4, 4, 8)), (2, 4))
+    return g.rescale(sums, I8, [1 << 30] * 4, [38, 39, 40, 41])
+
+
+@case(U85, "which cannot apply it", count_is(1))
+def long_multiplier_for_int48(g):
+    return g.scaled(g.scaled(g.convolved(g.input(I16, 1, 4, 4, 8)), I32), I16, 0.003)
+
+
+@case(U55, "cannot apply it", None)
+def minimum_then_widen(g):
+    return g.scaled(g.emit("REDUCE_MIN", g.input(I8, 3, 4, 8), axis=1), I16)
+
+
+@case(U55, "cannot apply it", None)
+def uint16_to_int32(g):
+    return g.cast(g.scaled(g.input(I16, 4, 8), I16, 1, (32768, 0), input_unsigned=True), I32)
+
+
+@case(U55, "cannot apply it", None)
+def long_mean(g):
+    x = g.scaled(g.input(I8, 2, 65537), I32, 1, (5, 0))
+    return g.scaled(g.emit("REDUCE_SUM", x, axis=1), I8, 0.001)
+
+
+@case(U55, "factors 3 and 5", has(IFM_PRECISION__scale_mode="IFM_SCALE_MODE_OPA_32"))
+def unequal_whole_factors(g):
+    terms = (g.scaled(g.input(I8, 4, 8), I32, factor) for factor in (3, 5))
+    return g.scaled(g.emit("ADD", *terms), I8, 0.1)
+
+
+@case(U55, "it reads a SLICE", ends_with(OFM_DEPTH_M1__depth_m1=23))
+def slice_then_rescale(g):
+    return g.scaled(g.sliced(g.input(I32, 4, 24), (0, 8), (4, 8)), I8, 0.001)
+
+
+@case(U55, "it reads a SLICE", ends_with(OFM_DEPTH_M1__depth_m1=23))
+def slice_then_enlarge(g):
+    return g.scaled(g.sliced(g.input(I32, 4, 24), (0, 8), (4, 8)), I32, 3.7)
+
+
+@case(
+    U55,
+    "SLICEs read it",
+    lambda stream: sum(has(OFM_DEPTH_M1__depth_m1=23)([each]) for each in stream) == 2,
+)
+def rescale_then_slices(g):
+    x = g.scaled(g.input(I32, 4, 24), I32, 0.3)
+    return g.emit("ADD", *(g.sliced(x, (0, start), (4, 12)) for start in (0, 12)))
+
+
+def _products_overwrite_each_other(stream):
+    addresses = [operation["OFM_BASE0.addr"] for operation in stream if operation["OP"] == "MUL"]
+    return len(set(addresses)) < len(addresses)
+
+
+@case(U55, "a CONCAT or PAD reads it", _products_overwrite_each_other)
+def rescale_then_concat(g):
+    return g.emit("CONCAT", *(g.scaled(g.input(I32, 4, 8), I8, 0.001) for _ in "ab"), axis=1)
+
+
+@case(U55, "each part of the CONCAT", _products_overwrite_each_other)
+def concat_then_rescale(g):
+    return g.scaled(g.emit("CONCAT", g.input(I32, 4, 8), g.input(I32, 4, 8), axis=1), I8, 0.001)
+
+
+@case(U85, "wrong part of the next CONCAT", has(OP="ABS", OFM_STRIDE_X__addr=64))
+def chained_abs_then_concat(g):
+    x = g.input(I32, 1, 4, 4, 16)
+    return g.emit("CONCAT", x, g.emit("ABS", g.emit("ADD", x, g.input(I32, *x.shape))), axis=3)
+
+
+def _drops_zero_point(stream):
+    return has(OP="CONV", IFM_ZERO_POINT__zero_point=0, IFM_PAD_TOP__pad=1)(stream)
+
+
+@case(ALL, "drops the zero point", _drops_zero_point)
+def pad_then_convolve(g):
+    return g.convolved(g.padded(g.input(I8, 1, 4, 4, 8), (0, 0, 1, 1, 1, 1, 0, 0)), point=9)
+
+
+@case(ALL, "folds this SLICE wrongly", has(OP="CONV", IFM_PAD_TOP__pad=0))
+def slice_then_padded_batch(g):
+    x = g.sliced(g.input(I8, 2, 4, 4, 8), (0, 0, 0, 4), (2, 4, 4, 4))
+    return g.convolved(x, pad=(1, 1, 1, 1))
+
+
+@case(U55, "folds this SLICE wrongly", None)
+def slice_of_another_rank(g):
+    x = g.sliced(g.input(I8, 1, 2, 24, 1, 6), (0, 0, 0, 0, 3), (1, 2, 24, 1, 3))
+    return g.convolved(g.reshape(x, (2, 24, 1, 3)), 2, pad=(1, 0, 1, 1))
+
+
+@case(ALL, "folds this SLICE wrongly", has(KERNEL_WIDTH_M1__width_m1=11))
+def slice_then_reduce(g):
+    return g.emit("REDUCE_MAX", g.sliced(g.input(I8, 3, 4, 12), (0, 0, 4), (3, 4, 5)), axis=2)
+
+
+@case(U55, "shape that a RESHAPE gives", ends_with(OFM_DEPTH_M1__depth_m1=23))
+def minimum_then_reshape(g):
+    return g.reshape(g.emit("REDUCE_MIN", g.input(I8, 3, 4, 8), axis=1), (24,))
+
+
+@case(U55, "first is a scalar", has(IFM2_BROADCAST__operand_order="IFM2_OPERAND_ORDER_ORDER_B"))
+def scalar_first_at_rank_5(g):
+    return g.emit("SUB", filled(2, I32, 5), g.input(I32, 1, 1, 4, 3, 4))
+
+
+@case(ALL, "never writes its output", count_is(1))
+def output_between_transposes(g):
+    first = g.transpose(g.input(I8, 4, 6, 8), (1, 0, 2))
+    return first, g.transpose(first, (1, 0, 2))
+
+
+@case(U85, "stores true as 1", lambda stream: [each["OP"] for each in stream].count("AND") == 2)
+def mask_that_is_an_output(g):
+    a, b = g.input(I32, 4, 8), g.input(I32, 4, 8)
+    return (mask := g.emit("GREATER", a, b)), g.emit("SELECT", mask, a, b)
+
+
+@case(U85, "clamps as if signed", CLAMPED_TO_INT8)
+def unsigned_then_transpose(g):
+    return g.transpose(unsigned(g, g.input(I8, 4, 6, 8)), (1, 0, 2))
+
+
+@case(U55, "only the first 32768", count_is(1))
+def deep_int32_copy(g):
+    return g.sliced(g.input(I32, 1, 40003), (0, 3), (1, 40000))
+
+
+@case(U55, "saturates in a narrowing CAST", count_is(1))
+def narrowing_cast(g):
+    return g.cast(g.input(I32, 4, 8), I8)
+
+
+@case(U55, "always rounds", has(OP="SHR", OFM_PRECISION__round_mode="ROUND_MODE_DBL"))
+def shift_that_rounds_down(g):
+    return g.emit("ARITHMETIC_RIGHT_SHIFT", g.input(I32, 4, 8), filled(3, I32, 2), round=False)
+
+
+@case(
+    U55,
+    "no REVERSE of INT32",
+    has(OP="AVERAGE", IFM_PRECISION__activation_precision="ACTIVATION_PRECISION_B32"),
+)
+def reverse_int32(g):
+    return g.emit("REVERSE", g.input(I32, 4, 8), axis=0)
+
+
+@case(U85, "needs constant weights", None)
+def conv3d_with_run_time_weights(g):
+    operands = g.input(I8, 1, 3, 4, 4, 2), g.input(I8, 2, 2, 3, 3, 2), constant([5], I32)
+    window = {"pad": (0,) * 6, "stride": (1, 1, 1), "dilation": (1, 1, 1)}
+    return g.emit("CONV3D", *operands, zero(I8), zero(I8), acc_type=I32, **window)
+
+
+@case(U85, "at least one stride", None)
+def cropped_transposed_convolution(g):
+    window = {"stride": (3, 1), "out_pad": (-1, 0, 0, 0)}
+    return g.convolved(g.input(I8, 1, 1, 4, 2), kind="TRANSPOSE_CONV2D", **window)
