@@ -208,6 +208,19 @@ def output_between_transposes(g):
     return first, g.transpose(first, (1, 0, 2))
 
 
+@case(ALL, "never writes its output", lambda stream: stream[1]["OP"] not in ("AVERAGE", "SUM"))
+def output_into_matmul(g):
+    output = g.transpose(g.input(I8, 1, 1, 6, 8), (0, 1, 3, 2))
+    matrices = g.input(I8, 1, 3, 8), g.reshape(output, (1, 8, 6))
+    return output, g.emit("MATMUL", *matrices, zero(I8), zero(I8))
+
+
+@case(U85, CLAMPS, CLAMPED_TO_INT8)
+def pool_then_transposes_that_cancel(g):
+    x = g.transpose(g.pooled(g.input(I8, 1, 4, 5, 8)), (0, 2, 1, 3))
+    return g.scaled(g.transpose(x, (0, 2, 1, 3)), I16, 128)
+
+
 @case(U85, "stores true as 1", lambda stream: [each["OP"] for each in stream].count("AND") == 2)
 def mask_that_is_an_output(g):
     a, b = g.input(I32, 4, 8), g.input(I32, 4, 8)

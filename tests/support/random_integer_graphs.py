@@ -219,6 +219,7 @@ def random_integer_graph(seed, most_steps=6):
     values = [_unsigned(g, x, "input") if x.dtype is not I32 and not g.rng.integers(6) else x]
     outputs, length = [], g.rng.integers(2, most_steps + 1)
     while len(values) <= length:
+        count, kept = len(values), len(g.operators)
         with suppress(TosaToolsError):
             source = g.choose(*values[-1:] * 24, *values[-3:])
             y = g.choose(*STEPS)(g, source)
@@ -226,6 +227,8 @@ def random_integer_graph(seed, most_steps=6):
                 Program(finalize(g.graph(y))).run(g.sample)
                 outputs += [values[-1]] if source is not values[-1] else []
                 values.append(y)
+        if len(values) == count:
+            del g.operators[kept:]
     y = values[-1]
     if y.dtype is not I32 and not g.rng.integers(6):
         y = _unsigned(g, y, "output")

@@ -84,7 +84,7 @@ def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Val
         start = -operator.attributes["out_pad"][2 * axis - 2]
         first, skipped[axis] = divmod(start, step)
         last = (start + sizes[axis] - 1) // step
-        pads += [filters.shape[axis] - 1 - first, max(last + 1 - x.shape[axis], 0)]
+        pads += [filters.shape[axis] - 1 - first, last + 1 - x.shape[axis]]
     biases = constant(np.resize(bias, len(filters)), operator.inputs[2].dtype)
     kernel = constant(filters, operator.inputs[1].dtype)
     y = as_conv2d(editor, operator, x, kernel, biases, pad=tuple(pads))

@@ -156,9 +156,22 @@ def _avoid(npu: Npu, editor: Editor, bounds: Bounds, hazard: Hazard) -> Value | 
     return result or _copy_operand(editor, operator, hazard.operand)
 
 
+def _copy_boolean_inputs(block: Block) -> None:
+    """Give a BOOL input that is also an output an operator, which a remedy could not replace."""
+    with Editor(block) as editor:
+        for index, output in enumerate(block.outputs):
+            if (
+                output.dtype is DType.BOOL
+                and output in block.inputs
+                and editor.use_count(output) > 1
+            ):
+                editor.set_output(index, _copied(editor, output))
+
+
 def avoid_hazards(npu: Npu, block: Block) -> None:
     if any(operator.touches_floats for operator in block.operators):
         return
+    _copy_boolean_inputs(block)
     for _ in range(_MOST_ROUNDS):
         if not (hazards := find_hazards(npu, block)):
             return

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.dataflow import Dataflow, is_reshape, root, same_axes
+from tosa_tools.targets.dataflow import Dataflow, Use, is_reshape, root, same_axes
 from tosa_tools.targets.hazards.hazard import Hazard, Remedy
-from tosa_tools.targets.hazards.padding import pad_of_zeros
+from tosa_tools.targets.hazards.padding import has_run_time_weights, pad_of_zeros
 
 _FUSED = ("TRANSPOSE", "REVERSE", "CLAMP", "TABLE")  # Vela may run these as part of the producer.
 
@@ -25,11 +25,20 @@ def _is_unsigned(value: Value) -> bool:
     return bool(rescale and rescale.attributes["output_unsigned"])
 
 
+def _is_transposed(use: Use) -> bool:
+    """Return whether the operand goes into a TRANSPOSE, which may be one that Vela adds."""
+    operator = use.operator
+    if operator.kind == "REDUCE_SUM":
+        return bool(operator.attributes["axis"] < use.value.rank - 1)
+    is_matrix = operator.kind == "MATMUL" and use.operand == 1
+    return operator.kind == "TRANSPOSE" or is_matrix or has_run_time_weights(operator)
+
+
 def _why_lost(flow: Dataflow, output: Value) -> str | None:
     readers = [use.operator for use in flow.uses(output)]
     if not readers or _is_unsigned(output):
         return None
-    if output.dtype is DType.BOOL and root(output).producer:
+    if output.dtype is DType.BOOL:
         return "stores true as 1 in a BOOL output, while its other readers expect all bits set"
     if any(
         pad_of_zeros(reader, reader.inputs[0]) and root(reader.inputs[0]) is root(output)
@@ -37,8 +46,8 @@ def _why_lost(flow: Dataflow, output: Value) -> str | None:
     ):
         return "folds a PAD into a convolution, and then never writes the output that it gives"
     is_shuffled = output.made_by("RESHAPE") or root(output).made_by("TRANSPOSE")
-    if is_shuffled and any(reader.kind == "TRANSPOSE" for reader in readers):
-        return "merges this into the TRANSPOSE after it, and then never writes its output"
+    if is_shuffled and any(map(_is_transposed, flow.uses(output))):
+        return "merges this into a TRANSPOSE after it, and then never writes its output"
     return None
 
 

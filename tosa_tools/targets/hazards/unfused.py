@@ -65,6 +65,10 @@ def _with_producers(fusion: Fusion, bounds: Bounds, rescale: Operation) -> Itera
         whole = writer.inputs[0].value
         if whole.size == x.value.size and (host := fusion.writer(whole)):
             yield from _fused_late(fusion, bounds, host, rescale)
+    elif writer.kind == "TRANSPOSE":  # Vela removes a second one that undoes the first.
+        first = fusion.writer(writer.inputs[0].value)
+        if first and first.kind == "TRANSPOSE" and (host := fusion.writer(first.inputs[0].value)):
+            yield from _fused_late(fusion, bounds, host, rescale)
     elif fusion.flow.sole_use(x.value) and not fusion.writes_in_parts(writer):
         yield from _fused_late(fusion, bounds, writer, rescale)
     elif fusion.flow.sole_use(x.value):
