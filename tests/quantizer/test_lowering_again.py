@@ -28,7 +28,9 @@ def test_one_calibration_serves_many_configurations():
     before = Model(finalize(graph)).to_bytes()
 
     def lowered(dtype):
-        result = quantize(graph, replace(config, precisions=plan_precisions(graph, dtype)))
+        result = quantize(
+            graph, replace(config, precisions=plan_precisions(graph, config.statistics, dtype))
+        )
         return Model(finalize(result.graph)).to_bytes()
 
     first, second, third = map(lowered, (DType.INT8, DType.INT16, DType.INT8))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.errors import NoIntegerForm
-from tosa_tools.quantizer.lowering.tables import fit_tables
+from tosa_tools.quantizer.lowering.tables import Tolerance, fit_tables
 from tosa_tools.quantizer.weights.recovery import exact_weights
 from tosa_tools.quantizer.weights.rounding import rounded_weights
 
@@ -42,7 +42,7 @@ def test_feedback_rounding_beats_nearest_on_correlated_inputs():
     [(np.tanh, Range(-6, 6), 1), (np.sqrt, Range(0, 8), 4), (np.log, Range(1e-4, 8), 5)],
 )
 def test_steep_functions_get_more_tables(function, domain, count):
-    tables = fit_tables(function, domain, 8.0, None)
+    tables = fit_tables(function, domain, 8.0, Tolerance(2.0**-11))
     x = np.geomspace(max(domain.low, 1e-9), domain.high, 5000)
     error = np.abs(sum(table(x) for table in tables) - function(x))
     assert len(tables) <= count and error.max() < np.abs(function(x)).max() / 2000
@@ -50,4 +50,4 @@ def test_steep_functions_get_more_tables(function, domain, count):
 
 def test_a_function_that_no_table_can_follow_is_refused():
     with pytest.raises(NoIntegerForm, match="swings"):
-        fit_tables(lambda x: np.sin(900 * x), Range(-8, 8), 8.0, None)
+        fit_tables(lambda x: np.sin(900 * x), Range(-8, 8), 8.0, Tolerance(2.0**-11))

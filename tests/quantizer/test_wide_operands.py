@@ -105,3 +105,12 @@ def test_a_quotient_with_no_useful_bound_is_refused():
     nodes = floored(SIGNED, node("ReduceSum", ["x", "axes"], ["total"]))
     model = normalized(nodes, {"a": random((8, 32), np.int8)})
     assert "calibration" in refusal(model, target="integer").errors[0].hint
+
+
+def test_a_bias_with_a_scale_of_its_own_is_not_rounded_to_the_accumulator():
+    inputs = {"a": np.full((1, 3, 2, 2), 7, np.int8)}
+    scales = {"a": (0.7, np.int8(7)), "w": (0.01, np.int8(5)), "b": (0.0167, np.int8(5))}
+    constants = {"w": random((3, 3, 2, 2), np.int8), "b": np.int8([71, -77, 47])}
+    model = between_scales([node("Conv", ["ra", "rw", "rb"], ["r"])], inputs, scales, constants)
+    got = run_real(tosa_tools.convert(model, target="integer"), inputs)["y"]
+    np.testing.assert_allclose(got, run_onnxruntime(model, inputs)["y"], atol=1e-5)

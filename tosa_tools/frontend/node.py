@@ -15,6 +15,7 @@ LONGEST_UNROLLED = 1024
 class LoweringOptions:
     target: Target
     rnn: str  # 'auto', 'unroll' or 'loop'.
+    for_integers: bool = False  # Whether the graph will be quantised.
 
     def prefers_loop(self, steps: int) -> bool:
         if self.rnn == "auto":

@@ -16,7 +16,7 @@ from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.messages import Message, Option
 from tosa_tools.pipeline.conversion import Conversion
-from tosa_tools.quantizer import driver, masks, preparation
+from tosa_tools.quantizer import driver, embeddings, masks, preparation
 from tosa_tools.quantizer.accuracy import Reference, measure_snr
 from tosa_tools.quantizer.calibration.observers import collect_statistics
 from tosa_tools.quantizer.planning import rules
@@ -81,6 +81,10 @@ def moderate_masks(conversion: Conversion) -> None:
     masks.moderate_masks(conversion.graph.main)
 
 
+def scale_embedding_rows(conversion: Conversion) -> None:
+    embeddings.scale_rows(conversion.graph.main)
+
+
 def _progress_of_pass(conversion: Conversion, earlier_passes: int) -> Progress:
     """Report one of the two passes over the samples: for the ranges, and for the accuracy."""
     return lambda done, total: conversion.progress(earlier_passes * total + done, 2 * total)
@@ -94,7 +98,8 @@ def calibrate(conversion: Conversion) -> None:
 
 def plan_precisions(conversion: Conversion) -> None:
     activations = DType(str(conversion.options.quantize).upper())
-    precisions = rules.plan_precisions(conversion.graph, activations)
+    assert conversion.config.statistics
+    precisions = rules.plan_precisions(conversion.graph, conversion.config.statistics, activations)
     conversion.config = replace(conversion.config, precisions=precisions)
 
 

@@ -18,6 +18,7 @@ from tosa_tools.passes.layout.shuffles import absorb_shuffles_into_weights, coll
 from tosa_tools.passes.legalize import (
     choices,
     convolutions,
+    joins,
     lookups,
     masks,
     pools,
@@ -25,11 +26,12 @@ from tosa_tools.passes.legalize import (
     remainders,
     resizes,
     strides,
+    sums,
     workarounds,
     wrapping,
 )
 from tosa_tools.passes.rewriting import rewrite
-from tosa_tools.pipeline import quantization, steps
+from tosa_tools.pipeline import advice, quantization, steps
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.quantizer.expansion import expand_qdq
 from tosa_tools.targets.registry import Target
@@ -43,6 +45,7 @@ FLOAT_PASSES = (
     *_TIDY,
     absorb_shuffles_into_weights,
     *_ARRANGE,
+    absorb_shuffles_into_weights,
     *_ARRANGE,  # Sinking reshapes joins groups that a second choice of layouts can see whole.
     merge_borders,
     fold_scales,
@@ -69,7 +72,9 @@ NPU_RULES = (
     strides.thin_out_afterwards,
     remainders.cover_remainder,
     lookups.split_transpose,
+    joins.flatten_concat,
     convolutions.repeat_wide_sums,
+    sums.repeat_input_rescales,
 )
 # These need the bounds of a graph that is all integer.
 BIT_RULES = (
@@ -150,6 +155,7 @@ STAGES = (
     Stage(_optimize_floats, _is_quantized),
     Stage(quantization.keep_float_graph, _is_calibrated),
     Stage(quantization.moderate_masks, _is_calibrated),
+    Stage(quantization.scale_embedding_rows, _is_calibrated),
     Stage(quantization.calibrate, _is_calibrated),
     Stage(quantization.plan_precisions, _is_calibrated),
     Stage(quantization.lower_to_integers, _is_quantized),
@@ -159,6 +165,7 @@ STAGES = (
     Stage(_expand_qdq, _is_quantized),
     Stage(_avoid_hazards),  # It must come after every other pass.
     Stage(steps.finalize),
+    Stage(advice.advise_on_npu_cost),
     Stage(quantization.measure_accuracy, _is_calibrated),
     Stage(steps.validate),
 )

@@ -29,6 +29,7 @@ from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.planning.headroom import expected_ranges
 from tosa_tools.quantizer.planning.precision import GIVEN_SCALES_IN_32_BITS
 from tosa_tools.quantizer.planning.rules import float_states, is_recurrent
+from tosa_tools.quantizer.planning.sharing import shared_scales
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.spec.types import DType
 
@@ -55,13 +56,15 @@ class _Driver:
         self._weights = WeightCache(config.statistics.moments if config.statistics else {})
         self._tables = TableFitter()
         self._seen = config.statistics.ranges if config.statistics else {}
-        self._expected = expected_ranges(self._seen, config.precisions)
+        shared = shared_scales(graph.main.operators) if config.statistics else []
+        self._expected = expected_ranges(self._seen, config.precisions, shared)
+        self._fixed = set[Value]().union(*shared)
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
         self._floats: set[Operator] = set()
         self.diagnostics: dict[Diagnostic, None] = {}
 
     def _analyze(self) -> Analysis:
-        return analyze(self._block, self._seen, self._expected)
+        return analyze(self._block, self._seen, self._expected, self._fixed)
 
     def quantize_io(self) -> None:
         graph, config, record = self._graph, self._config, self._graph.record or Record()

@@ -1,5 +1,7 @@
 """Rewrites float operators into those that have the best integer form."""
 
+from math import prod
+
 import numpy as np
 
 from tosa_tools.executor.kernels.pooling import window_extents
@@ -8,14 +10,17 @@ from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.quantizer.analysis.consumers import find_consumer_params
+from tosa_tools.quantizer.planning.rules import before_steep_functions
 from tosa_tools.spec.declaration import Trait
-from tosa_tools.spec.types import DType
+from tosa_tools.spec.types import DType, Shape
+from tosa_tools.targets.cheap_forms import MAX_WINDOW
 
+_PREPARED = ("MATMUL", "REDUCE_SUM", "AVG_POOL2D")
 _LARGEST_AVERAGE = 1 << 15  # Elements, so that a sum of INT16 fits INT32.
 
 
 def _dequantized_from(value: Value) -> Operator | None:
-    while value.producer and value.producer.has(Trait.MOVEMENT):
+    while value.producer and (value.producer.has(Trait.MOVEMENT) or value.made_by("REDUCE_SUM")):
         value = value.producer.inputs[0]
     return value.made_by("DEQUANTIZE")
 
@@ -52,40 +57,73 @@ def _dense(editor: Editor, x: Value, weights: Value, dtype: DType) -> Value:
     return editor.cast(editor.reshape(y, y.shape[1:]), dtype)
 
 
-def _as_sum(editor: Editor, operator: Operator) -> Value:
+def _window_sums(editor: Editor, x: Value, kernel: Shape, **geometry: tuple[int, ...]) -> Value:
+    ones = constant(np.ones((*kernel, x.shape[3], 1)), x.dtype)
+    return _filter(editor, "DEPTHWISE_CONV2D", x, ones, **geometry)
+
+
+def _average_as_sum(editor: Editor, operator: Operator) -> Value:
     """Write an average as an exact sum times one over the count, so that it rounds only once."""
     x, about = operator.inputs[0], operator.attributes
-    if about["kernel"] == x.shape[1:3] and not any(about["pad"]):
-        rows = editor.reshape(x, (x.shape[0], 1, x.shape[1] * x.shape[2], x.shape[3]))
+    area = prod(about["kernel"])
+    if area > MAX_WINDOW and about["kernel"] == x.shape[1:3] and not any(about["pad"]):
+        rows = editor.reshape(x, (x.shape[0], 1, area, x.shape[3]))
         total = editor.emit("REDUCE_SUM", rows, axis=2)
     else:
-        ones = constant(np.ones((*about["kernel"], x.shape[3], 1)), x.dtype)
-        total = _filter(
-            editor, "DEPTHWISE_CONV2D", x, ones, pad=about["pad"], stride=about["stride"]
-        )
+        total = _window_sums(editor, x, about["kernel"], pad=about["pad"], stride=about["stride"])
     counts = [ends - starts for starts, ends in (window_extents(operator, axis) for axis in (1, 2))]
     shares = 1 / np.outer(*counts)
     shares = shares if np.ptp(shares) else shares[:1, :1]
     return editor.multiply(total, constant(shares[None, :, :, None], x.dtype))
 
 
+def _continued_sums(block: Block) -> set[Value]:
+    """Find the sums that are only summed further, over a neighbouring axis."""
+    return {
+        value
+        for value, (reader, *others) in block.users().items()
+        if (first := value.made_by("REDUCE_SUM"))
+        and reader.kind == "REDUCE_SUM"
+        and abs(first.attributes["axis"] - reader.attributes["axis"]) == 1
+        and not (others or value in block.outputs)
+    }
+
+
+def _sum_by_window(editor: Editor, operator: Operator, continued: set[Value]) -> Value | None:
+    """Write a sum over neighbouring axes before the channels as a convolution."""
+    x, axes = operator.inputs[0], [operator.attributes["axis"]]
+    while x in continued and (inner := x.producer):
+        x, axes = inner.inputs[0], sorted([*axes, inner.attributes["axis"]])
+    before, window = prod(x.shape[: axes[0]]), x.shape[axes[0] : axes[-1] + 1]
+    channels = x.size // (before * prod(window))
+    if channels == 1 or prod(window) > MAX_WINDOW:
+        return None
+    kernel = window if before == 1 and len(window) == 2 else (1, prod(window))
+    rows = editor.reshape(x, (1, before * kernel[0], kernel[1], channels))
+    return editor.reshape(_window_sums(editor, rows, kernel), operator.output.shape)
+
+
 def prepare(block: Block, everything: bool) -> None:
     """Rewrite all operators if `everything` becomes integer, else those on dequantised data."""
-    consumer_params = find_consumer_params(block)
+    consumer_params, wide = find_consumer_params(block), before_steep_functions(block.operators)
+    continued = _continued_sums(block)
 
     def rule(editor: Editor, operator: Operator) -> Value | None:
-        if operator.kind not in ("MATMUL", "AVG_POOL2D") or not operator.output.dtype.is_float:
+        if operator.kind not in _PREPARED or not operator.output.dtype.is_float:
             return None
         source = _dequantized_from(operator.inputs[operator.inputs[0].data is not None])
         if not (everything or source):
             return None
         if operator.kind == "MATMUL":
             return _as_convolution(editor, operator)
+        if operator.kind == "REDUCE_SUM":
+            is_kept = operator.output in wide or operator.output in continued
+            return None if is_kept else _sum_by_window(editor, operator, continued)
         too_coarse = False
         if source and (wanted := consumer_params.get(operator.output)):
             given = source.quant_params  # AVG_POOL2D rounds at this step, or at 1/128 for INT8.
             too_coarse = given.scale / (128 if given.dtype is DType.INT8 else 1) > wanted.scale
-        too_large = np.prod(operator.attributes["kernel"]) > _LARGEST_AVERAGE
-        return _as_sum(editor, operator) if too_coarse or too_large else None
+        too_large = prod(operator.attributes["kernel"]) > _LARGEST_AVERAGE
+        return _average_as_sum(editor, operator) if too_coarse or too_large else None
 
     rewrite(block, rule)

@@ -4,7 +4,7 @@ from tests.support.models import check, count_operators, make_model, node, rando
 
 
 @pytest.mark.parametrize("size", [(6, 6), (6, 7)])
-def test_a_strided_shortcut_needs_no_slice_on_an_npu(size):
+def test_a_strided_shortcut_slices_only_rows_on_an_npu(size):
     inputs = {"x": random((1, 3, *size), "int8")}
     constants = {
         "w": random((4, 3, 1, 1), "int8"),
@@ -17,4 +17,5 @@ def test_a_strided_shortcut_needs_no_slice_on_an_npu(size):
     ]
     model = make_model(nodes, inputs, constants=constants)
     assert count_operators(check(model, inputs, target="integer"))["SLICE"]
-    assert not count_operators(check(model, inputs, target="ethos-u85"))["SLICE"]
+    operators = check(model, inputs, target="ethos-u85").graph.operators()
+    assert [op.output.shape for op in operators if op.kind == "SLICE"] == [(1, 5, size[1], 3)]

@@ -7,7 +7,7 @@ from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.provenance import Record
 from tosa_tools.ir.shuffle import invert
 
-_NHWC = (0, 2, 3, 1)
+NHWC = (0, 2, 3, 1)
 
 
 def put_channels_last(graph: Graph) -> None:
@@ -17,15 +17,15 @@ def put_channels_last(graph: Graph) -> None:
     with Editor(main) as editor:
         editor.insert_at_start()
         for index, value in enumerate(main.inputs):
-            if value.rank == len(_NHWC):
-                shape = tuple(value.shape[axis] for axis in _NHWC)
+            if value.rank == len(NHWC):
+                shape = tuple(value.shape[axis] for axis in NHWC)
                 given[value] = main.inputs[index] = Value(value.dtype, shape, value.name)
                 editor.append(
-                    Operator("TRANSPOSE", [given[value]], [value], {"perms": invert(_NHWC)})
+                    Operator("TRANSPOSE", [given[value]], [value], {"perms": invert(NHWC)})
                 )
-                record.inputs[value.name] = replace(record.inputs[value.name], perm=_NHWC)
+                record.inputs[value.name] = replace(record.inputs[value.name], perm=NHWC)
         editor.insert_before(None)
         for index, (name, value) in enumerate(graph.named_outputs()):
-            if value.rank == len(_NHWC):
-                editor.set_output(index, given.get(value) or editor.transpose(value, _NHWC))
-                record.outputs[name] = replace(record.outputs[name], perm=_NHWC)
+            if value.rank == len(NHWC):
+                editor.set_output(index, given.get(value) or editor.transpose(value, NHWC))
+                record.outputs[name] = replace(record.outputs[name], perm=NHWC)

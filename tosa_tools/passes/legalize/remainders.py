@@ -1,31 +1,33 @@
-"""Removes the SLICE that TOSA's exact-division rule puts before a strided 1x1 convolution."""
+"""Avoids the SLICE of columns that TOSA requires before a strided 1x1 convolution."""
 
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.convolutions import zero_weights
+from tosa_tools.passes.legalize.movement import cut
 from tosa_tools.targets.npus import Npu
 
 
 def cover_remainder(_: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Replace the SLICE by a larger kernel, whose zero weights cover the last row and column.
+    """Cut only rows, and cover the last column by a wider kernel with weights of zero.
 
-    Vela stores whatever a SLICE reads in a slower format, which costs a ResNet 50% more cycles.
+    Vela keeps a tensor in its fast format only if all readers see the same width and depth.
     This applies only to integer weights, so that rounding cannot disturb the zeros.
     """
-    if operator.kind != "CONV2D" or (cut := operator.inputs[0].made_by("SLICE")) is None:
+    if operator.kind != "CONV2D" or (sliced := operator.inputs[0].made_by("SLICE")) is None:
         return None
-    (whole, start, _size), weights = cut.inputs, operator.inputs[1]
+    (whole, start, _size), weights = sliced.inputs, operator.inputs[1]
     if weights.data is None or weights.dtype.is_float or start.data is None or start.data.any():
         return None
     about = operator.attributes
     if weights.shape[1:3] != (1, 1) or about["dilation"] != (1, 1) or any(about["pad"]):
         return None
-    batch, rows, columns, channels = (
-        a - b for a, b in zip(whole.shape, cut.output.shape, strict=True)
+    batch, _rows, columns, channels = (
+        a - b for a, b in zip(whole.shape, sliced.output.shape, strict=True)
     )
-    if batch or channels or max(rows, columns) > 1:
+    if batch or channels or columns != 1:
         return None
-    grown = zero_weights(operator, (weights.shape[0], 1 + rows, 1 + columns, weights.shape[3]))
-    grown[:, :1, :1] = weights.data
-    return editor.copy(operator, whole, constant(grown, weights.dtype))
+    grown = zero_weights(operator, (weights.shape[0], 1, 2, weights.shape[3]))
+    grown[:, :, :1] = weights.data
+    rows = cut(editor, whole, 1, 0, sliced.output.shape[1])
+    return editor.copy(operator, rows, constant(grown, weights.dtype))

@@ -1,6 +1,6 @@
 """Gathers what is known of a whole float block before any of it is lowered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -20,8 +20,13 @@ class Analysis:
     consumer_params: Mapping[Value, QuantParams]
 
 
-def analyze(block: Block, seen: Mapping[Value, Range], expected: Mapping[Value, Range]) -> Analysis:
-    """Analyse a block. `seen` and `expected` are as for `Ranges`."""
+def analyze(
+    block: Block,
+    seen: Mapping[Value, Range],
+    expected: Mapping[Value, Range],
+    fixed: Collection[Value],
+) -> Analysis:
+    """Analyse a block. The other arguments are as for `Ranges`."""
     functions = find_functions(block.operators)
-    ranges = Ranges(block.operators, functions, seen, expected)
+    ranges = Ranges(block.operators, functions, seen, expected, fixed)
     return Analysis(block.users(), functions, ranges, find_consumer_params(block))

@@ -1,7 +1,7 @@
 """Finds the range of each value: what arithmetic proves, narrowed by what calibration saw."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -50,9 +50,13 @@ class Ranges:
         functions: Mapping[Value, ElementwiseFunction],
         seen: Mapping[Value, Range],
         expected: Mapping[Value, Range],
+        fixed: Collection[Value],
     ) -> None:
-        """`seen` holds the calibrated ranges, and `expected` the same with their headroom."""
-        self._functions = functions
+        """`seen` holds the calibrated ranges, and `expected` the same with their headroom.
+
+        No proof narrows the range of a `fixed` value, which shares its scale with others.
+        """
+        self._functions, self._fixed = functions, fixed
         self._seen, self._proofs = seen, dict[Value, Range]()
         self._known = dict(expected)
         for operator in operators:
@@ -68,7 +72,8 @@ class Ranges:
         with np.errstate(all="ignore"):
             proven = self._of_function(function) if function else self._proven(operator)
         self._proofs[value] = proven = Range() if any(map(math.isnan, proven)) else proven
-        self._known[value] = self._known.get(value, Range()).within(proven)
+        if value not in self._fixed:
+            self._known[value] = self._known.get(value, Range()).within(proven)
 
     def _prove_integer(self, value: Value, operator: Operator) -> None:
         """Bound the model's own integer sums, such as ConvInteger's, which may become floats."""

@@ -12,6 +12,7 @@ from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams, Range
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.targets.cheap_forms import ADD_INPUT_FACTORS
 
 _MAX_RESCALED = (1 << 29) - 2  # RESCALE requires about this of its result before saturation.
 _MAX_SUM = (1 << 31) - 64
@@ -75,7 +76,8 @@ class Arithmetic:
     def _rescale(self, x: FixedPoint, params: QuantParams) -> FixedPoint:
         if x.zero_point and x.dtype is not DType.INT8:
             x = self._subtract_zero_point(x)
-        too_far = x.max_steps * x.scale / params.scale > _MAX_RESCALED
+        always_fits = x.scale / params.scale <= ADD_INPUT_FACTORS.get(x.dtype, 0)
+        too_far = not always_fits and x.max_steps * x.scale / params.scale > _MAX_RESCALED
         if x.dtype is DType.INT48 and (too_far or self.is_exact or x.scale > 4096 * params.scale):
             x = self._from_int48(x)
         if too_far:
@@ -148,8 +150,8 @@ class Arithmetic:
 
     def sum_of(self, parts: Sequence[FixedPoint]) -> FixedPoint:
         """Add up any number of tensors, with one RESCALE for each."""
-        if len(parts) == 1:
-            return parts[0]
+        if len(parts) <= 2:
+            return self.add("ADD", *parts) if parts[1:] else parts[0]
         total, *rest = self.align(parts, sum(part.bound for part in parts))
         for part in rest:
             value = self.builder.emit("ADD", total.value, part.value)
@@ -158,8 +160,29 @@ class Arithmetic:
 
     def add(self, kind: str, a: FixedPoint, b: FixedPoint) -> FixedPoint:
         """Emit ADD or SUB."""
-        a, b = self.align([a, b], a.bound + b.bound)
+        if a.dtype in ADD_INPUT_FACTORS and b.dtype in ADD_INPUT_FACTORS:
+            a, b = self._align_narrow(a, b)
+        else:
+            a, b = self.align([a, b], a.bound + b.bound)
         return a.with_value(self.builder.emit(kind, a.value, b.value), a.max_steps + b.max_steps)
+
+    def _align_narrow(self, a: FixedPoint, b: FixedPoint) -> list[FixedPoint]:
+        """Align two tensors of 8 or 16 bits in the form that an NPU adds in one operation."""
+        if not all(
+            self.is_narrow(x) and (x.dtype is DType.INT8 or not x.zero_point) for x in (a, b)
+        ):
+            return self.align([a, b], a.bound + b.bound)
+        dtype = a.dtype if a.dtype is b.dtype else DType.INT16
+        a, b = (
+            self.requantize(x, x.params if x.dtype is dtype else QuantParams(dtype, x.scale))
+            for x in (a, b)
+        )
+        if math.isclose(a.scale, b.scale, rel_tol=2.0**-28):
+            scale, b = a.scale, replace(b, params=replace(b.params, scale=a.scale))
+        else:
+            scale = max(a.scale, b.scale) / ADD_INPUT_FACTORS[dtype]
+        # Even a constant gets its RESCALE, since both inputs must arrive in the same type.
+        return [self._rescale(x, QuantParams(DType.INT32, scale)) for x in (a, b)]
 
     def widen_for_negation(self, x: FixedPoint) -> FixedPoint:
         """Convert to INT32, excluding INT32_MIN so that negation cannot overflow."""

@@ -1,9 +1,11 @@
 """Lowers an elementwise function of one tensor to TABLE."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.quant_params import QuantParams, Range
@@ -11,11 +13,17 @@ from tosa_tools.quantizer.analysis.functions import ElementwiseFunction
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
-from tosa_tools.quantizer.lowering.octaves import emit_table
-from tosa_tools.quantizer.lowering.tables import Table, active_domain
+from tosa_tools.quantizer.lowering.limbs import constant_limbs
+from tosa_tools.quantizer.lowering.octaves import OctaveIndex, emit_table, fit_octaves, round_table
+from tosa_tools.quantizer.lowering.reciprocals import reciprocal
+from tosa_tools.quantizer.lowering.tables import Table, Tolerance, active_domain, values_on
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.quantizer.planning.precision import Precision
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.cheap_forms import SMALL_TENSOR
+
+_GATE_DOMAIN = Range(-64, 64)
+_SHORT_SUM = 64  # The errors of so many 16-bit terms stay far below one 8-bit step.
 
 
 def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPoint | None:
@@ -42,30 +50,111 @@ def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPo
     )
 
 
-def look_up_int16(context: Context, value: Value, function: ElementwiseFunction) -> FixedPoint:
-    """Compute a function with one or more interpolated INT16 tables."""
-    x, context.tensors.is_approximate = context.tensors.unrounded(function.argument), True
+def look_up(context: Context, value: Value, function: ElementwiseFunction) -> FixedPoint:
+    """Compute a function to 16 bits or more, in the cheapest way that its argument allows."""
+    arithmetic, context.tensors.is_approximate = context.arithmetic, True
+    given, x = function, context.tensors.unrounded(function.argument)
     candidates = context.analysis.ranges.table_domains(function.argument)
-    if x.dtype is DType.INT16 and x.zero_point:  # The stored value itself is the best index.
+    # A power of two of a narrow input's own step loses nothing on the way in.
+    unit = x.scale if x.dtype.bits <= 16 else 1.0
+    if _is_gate(function):  # Every step then has the same table, and an NPU loads it once.
+        candidates, unit = [_GATE_DOMAIN], 1.0
+    elif x.dtype is DType.INT16 and x.zero_point:  # The stored value itself is the best index.
         offset = -x.zero_point * x.scale
         clip, *candidates = (Range(a - offset, b - offset) for a, b in (x.clip, *candidates))
         x = replace(x.without_zero_point(), max_steps=32768, clip=clip)
         function = replace(function, offset=offset)
-    wanted = context.analysis.consumer_params.get(value) if context.arithmetic.is_exact else None
+    wanted = context.analysis.consumer_params.get(value) if arithmetic.is_exact else None
     if wanted:  # Beyond its consumer's range, even a pole only saturates.
         margin = (wanted.range.high - wanted.range.low) / 8
         function = replace(
             function, clip=Range(wanted.range.low - margin, wanted.range.high + margin)
         )
+    dtype = context.config.precisions[value].dtype
+    needs_all_bits = wanted.dtype.bits > 8 if wanted else dtype is DType.INT32
+    tolerance = Tolerance(
+        2.0**-11 if dtype.bits > 8 else 2.0**-9, wanted.scale / 2 if wanted else None
+    )
     domain = context.tables.domain(function, candidates)
-    # A power of two of a narrow input's own step loses nothing on the way in.
-    unit = x.scale if x.dtype.bits <= 16 else 1.0
     radius = unit * power_of_two_above(domain.peak / unit)
-    tables = context.tables.fit(function, domain, radius, wanted.scale / 2 if wanted else None)
-    if len(tables) > 1 and not x.is_plain:
-        x = context.arithmetic.widen(x)
+    tables = context.tables.fit(function, domain, radius, tolerance)
+    result = None
+    if len(tables) > 1 or not (_is_gate(given) or value.size > SMALL_TENSOR):
+        if result := _look_up_bytes(context, value, x, function, domain, needs_all_bits):
+            return result
+        is_reciprocal = [op.kind for op in function.operators] == ["RECIPROCAL"]
+        if is_reciprocal and function is given and domain.low > 0:
+            return reciprocal(arithmetic, x, domain.low, 3 if needs_all_bits else 2)
+    if len(tables) == 1:
+        result = _emit_table(arithmetic, x, tables[0])
+    else:
+        x = x if x.is_plain else arithmetic.widen(x)
+        if len(tables) > 2:
+            result = _look_up_by_octave(arithmetic, x, function, domain, tolerance)
+        if result is None:
+            return arithmetic.sum_of([_emit_table(arithmetic, x, table) for table in tables])
+    return result if needs_all_bits else round_table(arithmetic, result)
+
+
+def _look_up_bytes(
+    context: Context,
+    value: Value,
+    x: FixedPoint,
+    function: ElementwiseFunction,
+    domain: Range,
+    needs_all_bits: bool,
+) -> FixedPoint | None:
+    """Look up each byte of the result in an INT8 table, if the argument has only 256 values."""
+    low, high = math.floor(domain.low / x.scale + 1e-3), math.ceil(domain.high / x.scale - 1e-3)
+    low, high = min(low, 0), max(high, 0)
+    if high - low > 255 or x.params.channel_scales or x.clip != Range():
+        return None
+    point = x.zero_point if x.dtype is DType.INT8 else -128 - low
+    index = context.arithmetic.requantize(x, QuantParams(DType.INT8, x.scale, point))
+    entries = values_on(function, index.params.dequantize(np.arange(-128, 128)).clip(*domain))
+    readers = context.analysis.users.get(value, ())
+    sums = (value.size // op.output.size for op in readers if op.kind == "REDUCE_SUM")
+    needs_all_bits |= context.arithmetic.is_exact and max(sums, default=1) > _SHORT_SUM
     return context.arithmetic.sum_of(
-        [_emit_table(context.arithmetic, x, table) for table in tables]
+        [
+            limb.with_value(context.builder.emit("TABLE", index.value, limb.value))
+            for limb in constant_limbs(entries, DType.INT8, 3 if needs_all_bits else 2)
+        ]
+    )
+
+
+def _is_gate(function: ElementwiseFunction) -> bool:
+    """Return whether this is a recurrent layer's tanh or sigmoid, perhaps of a scaled argument."""
+    *before, last = function.operators
+    is_saturating = last.kind in ("TANH", "SIGMOID") and Annotation.RECURRENT in last.annotations
+    return (
+        is_saturating
+        and all(Annotation.RECURRENT in op.annotations and op.kind == "MUL" for op in before)
+        and _saturates(function)
+    )
+
+
+def _saturates(function: ElementwiseFunction) -> bool:
+    ends = np.array(_GATE_DOMAIN)
+    return bool(np.allclose(function(ends), function(ends / 2), 0, 1e-6))
+
+
+def _look_up_by_octave(
+    arithmetic: Arithmetic,
+    x: FixedPoint,
+    function: ElementwiseFunction,
+    domain: Range,
+    tolerance: Tolerance,
+) -> FixedPoint | None:
+    """Look up a function that is steep towards zero. Return None if it is steep elsewhere too."""
+    if domain.low < 0:
+        return None
+    x = arithmetic.widen(x)
+    values = fit_octaves(function, domain, x.scale, tolerance)
+    if values is None:
+        return None
+    return OctaveIndex.of(arithmetic, arithmetic.with_scalar("MAXIMUM", x.value, 0)).interpolate(
+        values
     )
 
 

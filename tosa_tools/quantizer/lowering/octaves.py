@@ -11,8 +11,11 @@ import numpy as np
 
 from tosa_tools.ir.builder import constant, filled
 from tosa_tools.ir.graph import Value
+from tosa_tools.ir.quant_params import QuantParams, Range
+from tosa_tools.quantizer.analysis.functions import sample_points
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
+from tosa_tools.quantizer.lowering.tables import Function, Tolerance, values_on
 from tosa_tools.spec.types import Array, DType
 
 _OCTAVES, _ENTRIES = 32, 16
@@ -25,6 +28,25 @@ def octave_knots(scale: float) -> Array:
     """Return the argument for each entry, as [octave, entry]. The first octave holds only zero."""
     starts = np.concatenate([[0], 2.0 ** np.arange(_OCTAVES - 1)])
     return np.asarray(np.outer(starts, np.linspace(1, 2, _ENTRIES)) * scale)
+
+
+def fit_octaves(
+    function: Function, domain: Range, scale: float, tolerance: Tolerance
+) -> Array | None:
+    """Return a function's values at the knots, or None if they do not follow it closely enough.
+
+    Below the domain it goes on for as long as it stays near its usual size, as a logarithm does.
+    """
+    points, knots = sample_points(domain), octave_knots(scale)
+    exact = values_on(function, points := points[points >= scale])
+    highest = knots[knots >= domain.high].min(initial=knots.max())
+    values = function(knots.clip(None, highest))
+    is_tame = np.abs(values) <= 4 * np.abs(exact).max(initial=0)
+    if not is_tame.any():
+        return None
+    values = function(knots.clip(knots[is_tame].min(), highest))
+    errors = np.abs(np.interp(points, knots.ravel(), values.ravel()) - exact)
+    return values if (errors <= 4 * tolerance.at(exact)).all() else None
 
 
 @dataclass(frozen=True)
@@ -68,3 +90,8 @@ def emit_table(arithmetic: Arithmetic, index: Value, entries: Array, scale: floa
     """Emit an INT16 TABLE. Its result has seven more bits than its entries."""
     value = arithmetic.builder.emit("TABLE", index, constant(entries, DType.INT16))
     return FixedPoint.of(value, scale / _INDEX_STEPS, float(np.abs(entries).max()) * _INDEX_STEPS)
+
+
+def round_table(arithmetic: Arithmetic, result: FixedPoint) -> FixedPoint:
+    """Round a TABLE's result to the 16 bits of its entries. Vela fuses the two into one look-up."""
+    return arithmetic.requantize(result, QuantParams(DType.INT16, result.scale * _INDEX_STEPS))

@@ -10,6 +10,7 @@ from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.tensors import Tensors
 from tosa_tools.quantizer.params import params_covering
 from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.quantizer.weights.recovery import exact_params
 from tosa_tools.spec.types import DType
 
 # A wide value is saturated if its proven bound is more than this many times its expected peak.
@@ -26,18 +27,20 @@ class Operands:
 
     def narrow(self, value: Value, dtype: DType | None = None) -> FixedPoint:
         """Return the value in 8 or 16 bits, with one scale and no pending clip."""
-        x = self._tensors.get(value)
-        if x and self._arithmetic.is_narrow(x):
-            if dtype in (None, x.dtype):
-                return self._tensors.quantized(value, x.params)
-            if x.dtype is DType.INT8:
-                return self._tensors.quantized(value, QuantParams(DType.INT16, x.scale / 128))
+        x, wanted = self._tensors.get(value), dtype or self._precisions[value].narrow_type
         params = self._consumer_params.get(value)
-        if params is None or params.dtype.bits > 16 or dtype not in (None, params.dtype):
+        if params and (params.dtype.bits > 16 or dtype not in (None, params.dtype)):
+            params = None
+        if x is None and params is None and wanted is DType.INT16 and value.data is None:
+            x = self._tensors.unrounded(value)  # A table may give it in 16 bits as it is.
+        if x and self._arithmetic.is_narrow(x):
+            if x.dtype is wanted or (dtype is None and x.dtype is DType.INT8):
+                return self._tensors.quantized(value, x.params)
+            if x.dtype is DType.INT8 and dtype is DType.INT16:
+                return self._tensors.quantized(value, QuantParams(DType.INT16, x.scale / 128))
+        if params is None:
             self._tensors.is_approximate = True
-            params = params_covering(
-                self._ranges[value], dtype or self._precisions[value].narrow_type
-            )
+            params = params_covering(self._ranges[value], wanted)
         return self._tensors.quantized(value, params)
 
     def symmetric(self, value: Value, dtype: DType | None = None) -> FixedPoint:
@@ -69,6 +72,53 @@ class Operands:
         if bounded is not x:
             self._tensors.define(value, bounded)
         return bounded
+
+    def addends(self, operator: Operator) -> list[FixedPoint]:
+        """Return the operands of an ADD or SUB. A constant may take its partner's type."""
+        given = {value: self.any_width(value) for value in operator.inputs if value.data is None}
+        partner = next(iter(given.values()), None)
+        return [
+            given.get(v) or self._narrow_constant(v, partner, operator.output) or self.any_width(v)
+            for v in operator.inputs
+        ]
+
+    def _narrow_constant(
+        self, value: Value, partner: FixedPoint | None, total: Value
+    ) -> FixedPoint | None:
+        data, precision = value.data, self._precisions[total]
+        if data is None or partner is None or partner.dtype.bits > 16:
+            return None
+        if (whole := Range.of(data)) != self._ranges[value]:
+            return None
+        if self._arithmetic.is_exact:
+            params = exact_params(data) if partner.dtype is DType.INT8 else None
+            return FixedPoint.of_constant(data, params) if params else None
+        params = params_covering(whole, partner.dtype)
+        # Its rounding must not stand out beside its partner's, or the sum's.
+        is_rounded_anyway = not precision.is_wide and precision.dtype.bits <= partner.dtype.bits
+        if params.scale <= partner.scale * 1.001 or (
+            is_rounded_anyway and whole.peak <= 2 * self._ranges[total].peak
+        ):
+            return FixedPoint.of_constant(data, params)
+        return None
+
+    def _table(self, value: Value, result: Value) -> FixedPoint:
+        """Return a constant that is looked up, with the precision that its rows are read with."""
+        assert value.data is not None
+        x = self._tensors.unrounded(value)
+        if params := exact_params(value.data):
+            return FixedPoint.of_constant(value.data, params)
+        dtype = self._precisions[result].dtype
+        if dtype is DType.INT8 and value.shape[-1:] == (
+            1,
+        ):  # Few bytes, such as an embedding's scales.
+            dtype = DType.INT16
+        self._tensors.is_approximate |= dtype is not DType.INT32
+        return (
+            x
+            if dtype is DType.INT32
+            else self._tensors.quantized(value, params_covering(self._ranges[value], dtype))
+        )
 
     def unrounded_argument(self, value: Value) -> FixedPoint:
         """Return a function's argument with all its bits, saturated far above its range."""
@@ -114,6 +164,8 @@ class Operands:
         if len(sources) == 1 and varying:
             return [self.plain(sources[0])]
         if (params := self._consumer_params.get(result)) is None:
+            if len(sources) == 1:
+                return [self._table(sources[0], result)]
             params = self._shared_params(varying, constants, result)
         return [self._tensors.quantized(value, params) for value in sources]
 

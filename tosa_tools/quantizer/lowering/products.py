@@ -8,15 +8,19 @@ import numpy as np
 
 from tosa_tools.ir.builder import Builder, constant, shape_constant
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.ir.quant_params import QuantParams
+from tosa_tools.ir.quant_params import QuantParams, Range
 from tosa_tools.quantizer.analysis.filters import from_rows, terms_of
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.limbs import constant_limbs, split_into_limbs
+from tosa_tools.quantizer.params import params_covering
+from tosa_tools.quantizer.weights.recovery import Bias
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.targets.cheap_forms import MAX_WINDOW
 
 _ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
+_BIAS_ERROR = 1 / 64  # In steps of the result.
 
 
 def _zero_point(x: FixedPoint) -> Value:
@@ -81,6 +85,19 @@ def multiply_tensors(context: Context, operator: Operator) -> FixedPoint:
     )
 
 
+def sum_windows(builder: Builder, pool: Operator, x: FixedPoint) -> FixedPoint | None:
+    """Lower an unpadded average of INT8 as an exact sum, which is cheaper than one in INT16."""
+    kernel, geometry = pool.attributes["kernel"], {k: pool.attributes[k] for k in ("pad", "stride")}
+    if any(geometry["pad"]) or (area := math.prod(kernel)) > MAX_WINDOW:
+        return None
+    ones = constant(np.ones((*kernel, x.value.shape[3], 1)), DType.INT8)
+    operands = x.value, ones, constant([0], DType.INT32), _zero_point(x), constant([0], DType.INT8)
+    total = builder.emit(
+        "DEPTHWISE_CONV2D", *operands, dilation=(1, 1), acc_type=DType.INT32, **geometry
+    )
+    return FixedPoint.of(total, x.scale / area, x.max_steps * area)
+
+
 def _convolve_limb(
     context: Context, operator: Operator, x: FixedPoint, bias: Array
 ) -> tuple[list[FixedPoint], bool]:
@@ -93,13 +110,14 @@ def _convolve_limb(
     bias = np.broadcast_to(bias.astype(np.float64), operator.output.shape[-1:])
     # One bit is the sign, and one is left for the products that are added to the bias.
     max_bias = 2.0 ** (min(accumulator.bits, context.config.target.bias_bits) - 2)
-    sets = context.weights.quantize(
-        operator, np.abs(bias) / x.scale / max_bias, context.arithmetic.is_exact
-    )
-    parts = []
+    wanted = context.analysis.consumer_params.get(operator.output)
+    in_steps = Bias(bias / x.scale, wanted.scale * _BIAS_ERROR / x.scale if wanted else 0)
+    sets = context.weights.quantize(operator, in_steps, max_bias, context.arithmetic.is_exact)
+    parts, rest = [], bias
     for weights in sets:
         scales = weights.params.scales
-        steps, bias = np.rint(bias / x.scale / scales), bias * 0
+        steps = np.rint(bias / x.scale / scales) * (weights is sets[0])
+        rest = rest - steps * x.scale * scales
         max_steps = np.abs(weights.steps).sum(1) * x.max_steps + np.abs(steps)
         _require_no_overflow(max_steps.max(), accumulator)
         # INT16 has no zero point, so the bias takes it out of the sum.
@@ -121,7 +139,23 @@ def _convolve_limb(
         channel_scales = () if np.ptp(relative) < 1e-6 else tuple(relative.tolist())
         params = QuantParams(accumulator, x.scale * float(scales.max()), 0, channel_scales)
         parts.append(FixedPoint(value, params, float((max_steps * relative).max())))
-    return parts, not sets[0].is_rounded
+    return parts + _rest_of_bias(context, operator, bias, rest), not sets[0].is_rounded
+
+
+def _rest_of_bias(
+    context: Context, operator: Operator, bias: Array, rest: Array
+) -> list[FixedPoint]:
+    """Return what the accumulator's step leaves of a quantised model's bias, if that matters."""
+    if not context.arithmetic.is_exact or (np.abs(rest) <= np.abs(bias) * 2.0**-21).all():
+        return []
+    if wanted := context.analysis.consumer_params.get(operator.output):
+        matters = np.abs(rest).max() > wanted.scale / 4
+    else:
+        context.tensors.is_approximate = True
+        matters = context.config.precisions[operator.output].dtype is DType.INT32
+    spread = rest.reshape((1,) * (operator.output.rank - 1) + (-1,))
+    params = params_covering(Range.of(rest), DType.INT32)
+    return [FixedPoint.of_constant(spread, params)] if matters else []
 
 
 def _pad_explicitly(builder: Builder, x: FixedPoint, attributes: dict[str, Any]) -> Value:

@@ -16,7 +16,7 @@ from tosa_tools.quantizer.errors import NoIntegerForm, require_known
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
-from tosa_tools.quantizer.lowering.octaves import OctaveIndex, octave_knots
+from tosa_tools.quantizer.lowering.octaves import OctaveIndex, octave_knots, round_table
 from tosa_tools.spec.types import Array, DType
 
 # A plain table will do while the product's range is at least this share of its factors' peaks.
@@ -83,11 +83,10 @@ def _multiply_by_function(
     if not np.isfinite(values).all():
         raise NoIntegerForm("its divisor's function is not finite")
     exponents = np.ceil(np.log2(np.abs(values).max(1).clip(1e-300)))
-    mantissa = index.interpolate(values / 2.0 ** exponents[:, None])
+    mantissa = round_table(arithmetic, index.interpolate(values / 2.0 ** exponents[:, None]))
     if parity < 0:
-        mantissa = mantissa.with_value(
-            builder.multiply(arithmetic.widen(mantissa).value, _sign(arithmetic, x.value))
-        )
+        mantissa = arithmetic.widen(mantissa)
+        mantissa = mantissa.with_value(builder.multiply(mantissa.value, _sign(arithmetic, x.value)))
     product = arithmetic.widen(arithmetic.multiply(context.operands.any_width(other), mantissa))
     # The result's step is a power of two times the product's, so that shifts are all it takes.
     base = math.ceil(math.log2(limit / INT32_STEPS / product.scale))

@@ -10,8 +10,9 @@ from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams, Range
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
-from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors
+from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors, sum_windows
 from tosa_tools.quantizer.lowering.quotients import divide
+from tosa_tools.quantizer.planning.precision import Precision
 from tosa_tools.spec.types import DType
 
 # Returns the integer form of a float result, or what replaces a result that is no float.
@@ -118,7 +119,7 @@ def _compare(context: Context, operator: Operator) -> Value:
 
 @_rule("ADD", "SUB")
 def _add(context: Context, operator: Operator) -> FixedPoint:
-    return context.arithmetic.add(operator.kind, *map(context.operands.any_width, operator.inputs))
+    return context.arithmetic.add(operator.kind, *context.operands.addends(operator))
 
 
 @_rule("NEGATE")
@@ -159,10 +160,16 @@ def _pick(context: Context, operator: Operator) -> FixedPoint | Value:
 
 @_rule("AVG_POOL2D")
 def _average(context: Context, operator: Operator) -> FixedPoint:
-    """Average at the input's step. 8-bit data is widened first, if its consumer has finer steps."""
+    """Average at the input's step. 8-bit data gets more bits, if its consumer has finer steps."""
     source, wanted = operator.inputs[0], context.analysis.consumer_params.get(operator.output)
     x = context.operands.narrow(source)
-    if x.dtype is DType.INT8 and (wanted is None or wanted.scale < x.scale):
+    if context.arithmetic.is_exact:
+        needs_bits = wanted is None or wanted.scale < x.scale
+    else:
+        needs_bits = context.config.precisions[operator.output] != Precision(DType.INT8)
+    if needs_bits and x.dtype is DType.INT8:
+        if total := sum_windows(context.builder, operator, x):
+            return total
         x = context.operands.narrow(source, DType.INT16)
     context.tensors.is_approximate |= wanted is None or wanted.scale < x.scale
     # An average needs no zero point: it comes out with the one that went in.

@@ -13,7 +13,7 @@ from tosa_tools.quantizer.analysis.block import Analysis
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.context import BlockContext, Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
-from tosa_tools.quantizer.lowering.lookup import look_up_int8, look_up_int16
+from tosa_tools.quantizer.lowering.lookup import look_up, look_up_int8
 from tosa_tools.quantizer.lowering.operands import Operands
 from tosa_tools.quantizer.lowering.rules import apply_rule
 from tosa_tools.quantizer.lowering.tensors import Tensors
@@ -68,7 +68,7 @@ class _SubgraphLowering:
             function = context.analysis.functions.get(value)
             result: FixedPoint | Value
             if function and value.dtype.is_float and not function.is_arithmetic:
-                result = look_up_int16(context, value, function)
+                result = look_up(context, value, function)
             else:
                 result = apply_rule(context, operator)
             if isinstance(result, Value):
@@ -76,8 +76,11 @@ class _SubgraphLowering:
                 return
             context.tensors.define(value, result)
             context.tensors.note_deferred(operator)
-            if not result.is_plain and len(context.analysis.users.get(value, ())) > 1:
-                context.operands.plain(value)  # One RESCALE then serves all of its readers.
+            is_unrounded = result.dtype.bits > 16 and not context.config.precisions[value].is_wide
+            if (is_unrounded or not result.is_plain) and len(
+                context.analysis.users.get(value, ())
+            ) > 1:
+                context.operands.plain(value)  # One RESCALE serves all readers, and can be fused.
 
     def lower_to(self, value: Value, params: QuantParams) -> FixedPoint | None:
         return look_up_int8(self.context, value, params)

@@ -81,17 +81,24 @@ def active_domain(function: Function, domain: Range) -> Range:
     return Range(float(min(low, high)), float(max(low, high)))
 
 
-def fit_tables(
-    function: Function, domain: Range, radius: float, worst: float | None
-) -> list[Table]:
-    """Return tables whose sum follows the function. The first spans `radius` around zero.
+@dataclass(frozen=True)
+class Tolerance:
+    relative: float  # Of each result. Small results are allowed an eighth of that of the peak.
+    absolute: float | None = None  # If given, it holds instead.
 
-    `worst` is the error allowed everywhere; by default it follows the size of the result.
-    """
+    def at(self, exact: Array) -> Array:
+        sizes = np.maximum(np.abs(exact), np.abs(exact).max() / 8)
+        return np.asarray(self.absolute or sizes * self.relative)
+
+
+def fit_tables(
+    function: Function, domain: Range, radius: float, tolerance: Tolerance
+) -> list[Table]:
+    """Return tables whose sum follows the function. The first spans `radius` around zero."""
     points = sample_points(domain)
     exact = values_on(function, points)
     peak = np.abs(exact).max()
-    allowed = np.maximum(np.abs(exact) * 2.0**-11, peak * 2.0**-14) if worst is None else worst
+    allowed = tolerance.at(exact)
     whole = sample_points(Range(-radius, radius))
     # Stopping at the domain's end would make a kink, so a function that stays tame goes on.
     tame = domain.low < 0 < domain.high and (np.abs(function(whole)) <= 4 * peak).all()
@@ -140,10 +147,10 @@ class TableFitter:
         return self._domains[key]
 
     def fit(
-        self, function: ElementwiseFunction, domain: Range, radius: float, worst: float | None
+        self, function: ElementwiseFunction, domain: Range, radius: float, tolerance: Tolerance
     ) -> list[Table]:
-        if (key := (function.formula, domain, radius, worst)) not in self._tables:
-            self._tables[key] = fit_tables(function, domain, radius, worst)
+        if (key := (function.formula, domain, radius, tolerance)) not in self._tables:
+            self._tables[key] = fit_tables(function, domain, radius, tolerance)
         return self._tables[key]
 
 

@@ -1,7 +1,7 @@
 """Decides by rule how many bits each float value of a calibrated model gets.
 
 Convolutions and tables read at most 16 bits. Between them, three kinds of value stay in INT32:
-those in a recurrence, where rounding errors pile up; those on their way into a steep function,
+large ones that a recurrence accumulates; those on their way into a steep function,
 such as a sum of squares before its root; and those that the very next sum or product consumes.
 """
 
@@ -9,13 +9,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
-from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, find_functions
+from tosa_tools.ir.quant_params import Range
+from tosa_tools.quantizer.analysis.functions import find_functions
+from tosa_tools.quantizer.calibration.statistics import Statistics
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
 _STEEP = ("RSQRT", "RECIPROCAL", "LOG", "POW", "EXP")
 _SUMS_AND_PRODUCTS = ("ADD", "SUB", "MUL", "REDUCE_SUM")
+_SMALL_AVERAGE = 1 / 4
+_LARGE_SUM = 32.0  # Up to here, 16 bits resolve a tanh's argument well.
+_LARGE_STATE = 2.0  # A stream has no end, so a state that has grown this far may grow much further.
 
 
 def is_recurrent(operator: Operator) -> bool:
@@ -42,8 +47,8 @@ def _passes_width_on(operator: Operator) -> bool:
     return operator.has(Trait.MOVEMENT) or operator.kind in _SUMS_AND_PRODUCTS
 
 
-def _recurrent(operators: Sequence[Operator], states: Mapping[Value, Value]) -> set[Value]:
-    found = _downstream(operators, states) & _upstream(operators, states.values())
+def _recurrent(operators: Sequence[Operator], fed_back: set[Value]) -> set[Value]:
+    found = set(fed_back)
     for operator in filter(is_recurrent, operators):
         found.update(operator.outputs)
     # What is added to a recurrence, such as the projected input, is as sensitive as it is.
@@ -61,9 +66,8 @@ def _shifts_masked_scores(operator: Operator) -> bool:
     return bool(scores.made_by("ADD", "SELECT") and peak.made_by("REDUCE_MAX"))
 
 
-def _before_steep_functions(
-    operators: Sequence[Operator], functions: Mapping[Value, ElementwiseFunction]
-) -> set[Value]:
+def before_steep_functions(operators: Sequence[Operator]) -> set[Value]:
+    functions = find_functions(operators)
     found = {
         function.argument
         for function in functions.values()
@@ -100,10 +104,48 @@ def float_states(graph: Graph) -> dict[Value, Value]:
     return {value: outputs[states[value.name]] for value in inputs if value.name in states}
 
 
-def plan_precisions(graph: Graph, activations: DType) -> Precisions:
-    block = graph.main
-    wide = _before_steep_functions(block.operators, find_functions(block.operators))
+def _needs_32_bits(
+    operators: Sequence[Operator],
+    recurrent: set[Value],
+    fed_back: set[Value],
+    seen: Mapping[Value, Range],
+) -> set[Value]:
+    """Find the recurrent values that accumulate, as an LSTM's cell does, and that grow large."""
+    gate_inputs: set[Value] = set()
+    for operator in operators:
+        is_product = operator.has(Trait.CONVOLUTION) or operator.kind == "MATMUL"
+        if is_product or (
+            _passes_width_on(operator) and not gate_inputs.isdisjoint(operator.inputs)
+        ):
+            gate_inputs.update(operator.outputs)
+    return {
+        value
+        for value in recurrent - gate_inputs
+        if value in seen and seen[value].peak > (_LARGE_STATE if value in fed_back else _LARGE_SUM)
+    }
+
+
+def _small_averages(operators: Sequence[Operator], seen: Mapping[Value, Range]) -> set[Value]:
+    """Find the averages that would keep few bits at their input's step, where a pool rounds."""
+    return {
+        op.output
+        for op in operators
+        if op.kind == "AVG_POOL2D"
+        and op.output in seen
+        and seen[op.output].peak < _SMALL_AVERAGE * seen[op.inputs[0]].peak
+    }
+
+
+def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) -> Precisions:
+    block, operators, states = graph.main, graph.main.operators, float_states(graph)
+    wide = before_steep_functions(operators) | _small_averages(operators, statistics.ranges)
     chosen = dict.fromkeys(wide | _consumed_at_once(block), Precision(activations, is_wide=True))
-    recurrent = _recurrent(block.operators, float_states(graph))
-    chosen |= dict.fromkeys(recurrent, Precision(DType.INT16, is_wide=True))
+    fed_back = _downstream(operators, states) & _upstream(operators, states.values())
+    recurrent = _recurrent(operators, fed_back)
+    wide |= _needs_32_bits(operators, recurrent, fed_back, statistics.ranges)
+    chosen |= {value: Precision(DType.INT16, is_wide=value in wide) for value in recurrent}
+    for operator in operators:  # Moving 16 bits about is no reason to round them to 8.
+        if operator.has(Trait.MOVEMENT) and recurrent.issuperset(operator.data_inputs):
+            recurrent.add(operator.output)
+            chosen.setdefault(operator.output, Precision(DType.INT16))
     return Precisions(Precision(activations), chosen)

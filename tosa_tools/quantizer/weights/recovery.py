@@ -4,6 +4,8 @@ The weights arrive as floats, perhaps scaled or moved by a pass. Working from th
 gives the integers whatever was done to them.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from tosa_tools.ir.quant_params import QuantParams
@@ -12,6 +14,14 @@ from tosa_tools.spec.types import Array, DType
 
 _SAMPLED = 24  # Weights of each channel that a candidate scale is first tried on.
 _TOLERANCE = 2e-3  # In steps; fp32 leaves about 3e-5.
+
+
+@dataclass(frozen=True)
+class Bias:
+    """Holds a convolution's bias, and the error allowed in it, both over the input's scale."""
+
+    values: Array
+    tolerance: float
 
 
 def _is_whole_at(relative: Array, levels: Array) -> Array:
@@ -45,7 +55,21 @@ def _finest_levels(relative: Array, levels: Array) -> Array:
     return np.asarray(levels * np.floor(np.nan_to_num(room, nan=1, posinf=1)).clip(1))
 
 
-def exact_weights(rows: Array, min_scales: Array) -> list[Weights]:
+def _levels_for_bias(peaks: Array, levels: Array, finest: Array, bias: Bias) -> Array:
+    """Return the least multiples of the levels at whose scale the bias is near enough.
+
+    Larger weights compress worse, and an NPU spends most of a small model's time on reading them.
+    """
+    chosen = finest.copy()
+    for multiple in range(int((finest / levels).max()), 0, -1):
+        scales = np.where(peaks, peaks, 1) / (levels * multiple)
+        error = np.abs(bias.values - np.rint(bias.values / scales) * scales)
+        is_near = error <= np.maximum(bias.tolerance, np.abs(bias.values) * 2.0**-21)
+        chosen = np.where(is_near & (levels * multiple <= finest), levels * multiple, chosen)
+    return chosen
+
+
+def exact_weights(rows: Array, min_scales: Array, bias: Bias | None = None) -> list[Weights]:
     """Return one set that holds the weights exactly, or else two whose sum has 15 bits of them.
 
     No scale is below `min_scales`, so that the bias fits.
@@ -53,7 +77,9 @@ def exact_weights(rows: Array, min_scales: Array) -> list[Weights]:
     peaks = np.abs(rows).max(1).astype(np.float64)
     relative = rows / np.where(peaks, peaks, 1)[:, None]
     if (levels := _levels(relative)) is not None:
-        scales = np.maximum(peaks / _finest_levels(relative, levels), min_scales)
+        finest = _finest_levels(relative, levels)
+        levels = _levels_for_bias(peaks, levels, finest, bias) if bias else levels
+        scales = np.maximum(peaks / levels, min_scales)
         steps = np.rint(rows / scales[:, None])
         low, high = int(steps.min()), int(steps.max())
         if high - low <= 255:
