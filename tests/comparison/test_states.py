@@ -44,7 +44,7 @@ def test_seeded_steps():
 
 @pytest.mark.parametrize("target", ["generic", "integer"])
 def test_a_calibrated_file_remembers_its_states_and_its_range(target):
-    options = {"quantize": "int8", "calibration": FRAMES, "states": STATES, "target": target}
+    options = {"quantize": "int16", "calibration": FRAMES, "states": STATES, "target": target}
     model = convert(LSTM, **options)
     result = diff(LSTM, model, inputs=FRAMES)
     assert (result.ok, result.states, len(result.drift)) == (True, STATES, 40)

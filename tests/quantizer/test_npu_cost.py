@@ -123,7 +123,7 @@ def recurrent(kind, steps, hidden=8, **attributes):
 
 
 @pytest.mark.parametrize("direction", [{}, {"direction": "bidirectional"}])
-@pytest.mark.parametrize(("kind", "most"), [("LSTM", 13), ("GRU", 13)])
+@pytest.mark.parametrize(("kind", "most"), [("LSTM", 13), ("GRU", 14)])
 def test_operations_for_each_step_of_a_recurrence(kind, most, direction, operations):
     counts = []
     for steps in (4, 8):

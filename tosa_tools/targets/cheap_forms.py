@@ -4,7 +4,7 @@ from tosa_tools.spec.types import DType
 
 # An ADD or SUB takes in the RESCALE of each input if both have this type, and either both factors
 # are 1 or the larger is exactly this.
-ADD_INPUT_FACTORS = {DType.INT8: 2.0**19, DType.INT16: 2.0**14}
+ADD_INPUT_FACTORS = {DType.INT8: 1 << 19, DType.INT16: 1 << 14}
 
 # An NPU takes about 2,000 cycles to load an INT16 table. Up to this many elements, a dozen
 # operations without that table are faster.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tosa_tools.ir.bounds import Interval
 from tosa_tools.ir.graph import Value
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.cheap_forms import ADD_INPUT_FACTORS
 from tosa_tools.targets.npus import Npu
 
 Scale = tuple[int, int]  # A multiplier and a right shift, with no common factor of two.
@@ -58,15 +59,13 @@ class Scaling:
         return self.unsigned and self.bits == 16
 
 
-def fixed_factor(dtype: DType) -> int:
-    """Return what the U55's ADD and SUB multiply one operand by, if they scale the other."""
-    return 1 << (19 if dtype.bits == 8 else 14)
-
-
 def has_fixed_factor(inputs: Sequence[Scaling]) -> bool:
     """Return whether the larger of two different scales is the one that the U55 has built in."""
     smaller, larger = sorted((x.scale for x in inputs), key=lambda scale: scale[0] / 2 ** scale[1])
-    return inputs[0].bits <= 16 and smaller != larger == (fixed_factor(inputs[0].value.dtype), 0)
+    return inputs[0].bits <= 16 and smaller != larger == (
+        ADD_INPUT_FACTORS[inputs[0].value.dtype],
+        0,
+    )
 
 
 def can_apply(npu: Npu, kind: str, inputs: Sequence[Scaling], output: Scaling) -> bool:

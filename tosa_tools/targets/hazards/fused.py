@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from tosa_tools.ir.bounds import Bounds, Interval, rescaled, scale_factors
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import DType
+from tosa_tools.targets.cheap_forms import ADD_INPUT_FACTORS
 from tosa_tools.targets.dataflow import root
 from tosa_tools.targets.fusion import Fusion, Operation
 from tosa_tools.targets.hazards.hazard import Hazard, Remedy
 from tosa_tools.targets.npus import MAX_AXIS, Npu
-from tosa_tools.targets.scaling import PER_CHANNEL, Scaling, fixed_factor, has_fixed_factor, reduced
+from tosa_tools.targets.scaling import PER_CHANNEL, Scaling, has_fixed_factor, reduced
 
 _CLAMPS = "fuses this RESCALE into the {} before it, and clamps the result to the input's type"
 _SKIPS = "fuses this RESCALE into the {} before it, whose result then no longer {}"
@@ -191,5 +192,5 @@ def unequal_factors(npu: Npu, kind: str, inputs: Sequence[Scaling]) -> str | Non
     if has_fixed_factor(inputs):
         return None
     factors = " and ".join(str(x.scale[0]) for x in inputs)
-    fixed = fixed_factor(inputs[0].value.dtype)
+    fixed = ADD_INPUT_FACTORS[DType.INT8 if inputs[0].bits == 8 else DType.INT16]
     return f"fuses the factors {factors} into one {kind}, which uses {fixed} for the larger"

@@ -167,7 +167,9 @@ def _gru(
                 keep, reset = both_gates(gates + h @ to_gates)
                 recurrent = (reset * h) @ to_candidate
             new = activate(candidate + recurrent)
-            return [(1 - keep) * new + keep * h if functions else new + keep * (h - new)]
+            if gate or h.data is not None:  # A constant minus the tanh would be another table.
+                return [(1 - keep) * new + keep * h]
+            return [new + keep * (h - new)]
 
         bias = input_bias if linear_before_reset else input_bias + recurrent_bias
         return t.split(biased(layer.product("W", direction_index)(layer.x), bias), 2, parts), cell
