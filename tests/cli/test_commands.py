@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import tosa_tools
 from tests.support.onnx_text import SAMPLES, parse
+from tests.support.spoiling import cnn, images, spoiled
 from tosa_tools.pipeline import convert as pipeline
 
 SCALED = "g (float[N,3] x, float gain) => (float[N,3] y) { y = Mul (x, gain) }"
@@ -106,6 +107,33 @@ def test_a_quantized_model_is_verified_on_its_calibration_data():
     shown = call("diff", source, "q.tosa", *states, "--steps", 5).stdout
     assert "Outputs match (5 steps of seed 0, which is no real data)" in shown
     assert "step 4" in shown
+
+
+def test_the_conversion_and_its_accuracy_are_answered_apart():
+    np.save("data.npy", images(4)["x"])
+    onnx.save(cnn(), "cnn.onnx")
+    onnx.save(spoiled(cnn(), "w3"), "other.onnx")
+    options = ["--quantize", "int8", "--calibration", "data.npy"]
+    shown = call("convert", "cnn.onnx", *options, "--verify").stdout
+    assert "conversion: right" in shown and "accuracy: " in shown
+    shown = call("diff", "other.onnx", "cnn.tosa", "--inputs", "data.npy", status=1).stdout
+    assert "conversion: wrong; Conv node 'conv3'" in shown and "Outputs match" not in shown
+    assert "First divergence: Conv node 'conv3'" in shown
+
+
+def test_verify_writes_nothing_that_it_could_not_verify():
+    onnx.save(parse("g (float[9] x) => (float[9] y) { y = Sub (x, x) }"), "zero.onnx")
+    found = call_json("convert", "zero.onnx", "--verify", status=1)
+    assert [error["code"] for error in found["errors"]] == ["unverified"]
+    result = call("convert", "zero.onnx", "--verify", status=1)
+    assert "Nothing was verified" in result.stdout and "--inputs" in result.stderr
+    assert not Path("zero.tosa").exists()
+
+
+def test_verify_writes_the_same_bytes():
+    call("convert", "m.onnx", *PINS, "-o", "plain.tosa")
+    call("convert", "m.onnx", *PINS, "-o", "verified.tosa", "--verify")
+    assert Path("plain.tosa").read_bytes() == Path("verified.tosa").read_bytes()
 
 
 def test_run_limits():

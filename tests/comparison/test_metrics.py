@@ -105,3 +105,22 @@ def test_a_few_indices_may_flip_only_in_a_quantized_network():
     assert [judge(right, x, min_snr_db=18)["ok"] for x in (few, many)] == [True, False]
     assert not judge(right, few)["ok"]
     assert not judge(right, few, min_snr_db=18, atol=0)["ok"]
+
+
+def explained(reference, candidate):
+    figures = OutputMetrics("y", is_explained=True)
+    figures.add("only", reference, candidate, Policy(is_quantized=True, min_snr_db=18))
+    return figures.ok
+
+
+def test_right_layers_excuse_noise_down_to_10_db_but_no_nan():
+    assert [explained(NOISE, NOISE * gain) for gain in (1.3, 1.35)] == [True, False]
+    assert not explained(NOISE + 1000, NOISE * 1.35 + 1000)
+    assert not explained(NOISE, np.where(NOISE[0] == NOISE, np.nan, NOISE))
+
+
+def test_indices_count_by_how_many_flip_and_a_mask_by_its_snr():
+    right = np.arange(100) % 4
+    few, many = (np.where(np.arange(100) < count, 999, right) for count in (3, 8))
+    assert [explained(right, x) for x in (few, many)] == [True, False]
+    assert not explained(np.arange(100) < 4, np.zeros(100, bool))

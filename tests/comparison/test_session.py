@@ -7,6 +7,7 @@ from onnx import numpy_helper
 
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import Model, UsageError, convert, diff
+from tosa_tools.comparison.runners.ort import runner
 from tosa_tools.ir.provenance import Port
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.types import DType
@@ -107,3 +108,9 @@ def test_a_match_of_nothing_but_nan_is_pointed_out():
     source = parse("g (float[2] x) => (float[2] y) { y = Neg (x) }")
     result = diff(source, convert(source), inputs={"x": [np.nan] * 2})
     assert result.warnings == ["output 'y' holds no finite value, so its match says little"]
+
+
+def test_large_weights_are_not_copied_into_one_session(monkeypatch):
+    monkeypatch.setattr(runner, "_MOST_WHOLE_WEIGHTS", 100)
+    monkeypatch.setattr(runner, "Session", lambda *_: pytest.fail("the model ran whole"))
+    assert diff(SPOTTER, convert(SPOTTER)).ok

@@ -6,6 +6,8 @@ from onnx import numpy_helper
 
 import tosa_tools
 from tests.support.onnx_text import parse
+from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.serial.reader import read_graph
 
 
 def noise(*shape, spread=1.0, seed=0):
@@ -106,3 +108,19 @@ def recurrent(kind, branch=False):
     head, rate = ("is_fast = Equal (rate, one)", ", int64[1] rate") if branch else ("", "")
     text = f"g (float[6, 1, 8] x0{rate}) => (float[6, 1, 8] {result}) {{ {head} {body} }}"
     return parse(text, one=np.array([1]), **weights)
+
+
+def with_spoiled_constant(converted, position, operand, change):
+    """Copy a file, with `change` applied to one constant operand of the operator at `position`."""
+    graph = read_graph(converted.to_bytes(), "copy")
+    block = graph.main
+    operator = block.operators[position]
+    old = operator.inputs[operand]
+    data = change(old.data.astype(np.float64))
+    if old.dtype.is_integer:
+        data = np.rint(data).clip(*old.dtype.limits)
+    new = operator.inputs[operand] = Value(old.dtype, old.shape, f"spoiled_{len(block.values)}")
+    new.data, new.producer = data.astype(old.data.dtype), Operator("CONST", [], [new])
+    block.operators.insert(position, new.producer)
+    block.values.append(new)
+    return tosa_tools.Model(graph)

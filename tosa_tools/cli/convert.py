@@ -1,5 +1,7 @@
 """Implements `tosa-convert`, which converts an ONNX model to a TOSA file."""
 
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,6 +21,7 @@ from tosa_tools.cli.common import (
 )
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
+from tosa_tools.cli.layer_display import show_divergence
 from tosa_tools.cli.parsing import parse_constants, parse_dims, parse_shapes, parse_states
 from tosa_tools.errors import UsageError
 from tosa_tools.files import is_tosa_file
@@ -126,7 +129,11 @@ def main(
             model = convert(source, progress=advance, **options)
     for warning in model.warnings:
         warn(warning)
-    comparison = _verify(source, model, inputs or calibration) if verify else None
+    comparison = None
+    if verify:
+        model = _as_written(model)
+        gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
+        comparison = _verify(source, model, inputs or calibration)
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
         model.save(destination)
@@ -154,14 +161,21 @@ def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
     return model
 
 
-def _verify(source: Path, model: "Model", inputs: Words) -> "Result":
-    from tosa_tools.comparison.session import diff
+def _as_written(model: "Model") -> "Model":
+    """Read a model back from its serialised form, since that is what must be verified."""
     from tosa_tools.model import Model
     from tosa_tools.serial.reader import read_graph
 
-    written = Model(read_graph(model.to_bytes(), "the result"))  # Verify the serialised form.
+    written = Model(read_graph(model.to_bytes(), "the result"))
+    written.warnings, written.float_nodes = model.warnings, model.float_nodes
+    return written
+
+
+def _verify(source: Path, model: "Model", inputs: Words) -> "Result":
+    from tosa_tools.comparison.session import diff
+
     with progress("Verifying") as advance:
-        result = diff(source, written, inputs=inputs or None, progress=advance)
+        result = diff(source, model, inputs=inputs or None, progress=advance)
     for warning in result.warnings:
         warn(warning)
     return result
@@ -172,9 +186,8 @@ def _summary(
 ) -> dict[str, Any]:
     operators = list(model.graph.operators())
     weights = [operator.output for operator in operators if operator.kind == "CONST"]
-    differing = [o.name for o in comparison.outputs if not o.ok] if comparison else []
     return {
-        "ok": not differing,
+        "ok": comparison is None or comparison.ok,
         "path": str(path),
         "written": written,
         "inputs": [tensor.to_json() for tensor in model.inputs],
@@ -186,11 +199,22 @@ def _summary(
         "float_nodes": [vars(origin) for origin in model.float_nodes],
         "warnings": model.warnings,
         "verification": comparison.to_json() if comparison else None,
-        "errors": [
-            {"code": "mismatch", "message": f"output '{name}' differs from ONNX's", "tensor": name}
-            for name in differing
-        ],
+        "errors": list(_errors(comparison)) if comparison else [],
     }
+
+
+def _errors(comparison: "Result") -> Iterator[dict[str, Any]]:
+    if first := comparison.first_divergence:
+        message = f"{first.group.lead} differs from ONNX's by more than its rounding explains"
+        yield {"code": "mismatch", "message": message, "tensor": first.tensor}
+    for output in comparison.outputs:
+        if not output.ok:
+            noisy = f"is only {output.snr_db:.1f} dB above its quantisation noise"
+            message = noisy if output.is_inaccurate else "differs from ONNX's"
+            message = f"output '{output.name}' {message}"
+            yield {"code": "mismatch", "message": message, "tensor": output.name}
+    if comparison.is_unverified:
+        yield {"code": "unverified", "message": "nothing was verified; give data with --inputs"}
 
 
 def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
@@ -199,7 +223,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
     elif summary["ok"]:
         say(f"Would write {summary['path']}", "bold")
     else:
-        say(f"Did not write {summary['path']}: it differs from the ONNX model", "bold red")
+        say(f"Did not write {summary['path']}: {_refusal(comparison)}", "bold red")
     say_table(
         (direction, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
         for direction in ("input", "output")
@@ -214,6 +238,16 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
         say(f"  {name}: {closeness} the float model, on the calibration data")
     if comparison:
         show_comparison(comparison)
+        show_divergence(comparison.first_divergence)
+
+
+def _refusal(comparison: "Result | None") -> str:
+    if comparison and not comparison.first_divergence:
+        if comparison.is_only_inaccurate:
+            return "it is too inaccurate"
+        if all(output.ok or output.reference_move is not None for output in comparison.outputs):
+            return "it could not be verified"
+    return "it differs from the ONNX model"
 
 
 def _quantization(tensor: dict[str, Any]) -> str:

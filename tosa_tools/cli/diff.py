@@ -20,7 +20,7 @@ from tosa_tools.cli.common import (
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, show_comparison
 from tosa_tools.cli.flags import with_flags
-from tosa_tools.cli.layer_display import show_layers
+from tosa_tools.cli.layer_display import show_divergence, show_layers
 from tosa_tools.cli.parsing import parse_states
 from tosa_tools.files import replacing
 
@@ -65,7 +65,7 @@ def main(
     ] = None,
     steps: Annotated[
         int | None,
-        Option("--steps", metavar="N", help="How many random samples: 1, or 20 with --state."),
+        Option("--steps", metavar="N", help="How many random samples to draw."),
     ] = None,
     executor: Annotated[
         str,
@@ -124,8 +124,10 @@ def main(
         print_json(result.to_json())
     else:
         show_comparison(result)
-        if result.by_layer:
+        if result.by_layer and (layers or save_repro):
             show_layers(result.by_layer, all(output.ok for output in result.outputs))
+        else:
+            show_divergence(result.first_divergence)
         if html:
             say(f"Wrote {html}")
     finish(result.ok)

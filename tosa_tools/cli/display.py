@@ -27,7 +27,10 @@ def format_size(size: int) -> str:
 
 def show_comparison(result: "Result") -> None:
     failed = [output for output in result.outputs if not output.ok]
-    say(f"{result.verdict} ({result.data})", "bold red" if failed else "bold green")
+    say(f"{result.verdict} ({result.data})", "bold green" if result.ok else "bold red")
+    if result.is_quantized:
+        say(f"  conversion: {result.conversion}")
+        say(f"  accuracy: {result.accuracy}")
     heading = ("output", "shape", "max abs error", "max rel error", "SNR", "outside", "")
     styles = ["dim", *(None if output.ok else "red" for output in result.outputs)]
     say_table([heading, *map(_row, result.outputs)], styles)
@@ -69,7 +72,7 @@ def _details(output: "OutputMetrics", samples: int) -> Iterator[str]:
     if output.problem:
         yield f"the candidate gives {output.problem}"
         return
-    if samples > 1:
+    if samples > 1 and output.failed_samples:
         yield f"{output.failed_samples} of {samples} samples fail; worst: {output.worst_sample}"
     extremes = {"absolute": output.largest_absolute, "relative": output.largest_relative}
     for kind, extreme in extremes.items():
@@ -80,6 +83,9 @@ def _details(output: "OutputMetrics", samples: int) -> Iterator[str]:
             yield f"{kind} mismatches: {counted(count, 'element')}"
     used, atol = output.tolerance, output.passing_atol
     hint = f"--atol {_rounded_up(atol)} would pass" if atol < math.inf else "none would pass"
+    if output.is_inaccurate:
+        yield f"its SNR is too low for any use; {hint}"
+        return
     whole = "" if used.min_snr_db is None else f", or an SNR of {used.min_snr_db:.0f} dB"
     yield f"tolerance: rtol {used.rtol:.3g}, atol {used.atol:.3g}{whole}; {hint}"
 

@@ -23,17 +23,21 @@ def show_layers(report: "LayerReport", outputs_match: bool) -> None:
         say("Noise that each layer adds, the most first", "bold")
         rows = [(x.node, x.op_type, _decibels(x.own_snr_db), _saturation(x)) for x in ranking]
         say_table(rows)
-    if first := report.first_divergence:
-        say(f"First divergence: {first.group.lead}, at tensor '{first.tensor}'", "bold red")
-        say(f"  {_cause(first)}")
-        if first.fused:
-            say(f"  fused with it, and so also suspect: {_listed(first.fused)}")
-    else:
+    show_divergence(report.first_divergence)
+    if not report.first_divergence:
         say("No layer diverges", "bold green")
         if not outputs_match:
             say("  each is within its rounding; the outputs differ by what adds up or is amplified")
     if report.repro:
         say(f"Wrote {', '.join(map(str, report.repro))}")
+
+
+def show_divergence(first: "Layer | None") -> None:
+    if first:
+        say(f"First divergence: {first.group.lead}, at tensor '{first.tensor}'", "bold red")
+        say(f"  {_cause(first)}")
+        if first.fused:
+            say(f"  fused with it, and so also suspect: {_listed(first.fused)}")
 
 
 def _show_table(layers: Sequence["Layer"]) -> None:
@@ -85,6 +89,10 @@ def _cause(layer: "Layer") -> str:
     start = "on the reference's own inputs,"
     if layer.own.mismatches:
         return f"{start} NaN or infinity mismatches: {counted(layer.own.mismatches, 'element')}"
+    if layer.gain is not None:
+        return f"{start} it gives {layer.gain:.3g} times the right result"
+    if layer.offset is not None:
+        return f"{start} it has an offset of {layer.offset:.3g}"
     return f"{start} it is off by up to {layer.own.largest:.3g} ({_decibels(layer.own_snr_db)})"
 
 

@@ -38,7 +38,7 @@ class Binding:
         return [int(axis) for axis in np.argsort(self.port.perm or range(self.value.rank))]
 
     @property
-    def _is_same_bits(self) -> bool:
+    def is_same_bits(self) -> bool:
         stored = self.value.dtype.numpy
         return stored.kind == "i" and self.dtype == np.dtype(f"u{stored.itemsize}")
 
@@ -53,7 +53,7 @@ class Binding:
             dtypes.insert(0, stored)
         shapes = [self.value.shape, self.shape] if own_first else [self.shape, self.value.shape]
         first, *others = (
-            Expected(self.name, dtype, shape, None, self._is_same_bits, role)
+            Expected(self.name, dtype, shape, None, self.is_same_bits, role)
             for shape in shapes
             for dtype in dtypes
         )
@@ -72,7 +72,7 @@ class Binding:
         if params := self.port.params:
             # Divide in ONNX's type, so that ties round as they do in ONNX.
             return params.dtype.nearest(array / params.scale, params.zero_point)
-        expected = Expected(self.value.name, stored, self.value.shape, None, self._is_same_bits)
+        expected = Expected(self.value.name, stored, self.value.shape, None, self.is_same_bits)
         return coerce(array, expected, "the data")
 
     def to_onnx(self, array: Array) -> Array:
@@ -85,7 +85,7 @@ class Binding:
     def _real(self, array: Array) -> Array:
         if self.port.params:
             return self.port.params.dequantize(array)
-        return array.view(self.dtype) if self._is_same_bits else array
+        return array.view(self.dtype) if self.is_same_bits else array
 
 
 class Bindings:

@@ -1,14 +1,15 @@
 """Measures how far an output is from its reference, over one sample or many."""
 
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tosa_tools.comparison.tolerance import Policy, Tolerance
-from tosa_tools.data.snr import SignalToNoise
-from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.comparison.tolerance import FLOOR_DB, Policy, Tolerance
+from tosa_tools.data.snr import OutputSnr, SignalToNoise
+from tosa_tools.spec.types import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,26 @@ class Score:
 
 
 @dataclass
+class _Classes:
+    """Measures indices as one-hot vectors, since the distance between two of them means nothing."""
+
+    counts: Counter[int] = field(default_factory=Counter)
+    flips: int = 0
+
+    def add(self, reference: Array, candidate: Array) -> None:
+        values, counts = np.unique(reference, return_counts=True)
+        self.counts.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+        self.flips += int(np.count_nonzero(reference != candidate))
+
+    @property
+    def db(self) -> float:
+        if not (total := self.counts.total()):
+            return -math.inf
+        spread = total - sum(count**2 for count in self.counts.values()) / total
+        return SignalToNoise(spread or total, 2 * self.flips).db
+
+
+@dataclass
 class OutputMetrics:
     """Accumulates one output's errors, over the elements that are finite in both models."""
 
@@ -56,16 +77,28 @@ class OutputMetrics:
     worst_sample: str | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)  # That of the worst sample.
     severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
-    _snr: SignalToNoise = field(default_factory=SignalToNoise)
+    noisiest_sample: str | None = None
+    is_explained: bool = False  # Every layer is right, so the error is quantisation noise.
+    is_state: bool = False  # It was fed back, so its error shows in the other outputs.
+    # How far the reference moves when its inputs move by one ulp, if that rivals the mismatch.
+    reference_move: float | None = None
+    has_signal: bool = False  # The reference held more than zeros, NaN and infinities.
+    _has_floor: bool = False
+    _parts: Array | None = None
+    _snr: OutputSnr = field(default_factory=OutputSnr)
+    _classes: _Classes = field(default_factory=_Classes)
+    _most_noise: float = -1.0
     _failing_alone: int = 0
     _tolerated: int = 0  # Of those, the ones that pass if the SNR of all samples does.
 
     @property
     def failed_samples(self) -> int:
-        if (
-            0 < self.outside <= self.tolerance.max_outside_share * self.elements
-            and not self.problem
-        ):
+        """Count the samples beyond the tolerance, unless noise accounts for all of them."""
+        if self.problem or self.is_inaccurate:
+            return self._failing_alone
+        if self.is_explained and not (self.nan_mismatches or self.inf_mismatches):
+            return 0
+        if 0 < self.outside <= self.tolerance.max_outside_share * self.elements:
             return 0
         is_noise = (
             self.tolerance.min_snr_db is not None and self.snr_db >= self.tolerance.min_snr_db
@@ -73,20 +106,34 @@ class OutputMetrics:
         return self._failing_alone - self._tolerated * is_noise
 
     @property
+    def is_below_floor(self) -> bool:
+        return self._has_floor and max(self.snr_db, self._classes.db) < FLOOR_DB
+
+    @property
+    def is_inaccurate(self) -> bool:
+        return self.is_below_floor and not self.is_state
+
+    @property
     def verdict(self) -> str:
-        return ("ok, quantisation noise" if self.outside else "ok") if self.ok else "DIFFERS"
+        if not self.ok:
+            return f"BELOW {FLOOR_DB:.0f} dB" if self.is_inaccurate else "DIFFERS"
+        return "ok, quantisation noise" if self.outside else "ok"
 
     @property
     def ok(self) -> bool:
-        return not self.failed_samples
+        return not (self.failed_samples or self.is_inaccurate)
 
     @property
     def snr_db(self) -> float:
         return self._snr.db
 
+    def set_parts(self, parts: Array | None) -> None:
+        """Say which part each element belongs to, before the first sample is added."""
+        self._parts, self._snr = parts, OutputSnr(parts)
+
     def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> Score:
         self.dtype, self.shape = reference.dtype.name, reference.shape
-        tolerance = policy.tolerance_for(reference)
+        tolerance, self._has_floor = policy.tolerance_for(reference), policy.has_floor
         if reference.shape != candidate.shape:
             self.problem = f"shape {list(candidate.shape)}, expected {list(reference.shape)}"
             self.passing_atol = self.passing_rtol = math.inf
@@ -110,6 +157,7 @@ class OutputMetrics:
         self.finite += int(finite.sum())
         if not wanted.size:
             return Score(True, 0.0, 0.0, math.inf)
+        self.has_signal |= bool(wanted[finite].any())
         size, error = np.where(finite, abs(wanted), 0), np.where(finite, abs(got - wanted), 0)
 
         def larger(known: Extreme | None, errors: Array) -> Extreme:
@@ -125,7 +173,9 @@ class OutputMetrics:
         self.passing_rtol = max(self.passing_rtol, _largest_ratio(error - tolerance.atol, size))
         allowed = tolerance.atol + tolerance.rtol * size
         self.outside += int((error > allowed).sum()) + mismatches
-        snr_db = self._add_power(wanted[finite], error, is_float(reference.dtype))
+        snr_db = self._add_power(reference, candidate)
+        if (noise := float(error @ error)) > self._most_noise:
+            self._most_noise, self.noisiest_sample = noise, sample
         if mismatches:
             return Score(False, math.inf)
         ok = _passes(tolerance, error, size, snr_db)
@@ -141,12 +191,14 @@ class OutputMetrics:
             self.passing_atol = self.passing_rtol = math.inf
         return nans + infinities
 
-    def _add_power(self, wanted: Array, error: Array, is_real: bool) -> float:
-        if not is_real and wanted.size:
-            wanted = wanted - wanted.mean()  # The zero point must not count as signal.
-        snr = SignalToNoise.of(wanted, error)
-        self._snr.add(snr)
-        return snr.db
+    def _add_power(self, reference: Array, candidate: Array) -> float:
+        """Add a sample to the SNR, and return that of this sample alone."""
+        alone = OutputSnr(self._parts)
+        for snr in (self._snr, alone):
+            snr.add(reference, candidate)
+        if self._has_floor and reference.dtype.kind == "i" and reference.itemsize > 2:
+            self._classes.add(reference, candidate)
+        return alone.db
 
     def to_json(self) -> dict[str, Any]:
         absolute, relative = self.largest_absolute, self.largest_relative
@@ -170,6 +222,8 @@ class OutputMetrics:
             "passing_rtol": finite_or_none(self.passing_rtol),
             "failed_samples": self.failed_samples,
             "worst_sample": self.worst_sample,
+            "inaccurate": self.is_inaccurate,
+            "ill_conditioned": self.reference_move is not None,
         }
 
 

@@ -57,6 +57,21 @@ def needed_for(nodes: Sequence[onnx.NodeProto], outputs: Collection[str]) -> lis
     return [nodes[index] for index in order]
 
 
+def varying_tensors(nodes: Sequence[onnx.NodeProto], inputs: Iterable[str]) -> set[str]:
+    """Return the tensors that are computed from the values of `inputs`, not just from shapes."""
+    varying = set(inputs)
+    for node in needed_for(nodes, [name for each in nodes for name in each.output]):
+        used = node.input[:1] if node.op_type == "CastLike" else reads(node)
+        if node.op_type not in ("EyeLike", "Shape", "Size") and varying.intersection(used):
+            varying.update(node.output)
+    return varying
+
+
+def is_rounding(op_type: str) -> bool:
+    """Return whether an operator rounds to a quantised tensor."""
+    return "Quantize" in op_type or op_type.startswith(("QLinear", "QGemm"))
+
+
 def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
     return "" if item.domain == "ai.onnx" else str(item.domain)
 

@@ -4,16 +4,14 @@ One is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from tosa_tools.comparison.bindings import Binding, Bindings
-from tosa_tools.comparison.inputs.seeding import Range, ranges_by_tosa_trial, ranges_by_trial
 from tosa_tools.comparison.runners.arm import ArmExecutor
 from tosa_tools.comparison.runners.base import Executor, Runner, SavedRunner, TosaRunner
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
@@ -43,10 +41,35 @@ class Pair:
     files: list[tuple[Bindings, Graph]]  # One entry for each TOSA file in the pair.
     expected: list[Expected]
     policies: dict[str, Policy]
-    ranges: Callable[[], dict[str, Range]] = dict  # What seeded inputs must stay within.
     source: onnx.ModelProto | None = None
     folder: Path | None = None
     saved: Samples | None = None
+
+    @property
+    def is_calibrated(self) -> bool:
+        return any(bindings.record.quantize for bindings, _ in self.files)
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(policy.is_quantized for policy in self.policies.values())
+
+    @property
+    def uses_arm(self) -> bool:
+        return isinstance(self.candidate, TosaRunner) and isinstance(
+            self.candidate.model, ArmExecutor
+        )
+
+    @property
+    def fixed(self) -> dict[str, Array]:
+        """Return the inputs that were fixed at conversion."""
+        return {port.name: port.fixed for port in self.expected if port.fixed is not None}
+
+    @property
+    def recorded_states(self) -> dict[str, str]:
+        inputs = {port.name for port in self.expected if port.fixed is None}
+        outputs = {binding.name for binding in self.bindings.outputs}
+        states = (state for bindings, _ in self.files for state in bindings.record.states.items())
+        return {name: output for name, output in states if name in inputs and output in outputs}
 
     def read(self, inputs: Sources, optional: Collection[str]) -> Samples:
         """Read input samples, with the reference's names, layouts and real values.
@@ -148,11 +171,8 @@ def _with_onnx(
         )
         for binding in bindings.outputs
     }
-    ranges = partial(ranges_by_trial, expected, runner)
     candidate, files = TosaRunner(executor, bindings), [(bindings, model.graph)]
-    return Pair(
-        runner, candidate, model, bindings, files, expected, policies, ranges, source, folder
-    )
+    return Pair(runner, candidate, model, bindings, files, expected, policies, source, folder)
 
 
 def _with_tosa(reference: Model, model: Model, executor: Executor) -> Pair:
@@ -167,10 +187,9 @@ def _with_tosa(reference: Model, model: Model, executor: Executor) -> Pair:
     }
     # A Model holds its variables, and the candidate may be the same object, so make a new one.
     own = Model(reference.graph)
-    ranges = partial(ranges_by_tosa_trial, expected, TosaRunner(own, first), reference.graph)
     runners = TosaRunner(own, first), TosaRunner(executor, second)
     files = [(first, reference.graph), (second, model.graph)]
-    return Pair(*runners, model, second, files, expected, policies, ranges)
+    return Pair(*runners, model, second, files, expected, policies)
 
 
 def _tosa_inputs(bindings: Bindings) -> list[Expected]:

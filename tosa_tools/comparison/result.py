@@ -1,11 +1,13 @@
 """Holds the result of a comparison."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.comparison.layers.report import LayerReport
 from tosa_tools.comparison.metrics import OutputMetrics, Score
+from tosa_tools.comparison.tolerance import FLOOR_DB
 from tosa_tools.spec.types import Array
 
 
@@ -33,10 +35,26 @@ class Result:
     output_arrays: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     is_unlike_calibration: bool = False  # A calibrated file was run on seeded random inputs.
     by_layer: LayerReport | None = None
+    is_quantized: bool = False
+    is_unverified: bool = False  # No seeded input let a signal through to the outputs.
 
     @property
     def ok(self) -> bool:
-        return all(output.ok for output in self.outputs) and self.first_divergence is None
+        is_match = all(output.ok for output in self.outputs) and self.first_divergence is None
+        return is_match and not self.is_unverified
+
+    @property
+    def is_conversion_right(self) -> bool | None:
+        """Return whether rounding explains every layer's error, or None if that is not known."""
+        if self.by_layer is None or self.is_unverified:
+            return None
+        return False if self.first_divergence else None if self.by_layer.unjudged else True
+
+    @property
+    def is_only_inaccurate(self) -> bool:
+        """Return whether no layer diverges, and outputs fail by their low SNR alone."""
+        failed = [output.is_inaccurate for output in self.outputs if not output.ok]
+        return bool(failed and self.by_layer) and all(failed) and not self.first_divergence
 
     @property
     def layers(self) -> list[Layer]:
@@ -52,10 +70,46 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        failed, total = sum(not output.ok for output in self.outputs), len(self.outputs)
+        failed = [output for output in self.outputs if not output.ok]
+        outputs = f"{len(failed)} of {len(self.outputs)} output{'s' * (len(self.outputs) > 1)}"
+        if self.is_only_inaccurate:
+            start = "Accuracy not verified" if self.is_unlike_calibration else "Too inaccurate"
+            return f"{start}: {outputs} below {FLOOR_DB:.0f} dB"
         if failed:
-            return f"Mismatch in {failed} of {total} output{'s' * (total > 1)}"
-        return "Outputs match" + (", but a layer diverges" if self.first_divergence else "")
+            is_unstable = all(output.reference_move is not None for output in failed)
+            return f"Mismatch in {outputs}{' of an ill-conditioned model' * is_unstable}"
+        if self.first_divergence:
+            return (
+                "Mismatch in a layer"
+                if self.is_quantized
+                else "Outputs match, but a layer diverges"
+            )
+        return "Nothing was verified" if self.is_unverified else "Outputs match"
+
+    @property
+    def conversion(self) -> str:
+        """Say whether the conversion of a quantised model is right."""
+        if (report := self.by_layer) is None:
+            return "not judged, since the layers were not compared"
+        if first := report.first_divergence:
+            return f"wrong; {first.group.lead} is off by more than its rounding explains"
+        if self.is_unverified:
+            return "not judged, since no signal reached the outputs"
+        if unjudged := report.unjudged:
+            return f"not judged; {unjudged[0].group.lead} saturates inside, or cannot run alone"
+        some = f", on {report.samples} of the samples" * (report.samples < self.samples)
+        return f"right; rounding explains the error of every layer{some}"
+
+    @property
+    def accuracy(self) -> str:
+        """Say how accurate the worst output of a quantised model is."""
+        judged = [x for x in self.outputs if not (x.problem or x.is_state)]
+        if (worst := min(judged, key=lambda x: (x.ok, x.snr_db), default=None)) is None:
+            return "not measured"
+        figure = "exact" if worst.snr_db == math.inf else f"{worst.snr_db:.1f} dB"
+        place = f" at the worst output, '{worst.name}'" * (len(self.outputs) > 1)
+        caveat = ", on random inputs; real data may differ" * self.is_unlike_calibration
+        return f"{figure}{place}{caveat}"
 
     @property
     def data(self) -> str:
@@ -80,6 +134,8 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
+            "conversion_ok": self.is_conversion_right,
+            "unverified": self.is_unverified,
             "samples": self.samples,
             "seed": self.seed,
             "worst_sample": self.worst_sample,

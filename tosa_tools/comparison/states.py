@@ -10,7 +10,7 @@ from tosa_tools.comparison.runners.base import Runner
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.data.states import StateFeedback, check_states
-from tosa_tools.spec.types import is_float
+from tosa_tools.spec.types import Array, is_float
 
 
 def check_comparable_states(
@@ -35,6 +35,20 @@ def with_feedback(
         port.name: np.zeros(port.shape, port.dtype) for port in expected if port.name in states
     }
     return StateFeedback(runner.run, states, zeros)
+
+
+def continued_states(
+    inputs: Mapping[str, Array], previous: Mapping[str, Array], states: Mapping[str, str]
+) -> Mapping[str, str]:
+    """Return the states if the inputs hold what the reference has just computed for them.
+
+    Otherwise the sample starts a new sequence, and the result is empty.
+    """
+    if not all(name in inputs and output in previous for name, output in states.items()):
+        return {}
+    pairs = ((inputs[name], previous[output]) for name, output in states.items())
+    is_next = all(a.shape == b.shape and np.allclose(a, b, 1e-2, 1e-3) for a, b in pairs)
+    return states if is_next else {}
 
 
 def with_states(

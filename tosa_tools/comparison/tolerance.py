@@ -8,6 +8,7 @@ import onnx
 
 from tosa_tools.comparison.bindings import Binding
 from tosa_tools.comparison.io_params import intended_range, output_params
+from tosa_tools.comparison.onnx_graphs import is_rounding
 from tosa_tools.ir.graph import Graph, Operator
 from tosa_tools.ir.provenance import Record
 from tosa_tools.spec.types import Array, DType, is_float
@@ -23,9 +24,10 @@ _FLOAT_TOLERANCES = {
 # onnxruntime's sigmoid is off by about this much, however small its result is.
 _SIGMOID_ERROR = 3e-7
 _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
-# Rounding differences add up through a quantised network. For scale, a 20% error is 14 dB.
+FLOOR_DB = 10.0  # A quantised output below this is of no use, however right its layers are.
+# What outputs must reach where no layers vouch for them. For scale, a 20% error is 14 dB.
 _QUANTIZED_SNR_DB = 18.0
-_HIGHEST_SNR_DB, _USELESS_SNR_DB, _BURST_DB = 30.0, 3.0, 12.0
+_USELESS_SNR_DB, _BURST_DB = 3.0, 12.0
 # The share of its range that a quantised tensor typically uses: up to 16 bits, and at 32 bits.
 _USUAL_SHARES = (0.25, 0.02)
 _FLIPPED_SHARE = 0.1  # Noise flips an index or a comparison at a near tie, by any distance.
@@ -69,11 +71,10 @@ class Policy:
     usual: float = 0.0  # A quantised output's typical magnitude, estimated from its range.
     is_exact: bool = False
 
-    def for_unlike_data(self) -> "Policy":
-        """Cap the required SNR, because what calibration measured does not hold for other data."""
-        if self.min_snr_db is None:
-            return self
-        return replace(self, min_snr_db=min(self.min_snr_db, _QUANTIZED_SNR_DB))
+    @property
+    def has_floor(self) -> bool:
+        """Return whether the output must reach `FLOOR_DB`."""
+        return self.is_quantized and self.rtol is None and self.atol is None
 
     def tolerance_for(self, reference: Array) -> Tolerance:
         default = self._default(reference)
@@ -127,7 +128,7 @@ def default_policy(
 
     `step` is the scale of a float output that the ONNX model itself dequantises.
     """
-    roundings = sum("QuantizeLinear" in n.op_type or "QLinear" in n.op_type for n in nodes)
+    roundings = sum(is_rounding(node.op_type) for node in nodes)
     policy = _policy(output, graph, roundings)
     return replace(
         policy,
@@ -155,6 +156,10 @@ def policy_between(
     )
 
 
+def is_quantized(graph: Graph) -> bool:
+    return bool(graph.record and graph.record.quantize) or any(map(_is_rounding, graph.operators()))
+
+
 def _is_rounding(operator: Operator) -> bool:
     """Return whether an operator requantises an accumulator or quantises a float.
 
@@ -173,15 +178,12 @@ def _policy(output: Binding, graph: Graph, roundings: int) -> Policy:
     record = graph.record or Record()
     computed = {v.dtype for op in graph.operators() if op.kind != "CONST" for v in op.outputs}
     on_the_way = computed & {DType.FP16, DType.BF16} | {DType.FP32, output.value.dtype}
-    is_quantized = bool(roundings or record.quantize)
-    params = output_params(output) if is_quantized or output.port.params else None
+    rounds = bool(roundings or record.quantize)
+    params = output_params(output) if rounds or output.port.params else None
     min_snr_db = _QUANTIZED_SNR_DB if roundings > 2 or record.quantize else None
-    if output.value.name in record.snr_db:
-        # Other real data, and states that are fed back, lose up to half of the decibels.
-        min_snr_db = min(record.snr_db[output.value.name] / 2, _HIGHEST_SNR_DB)
     return Policy(
         precision=[dtype for dtype in _FLOAT_TOLERANCES if dtype in on_the_way][-1],
-        is_quantized=is_quantized,
+        is_quantized=rounds,
         step=_STEP * params.scale if params else 0.0,
         min_snr_db=min_snr_db,
         usual=intended_range(params).peak * _USUAL_SHARES[params.dtype.bits > 16]

@@ -82,3 +82,34 @@ def test_calibrated_operators(quantize, last):
     data = {"x": noise(4, 4, 512)}
     for inputs in (data, None):
         assert diverging(hunt(model, None, inputs, quantize=quantize, calibration=data)) == []
+
+
+@pytest.mark.parametrize("target", ["generic", "integer"])
+@pytest.mark.parametrize(
+    "middle",
+    ["AveragePool <kernel_shape = [4], pads = [2, 2], count_include_pad = 1> (a)", "Add (a, a)"],
+)
+def test_a_tie_that_rounds_the_other_way_is_inherited_by_dequantize(target, middle):
+    text = f"""g (float[5, 12, 5] x) => (y) {{
+        q = QuantizeLinear (x, fine, zero)  a = DequantizeLinear (q, fine, zero)  b = {middle}
+        r = QuantizeLinear (b, coarse, zero)  y = DequantizeLinear (r, coarse, zero)
+    }}"""
+    model = parse(text, fine=np.float32(1 / 64), coarse=np.float32(1 / 16), zero=np.int8(-3))
+    result = hunt(model, target=target)
+    assert result.outputs[0].largest_absolute.error > 0
+    assert diverging(result) == []
+
+
+@pytest.mark.parametrize("quantize", ["int8", "int16"])
+def test_a_moderated_mask_is_judged_after_its_softmax(quantize):
+    mask = np.triu(np.full((4, 4), -1e9, np.float32), 1)
+    body = "t = Transpose (x)  a = MatMul (x, t)  b = Add (a, mask)  y = Softmax (b)"
+    model, data = graph(body, mask=mask), {"x": noise(4, 4, 512, spread=0.06)}
+    result = hunt(model, None, data, quantize=quantize, calibration=data)
+    assert result.is_conversion_right
+
+
+def test_a_constant_output_that_a_layer_also_reads():
+    text = "g (float[64] x) => (c, y) { c = Neg (w)  y = Add (x, c) }"
+    data = {"x": noise(4, 64, spread=0.01)}
+    assert hunt(parse(text, w=noise(64)), None, data, quantize="int8", calibration=data).ok

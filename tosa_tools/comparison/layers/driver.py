@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tosa_tools.comparison.bindings import Binding, Bindings
-from tosa_tools.comparison.layers.labeled import LabeledValue
+from tosa_tools.comparison.layers.labeled import LabeledValue, labeled_values
 from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer
 from tosa_tools.comparison.layers.report import LayerReport
 from tosa_tools.comparison.layers.repro import check_folder, write_repro
 from tosa_tools.comparison.layers.search import Search
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
 from tosa_tools.comparison.pairing import Pair
-from tosa_tools.comparison.tolerance import Policy
+from tosa_tools.comparison.tolerance import Policy, is_quantized
 from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.errors import wrong_option
 from tosa_tools.files import PathLike
@@ -19,6 +19,10 @@ from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Label
 from tosa_tools.ir.shuffle import Shuffle, invert
 from tosa_tools.spec.types import Array, DType
+
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
+# In elements computed: what all samples may cost, and what an operator costs besides its result.
+_BUDGET, _OPERATOR_COST = 20_000_000, 2_000
 
 
 def check_request(pair: Pair, repro: PathLike | None, sources: Iterable[object]) -> None:
@@ -36,24 +40,33 @@ def check_request(pair: Pair, repro: PathLike | None, sources: Iterable[object])
         check_folder(Path(repro), sources)
 
 
+def has_labels(pair: Pair) -> bool:
+    """Return whether both are models, and each TOSA file says which ONNX tensors it holds."""
+    return pair.saved is None and all(labeled_values(graph.main) for _, graph in pair.files)
+
+
+def affordable_samples(pair: Pair) -> int:
+    """Return on how many samples the layers are judged if the user did not ask for them."""
+    results = [v for op in pair.model.graph.operators() for v in op.outputs if v.data is None]
+    cost = sum(value.size + _OPERATOR_COST for value in results)
+    return min(max(_BUDGET // max(cost, 1), _FEWEST_SAMPLES), _MOST_SAMPLES)
+
+
 def compare_layers(
     pair: Pair,
     samples: Samples,
     repro: PathLike | None,
     progress: Progress | None,
+    is_seeded: bool,
 ) -> LayerReport:
     """Compare the models layer by layer, and write a reproducer if `repro` names a folder.
 
     Each sample must include its states. TOSA files always run on the built-in executor here.
     """
-    fixed = {port.name: port.fixed for port in pair.expected if port.fixed is not None}
-    reference = _reference(pair)
-    outputs = [
-        labeled for binding in pair.bindings.outputs if (labeled := _labeled_output(binding))
-    ]
-    search = Search(
-        reference, _tosa_tracer(pair.bindings, pair.model.graph), _policy(pair), outputs
-    )
+    fixed, reference = pair.fixed, _reference(pair, is_seeded)
+    candidate = _tosa_tracer(pair.bindings, pair.model.graph, is_seeded)
+    steps = {name: policy.step for name, policy in pair.policies.items()}
+    search = Search(reference, candidate, _policy(pair), _rounds_differently(pair), steps)
     for done, sample in enumerate(samples, 1):
         search.add(sample.name, sample.arrays | fixed)
         if progress:
@@ -68,29 +81,33 @@ def compare_layers(
     return report
 
 
-def _reference(pair: Pair) -> OnnxTracer | TosaTracer:
+def _reference(pair: Pair, is_seeded: bool) -> OnnxTracer | TosaTracer:
     if pair.source is None:
-        return _tosa_tracer(*pair.files[0])
+        return _tosa_tracer(*pair.files[0], is_seeded)
     outputs = [binding.name for binding in pair.bindings.outputs]
     varying = [port.name for port in pair.expected if port.fixed is None]
     return OnnxTracer(pair.source, pair.folder, outputs, varying)
 
 
-def _tosa_tracer(bindings: Bindings, graph: Graph) -> TosaTracer:
+def _tosa_tracer(bindings: Bindings, graph: Graph, is_seeded: bool) -> TosaTracer:
     by_name = {binding.value: binding for binding in bindings.inputs}
 
     def feed(inputs: Mapping[str, Array]) -> list[Array]:
         return [by_name[value].to_tosa(inputs[by_name[value].name]) for value in graph.main.inputs]
 
-    return TosaTracer(graph, feed)
+    outputs = [_labeled_output(binding) for binding in bindings.outputs if binding.value.size]
+    return TosaTracer(graph, feed, outputs, is_seeded)
 
 
-def _labeled_output(binding: Binding) -> LabeledValue | None:
+def _rounds_differently(pair: Pair) -> bool:
+    """Return whether one model rounds where the other does not."""
+    return pair.is_calibrated or len({is_quantized(graph) for _, graph in pair.files}) > 1
+
+
+def _labeled_output(binding: Binding) -> LabeledValue:
     port, value = binding.port, binding.value
-    if not value.size or (binding.dtype.kind == "u" and port.params is None):
-        return None  # A label cannot express that the stored bits are unsigned.
     order = Shuffle.of(value.shape, invert(port.perm)) if port.perm else Shuffle()
-    return LabeledValue(value, Label(binding.name, order, port.params))
+    return LabeledValue(value, Label(binding.name, order, port.params), binding.is_same_bits)
 
 
 def _policy(pair: Pair) -> Policy:

@@ -1,7 +1,8 @@
 """Finds the values of a TOSA graph that hold ONNX tensors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -19,12 +20,13 @@ class LabeledValue:
 
     value: Value
     label: Label
+    is_unsigned: bool = False  # The stored bits are those of an unsigned output.
 
     @property
     def tensor(self) -> str:
         return self.label.tensor
 
-    @property
+    @cached_property
     def step(self) -> float:
         """Return the largest quantisation scale, or 0 if the value is not quantised."""
         return float(self.label.params.scales.max()) if self.label.params else 0.0
@@ -35,13 +37,23 @@ class LabeledValue:
         return self.label.params is None and not is_narrow_float
 
     def read(self, stored: Array) -> Array:
-        return self.label.read(stored)
+        return self.label.read(stored.view(f"u{stored.itemsize}") if self.is_unsigned else stored)
+
+    def arranged(self, tensor: Array) -> Array:
+        """Put an ONNX tensor's elements in the value's order and shape."""
+        return self.label.shuffle.inverse.apply(tensor).reshape(self.value.shape)
+
+    def steps(self, tensor: Array) -> Array:
+        """Convert an ONNX tensor to a quantised value's layout and units, without rounding."""
+        params = self.label.params
+        assert params is not None
+        return np.asarray(self.arranged(tensor).astype(float) / params.scales + params.zero_point)
 
     def store(self, tensor: Array) -> Array:
         """Convert an ONNX tensor to the value's layout and type, rounding to the nearest."""
         label, dtype = self.label, self.value.dtype
-        array = label.shuffle.inverse.apply(tensor).reshape(self.value.shape)
-        if dtype.is_float or dtype is DType.BOOL:
+        array = self.arranged(tensor)
+        if dtype.is_float or dtype is DType.BOOL or self.is_unsigned:
             return array.astype(dtype.numpy, copy=False)
         return (label.params or QuantParams(dtype, 1.0, -label.offset)).quantize(array)
 
@@ -49,8 +61,18 @@ class LabeledValue:
         """Flatten a tensor and clip it to the value's quantised range, without rounding it."""
         if self.label.params is None or self.value.dtype.is_float:
             return tensor.ravel()
+        if not self.label.params.channel_scales:
+            return np.asarray(np.clip(tensor.ravel().astype(np.float64), *self.label.params.range))
         ends = (self.read(np.full(self.value.shape, end)) for end in self.value.dtype.limits)
         return np.asarray(np.clip(tensor.ravel(), *ends))
+
+
+def rounded_for(tensor: Array, holders: Sequence[LabeledValue]) -> Array:
+    """Round and clip a tensor so that all `holders` can represent it, the coarsest scale last."""
+    for labeled in sorted(holders, key=lambda holder: holder.step):
+        if not labeled.is_lossless:
+            tensor = np.asarray(labeled.read(labeled.store(tensor)), tensor.dtype)
+    return tensor
 
 
 def computed_values(block: Block) -> Iterator[Value]:

@@ -1,6 +1,6 @@
 """Decides which tensors the reference and the candidate have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tosa_tools.comparison.layers.labeled import LabeledValue, values_matched_by_name
 from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer
@@ -13,7 +13,7 @@ def match_tensors(
     reference: OnnxTracer | TosaTracer,
     candidate: TosaTracer,
     inputs: Mapping[str, Array],
-    outputs: Sequence[LabeledValue],
+    is_calibrated: bool,
 ) -> list[str]:
     """Keep only the labelled values to compare in each TOSA tracer, and return any warnings."""
     warnings = []
@@ -27,37 +27,50 @@ def match_tensors(
             "the candidate does not record which ONNX tensors it holds, "
             "so layers are matched by name and shape"
         )
+    tracers = [x for x in (candidate, reference) if isinstance(x, TosaTracer)]
+    for tracer in () if is_calibrated else tracers:
+        tracer.labeled_values = _rounded_by_the_model(tracer.labeled_values)
+    shared = _tensors(candidate.labeled_values)
     if isinstance(reference, TosaTracer):
-        shared = {x.tensor for x in reference.labeled_values} & {
-            x.tensor for x in candidate.labeled_values
-        }
-        reference.labeled_values = [x for x in reference.labeled_values if x.tensor in shared]
+        shared &= _tensors(reference.labeled_values)
     else:
-        shared = _unambiguous(reference, candidate)
-        held = {x.tensor for x in candidate.labeled_values}
-        candidate.labeled_values += [
-            x for x in outputs if x.tensor not in held and x.value.data is None
-        ]
-        shared |= {x.tensor for x in outputs}
-    candidate.labeled_values = [x for x in candidate.labeled_values if x.tensor in shared]
+        shared -= _ambiguous(reference, candidate)
+    outputs = set.intersection(*(_tensors(tracer.outputs) for tracer in tracers))
+    for tracer in tracers:
+        # An output is read as the caller reads it, so that its last operators are judged too.
+        ends = [x for x in tracer.outputs if x.tensor in outputs]
+        taken = {(x.value, x.tensor) for x in ends}
+        kept = [x for x in tracer.labeled_values if x.tensor in shared]
+        tracer.labeled_values = [x for x in kept if (x.value, x.tensor) not in taken] + ends
     if not candidate.labeled_values and isinstance(reference, TosaTracer):
         raise wrong_option(
             "layers",
             "the two files have no tensor in common; "
             "convert both from the same ONNX model with tosa-convert",
         )
-    if warnings and {x.tensor for x in candidate.labeled_values} <= {x.tensor for x in outputs}:
+    if warnings and shared <= outputs:
         warnings.append("no inner tensor matches, so an error cannot be traced to its node")
     return warnings
 
 
-def _unambiguous(reference: OnnxTracer, candidate: TosaTracer) -> set[str]:
-    """Return the candidate's tensor names, without any that could belong to either If branch.
+def _tensors(values: list[LabeledValue]) -> set[str]:
+    return {labeled.tensor for labeled in values}
+
+
+def _rounded_by_the_model(values: list[LabeledValue]) -> list[LabeledValue]:
+    """Leave out the real tensors of a quantised model, and keep the integers that it rounds to.
+
+    Forcing any other would make the reference repeat a rounding that the conversion added.
+    """
+    return [labeled for labeled in values if not labeled.step]
+
+
+def _ambiguous(reference: OnnxTracer, candidate: TosaTracer) -> set[str]:
+    """Return the tensor names that could belong to either branch of an If.
 
     A target without COND_IF computes both branches, which may use the same names.
     """
-    names = {x.tensor for x in candidate.labeled_values}
     operators = candidate.graph.main.operators
     if any(op.kind == "SELECT" and op.origin and op.origin.op_type == "If" for op in operators):
-        return names - reference.reused_names
-    return names
+        return reference.reused_names
+    return set()

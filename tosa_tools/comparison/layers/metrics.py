@@ -54,10 +54,6 @@ def distance(reference: Array, candidate: Array) -> Array:
     return np.asarray(error)
 
 
-def energy(flat: Array) -> float:
-    return float(np.einsum("i,i", flat, flat))
-
-
 @dataclass(eq=False)
 class Layer:
     """Holds the metrics of a tensor that both models have, and the nodes that compute it."""
@@ -68,8 +64,11 @@ class Layer:
     problem: str | None = None  # Why the values could not be compared.
     total: Noise = field(default_factory=Noise)  # In a normal run, with the inherited error.
     own: Noise | None = None  # On the reference's inputs. None if that run did not get here.
-    excess: float = 0.0  # The energy of its own error beyond the tolerance.
-    explained: float = 0.0  # The excess energy that rounding can explain.
+    failed_samples: int = 0  # Those on which rounding does not explain its own error.
+    gain: float | None = None  # A factor by which all its channels are off.
+    offset: float | None = None  # An amount by which all its channels are off.
+    elements: int = 0  # Over the samples on which its own error was measured.
+    excused: int = 0  # Of those, the ones whose error only saturation inside can explain.
     saturated: int = 0  # Elements of the reference outside the quantised range.
     drifts: bool = False  # Whether the normal run is beyond the tolerance.
     worst_sample: str | None = None
@@ -92,7 +91,8 @@ class Layer:
 
     @property
     def ok(self) -> bool:
-        return self.problem is None and self.excess <= self.explained
+        is_systematic = self.gain is not None or self.offset is not None
+        return not (self.problem or self.failed_samples or is_systematic)
 
     @property
     def status(self) -> str:
@@ -122,6 +122,8 @@ class Layer:
             "non_finite_mismatches": self.total.mismatches,
             "step": self.step,
             "saturated": self.saturated,
+            "gain": self.gain,
+            "offset": self.offset,
             "worst_sample": self.worst_sample,
             "fused": self.fused,
         }

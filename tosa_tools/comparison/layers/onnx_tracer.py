@@ -17,6 +17,9 @@ from tosa_tools.frontend.protos import node_name
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.types import Array
 
+# Receives a tensor's name and array, and returns what its consumers get instead, if anything.
+Force = Callable[[str, Array], Array | None]
+
 
 @dataclass
 class Trace:
@@ -24,6 +27,7 @@ class Trace:
 
     tensors: dict[str, Array] = field(default_factory=dict)
     steps: list[TracedNode] = field(default_factory=list)
+    forced: dict[str, Array] = field(default_factory=dict)
 
 
 class OnnxTracer:
@@ -48,13 +52,13 @@ class OnnxTracer:
         self,
         inputs: Mapping[str, Array],
         wanted: Collection[str] | None,
-        forced: Mapping[str, Array] | None = None,
+        force: Force | None = None,
     ) -> Trace:
         """Run the model and record the `wanted` tensors, or all non-constant ones if that is None.
 
-        A tensor in `forced` is recorded as computed, but its consumers get the forced value.
+        A tensor is recorded as computed, even if `force` gives its consumers another.
         """
-        recorder = _Recorder(wanted, forced or {}, set(self._varying))
+        recorder = _Recorder(wanted, force, set(self._varying))
         feeds = dict(inputs)
         for name in self._varying:
             recorder.trace.steps.append(TracedNode(Origin(name, "Input"), (), (name,)))
@@ -68,10 +72,10 @@ class OnnxTracer:
 
 class _Recorder:
     def __init__(
-        self, wanted: Collection[str] | None, forced: Mapping[str, Array], varying: set[str]
+        self, wanted: Collection[str] | None, force: Force | None, varying: set[str]
     ) -> None:
         self.trace = Trace()
-        self._wanted, self._forced, self._varying = wanted, forced, varying
+        self._wanted, self._force, self._varying = wanted, force, varying
         self._seen: set[str] = set()
 
     def see(self, name: str, result: Any) -> Any:
@@ -81,8 +85,9 @@ class _Recorder:
         elif is_numbers and name in (self._varying if self._wanted is None else self._wanted):
             self.trace.tensors[name] = result
         self._seen.add(name)
-        if name in self._forced:
-            return self._forced[name].astype(result.dtype).reshape(result.shape)
+        if self._force and is_numbers and (forced := self._force(name, result)) is not None:
+            self.trace.forced[name] = forced
+            return forced.astype(result.dtype, copy=False).reshape(result.shape)
         return result
 
     def tap(self, node: onnx.NodeProto, read: Callable[[str], Any], results: list[Any]) -> Any:

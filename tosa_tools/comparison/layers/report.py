@@ -9,6 +9,7 @@ from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.types import Array
 
 _NEGLIGIBLE_DB = 120.0  # The rounding of fp32, in a layer that only moves data.
+_EXCUSED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,16 @@ class LayerReport:
     arrays: dict[str, tuple[Array, Array]]  # Reference and candidate of the worst layers.
     warnings: list[str]
     repro: list[Path] = field(default_factory=list)  # The files that were written.
+    samples: int = 0
 
     @property
     def first_divergence(self) -> Layer | None:
         return next((layer for layer in self.layers if not layer.ok), None)
+
+    @property
+    def unjudged(self) -> list[Layer]:
+        """Return the layers that could not run, or much of whose error only saturation explains."""
+        return [x for x in self.layers if x.ok and x.excused >= _EXCUSED_SHARE * x.elements]
 
     @property
     def ranking(self) -> list[Layer]:
@@ -47,6 +54,7 @@ class LayerReport:
         return {
             "first_divergence": first.place() if first else None,
             "layers": [layer.to_json() for layer in self.layers],
+            "layer_samples": self.samples,
             "noise_ranking": [
                 layer.place() | {"own_snr_db": layer.to_json()["own_snr_db"]}
                 for layer in self.ranking

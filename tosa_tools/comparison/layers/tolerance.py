@@ -1,15 +1,19 @@
 """Decides how far each element of a layer may differ when the layer gets the reference's inputs."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tosa_tools.comparison.layers.groups import Group
-from tosa_tools.comparison.layers.metrics import distance, energy
+from tosa_tools.comparison.layers.labeled import LabeledValue
+from tosa_tools.comparison.layers.metrics import distance
+from tosa_tools.comparison.layers.noise.perturbation import Perturbed
+from tosa_tools.comparison.layers.segments import Segment
+from tosa_tools.comparison.onnx_graphs import is_rounding
 from tosa_tools.comparison.tolerance import Policy
-from tosa_tools.spec.types import Array, is_float
+from tosa_tools.ir.graph import Operator
+from tosa_tools.spec.types import Array
 
 # The kernels of these operators have an absolute error, however small the result is.
 _SATURATING = frozenset(
@@ -17,43 +21,44 @@ _SATURATING = frozenset(
     | {"Sigmoid", "Sin", "Softplus", "Tanh"}
 )
 _SATURATING_ERROR = 1e-6
-_ROUNDING = ("Quantize", "QLinear", "QGemm")
 # These are exact on equal inputs, so a tie cannot explain an error in a layer of one such node.
 _EXACT = frozenset(
     {"ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less"}
     | {"LessOrEqual", "Round", "Sign"}
 )
-_TABLE_SHARE = 1 / 256  # The error of a lookup table, as a share of the peak.
-_ONE_STEP = 1.001
-_FAINT_NOISE = 0.125  # In quantisation steps.
-# A share of the signal. Weights are rounded to suit the calibration data, and do worse on others.
-_CALIBRATED_SHARE = 0.02
-_MARGIN = 1.6  # A factor on the largest move in any probe, which is well above the typical move.
+HALF_STEP = 0.501
+_TABLE_SHARE = (
+    1 / 1024
+)  # Of the peak: what interpolation may miss that a table's bends do not show.
+_INNER_STEPS = {1: 1, 2: 3}  # What roundings inside may add, by the bytes of a quantised tensor.
 
 
 @dataclass(frozen=True)
 class LayerTolerance:
     policy: Policy
-    step: float
-    peak_share: float
-    is_exact: bool
-    rounds_once: bool
+    rounding: float  # The error of the last rounding, in the reference and in the candidate.
+    probed: Perturbed | None  # What may explain an error beyond that.
+    peak_share: float = 0.0
+    is_approximate: bool = False  # It rounds inside, where the model itself rounds just once.
 
     @staticmethod
     def of(
-        group: Group, policy: Policy, step: float, kinds: Collection[str], rounds_once: bool
+        group: Group,
+        policy: Policy,
+        rounding: float,
+        probed: Perturbed | None,
+        segments: Sequence[Segment],
     ) -> "LayerTolerance":
-        """Build a layer's tolerance. `kinds` names the TOSA operators that compute the layer."""
-        types = group.op_types
-        rounds = any(word in op_type for op_type in types for word in _ROUNDING)
-        floor = 0.0 if types.isdisjoint(_SATURATING) else _SATURATING_ERROR
-        return LayerTolerance(
-            replace(policy, floor=floor, is_quantized=rounds),
-            _ONE_STEP * step,
-            _TABLE_SHARE if "TABLE" in kinds else 0.0,
-            len(group.steps) == 1 and types <= _EXACT and "RESCALE" not in kinds,
-            rounds_once,
-        )
+        floor = 0.0 if group.op_types.isdisjoint(_SATURATING) else _SATURATING_ERROR
+        rounds = any(map(is_rounding, group.op_types))
+        policy = replace(policy, floor=floor, is_quantized=rounds)
+        operators = [operator for segment in segments for operator in segment.operators]
+        interpolates = any(op.kind == "TABLE" and op.output.dtype.bits > 8 for op in operators)
+        if probed is Perturbed.CONSTANTS:
+            return LayerTolerance(policy, rounding, probed, _TABLE_SHARE * interpolates)
+        narrowing = [op for op in segments[0].operators if _narrows(op)]
+        is_approximate = rounds and (interpolates or len(narrowing) > 1)
+        return LayerTolerance(policy, rounding, probed, 0, is_approximate)
 
     def excess(self, reference: Array, wanted: Array, got: Array) -> Array:
         """Return how far each element of `got` exceeds the tolerance.
@@ -61,31 +66,42 @@ class LayerTolerance:
         `wanted` is the reference, flattened and clipped to the quantised range.
         """
         error = distance(wanted, got)
-        if not error.any():
-            return error
+        if error.max() <= self.rounding:
+            return np.zeros(error.shape)
         tolerance = self.policy.tolerance_for(reference)
         sizes = np.nan_to_num(np.abs(wanted.astype(np.float64)), posinf=0)
-        allowed = tolerance.atol + (self.step / 2 if self.rounds_once else self.step)
-        if self.peak_share and is_float(reference.dtype):
-            allowed += max(self.peak_share * float(sizes.max()), self.step)
-        return np.asarray(np.maximum(error - allowed - tolerance.rtol * sizes, 0))
+        allowed = tolerance.atol + self.rounding + tolerance.rtol * sizes
+        allowed += self.peak_share * float(sizes.max())
+        if self.is_approximate and reference.dtype.kind in "iu":
+            allowed += _INNER_STEPS.get(reference.itemsize, 0)
+        return np.asarray(np.maximum(error - allowed, 0))
 
-    def weigh(
-        self, reference: Array, excess: Array | None, spread: Array | None
-    ) -> tuple[float, float]:
-        """Return the energy of `excess`, and the energy that rounding can explain.
 
-        `spread` is how far each element moved under perturbation.
-        """
-        excess = np.zeros(reference.size) if excess is None else excess
-        spread = np.zeros(reference.size) if spread is None else spread
-        stable = np.isfinite(spread)  # Elsewhere rounding decides whether the result is finite.
-        moved = energy(np.maximum(spread[stable] - self.step, 0))
-        if self.rounds_once:  # Noise below a step hardly shows in `spread`.
-            moved += np.count_nonzero(reference) * (_FAINT_NOISE * self.step) ** 2
-        margin = _MARGIN + 4 / math.sqrt(reference.size)  # Few elements are a poor sample.
-        explained = margin**2 * moved
-        if self.rounds_once and is_float(reference.dtype):
-            signal = reference.astype(np.float64).ravel()
-            explained += _CALIBRATED_SHARE**2 * energy(signal[np.isfinite(signal)])
-        return energy(excess[stable]), explained
+def _narrows(operator: Operator) -> bool:
+    return (
+        operator.kind == "RESCALE"
+        and operator.inputs[0].dtype.bits > 16 >= operator.output.dtype.bits
+    )
+
+
+def what_to_probe(
+    group: Group, segments: Sequence[Segment], values: Sequence[LabeledValue], is_calibrated: bool
+) -> Perturbed | None:
+    """Decide what may explain a layer's error beyond the tolerance.
+
+    `values` are the labelled values that the layer reads and gives. `is_calibrated` means that
+    one model rounds where the other does not.
+    """
+    operators = [operator for segment in segments for operator in segment.operators]
+    kinds = {operator.kind for operator in operators}
+    is_fixed_point = any(x.step for x in values) or not kinds.isdisjoint({"RESCALE", "TABLE"})
+    if len(group.steps) == 1 and group.op_types <= _EXACT and not is_fixed_point:
+        return None
+    has_floats = any(operator.touches_floats for operator in operators)
+    if is_calibrated and (has_floats or is_fixed_point):
+        return Perturbed.CONSTANTS
+    # Where the model itself rounds just once, a conversion promises to be within one step.
+    roundings = [step for step in group.steps if is_rounding(step.origin.op_type)]
+    if len({step.origin for step in roundings}) == 1 and roundings[-1] is group.steps[-1]:
+        return Perturbed.FLOATS if has_floats else None
+    return Perturbed.CONSTANTS if roundings or is_fixed_point else Perturbed.FLOATS

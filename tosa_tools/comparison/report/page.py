@@ -54,6 +54,8 @@ def _section(title: str, note: object, *content: Markup) -> Markup:
 def _header(result: Result, reference: str, candidate: str) -> Markup:
     pair = tag("code", candidate), " against ", tag("code", reference), f", on {result.data}."
     lines = [tag("p", *pair)]
+    if result.is_quantized:
+        lines.append(tag("p", f"Conversion: {result.conversion}. Accuracy: {result.accuracy}."))
     if first := result.first_divergence:
         node = f"{first.op_type} node ", tag("code", first.node)
         lines.append(tag("p", "First to diverge: ", *node, ", at ", tag("code", first.tensor), "."))

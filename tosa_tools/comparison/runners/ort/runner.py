@@ -1,13 +1,14 @@
 """Runs the ONNX model of a comparison."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.onnx_graphs import domain_of, needed_for, reads, walk
+from tosa_tools.comparison.onnx_graphs import domain_of, needed_for, reads, subgraphs, walk
 from tosa_tools.comparison.runners.ort.products import WEIGHTS
 from tosa_tools.comparison.runners.ort.rewrites import REWRITES
 from tosa_tools.comparison.runners.ort.runtime import NodeCall, OrtError, Session
@@ -16,11 +17,15 @@ from tosa_tools.comparison.runners.ort.windows import holds_minus_infinity
 from tosa_tools.errors import NoReferenceError
 from tosa_tools.spec.types import Array
 
+# Running a model whole copies its weights several times, and node by node only one node's.
+_MOST_WHOLE_WEIGHTS = 1 << 24
+
 
 class OnnxRunner:
     """Computes any tensors of the main graph, running only the nodes that they depend on.
 
-    onnxruntime runs the model whole if no node needs a workaround, and otherwise node by node.
+    onnxruntime runs the model whole, unless a node needs a workaround or the weights are large.
+    Then it runs node by node.
     """
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, outputs: Sequence[str]) -> None:
@@ -36,7 +41,10 @@ class OnnxRunner:
         self._pooled = [node.input[0] for node in self._needed if _is_max_pool(node)]
         has_nested_pool = sum(map(_is_max_pool, self.nodes)) > len(self._pooled)
         self._is_trusted = not (
-            lacks_folder or has_nested_pool or any(map(_needs_rewrite, self.nodes))
+            lacks_folder
+            or has_nested_pool
+            or _is_large(model.graph)
+            or any(map(_needs_rewrite, self.nodes))
         )
         self._asked = list(dict.fromkeys(self._outputs + self._pooled))
         self._session: Session | None = None
@@ -91,6 +99,14 @@ class OnnxRunner:
             functions=source.functions,
             ir_version=max(source.ir_version, 4),  # Before 4, weights had to be inputs too.
         )
+
+
+def _is_large(graph: onnx.GraphProto) -> bool:
+    nodes = list(walk(graph.node))
+    graphs = [graph, *(body for node in nodes for body in subgraphs(node))]
+    tensors = [tensor for each in graphs for tensor in each.initializer]
+    tensors += [a.t for node in nodes for a in node.attribute if a.HasField("t")]
+    return sum(prod(tensor.dims) for tensor in tensors) > _MOST_WHOLE_WEIGHTS
 
 
 def _is_max_pool(node: onnx.NodeProto) -> bool:

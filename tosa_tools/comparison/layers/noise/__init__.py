@@ -1,0 +1,1 @@
+"""Measures how much error the rounding inside a layer can explain, by perturbing it."""

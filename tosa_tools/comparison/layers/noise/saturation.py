@@ -1,0 +1,114 @@
+"""Moves the elements that saturate inside a layer, to show which of its results they affect.
+
+Data beyond a calibrated range saturates, which is no fault. At a label the reference is clipped
+too, but inside a layer it cannot be.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from tosa_tools.comparison.layers.labeled import LabeledValue
+from tosa_tools.comparison.layers.noise.roles import after_reductions, keeps_steps
+from tosa_tools.comparison.layers.noise.rounding import unrounded
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.spec.types import Array, DType
+
+# How far an element may move from the low and from the high end, in halves of the type's range.
+Shares = tuple[float, float]
+
+_NONE, _WHOLE = (0.0, 0.0), (1.0, 1.0)
+_FAINT = 0.01  # In steps.
+_INDEX_SHARE = 1 / 8  # A table's index saturates by design where the function is flat.
+_RECTIFYING = ("Clip", "Max", "Relu")  # Saturation at zero does the work of these nodes.
+
+
+class Saturation:
+    def __init__(self, block: Block, labeled: Collection[Value]) -> None:
+        # A maximum or a sum puts a table's index at the very end of its domain by design.
+        self._at_ends = after_reductions(block, labeled)
+        self._shares: dict[Value, Shares] = {}
+        for operator in reversed(block.operators):
+            low, high = self._shares_for(operator)
+            for value in operator.inputs:
+                if value not in labeled:
+                    known = self._shares.get(value, _NONE)
+                    self._shares[value] = max(low, known[0]), max(high, known[1])
+
+    def _shares_for(self, reader: Operator) -> Shares:
+        if keeps_steps(reader):
+            # On the way to a label with the same range, the saturation is that label's.
+            return self._shares.get(reader.output, _NONE)
+        if reader.kind == "TABLE" and (entries := reader.inputs[1].data) is not None:
+            return _INDEX_SHARE * bool(entries[0]), _INDEX_SHARE * bool(entries[-1])
+        return _WHOLE
+
+    def given(self, labeled: LabeledValue, tensor: Array) -> Array:
+        stored = labeled.store(tensor)
+        if not labeled.step:
+            return stored
+        exact = labeled.steps(tensor)
+        return _mirrored(exact, stored, labeled.value.dtype, _WHOLE)
+
+    def input(self, value: Value, array: Array) -> Array:
+        return array
+
+    def computed(self, operator: Operator, operands: Sequence[Array], result: Array) -> Array:
+        if operator.kind == "TABLE":
+            x, entries = operands
+            if x.itemsize == 1:
+                return (
+                    _at_limits(x, entries, result) if operator.inputs[0] in self._shares else result
+                )
+            if not (entries[0] or entries[-1]):
+                # It corrects another table, perhaps at the kink where that one's domain ends.
+                return result * (operator.inputs[0] in self._at_ends)
+            return _beyond_domain(x, entries, result)
+        shares, dtype = self._shares.get(operator.output, _NONE), operator.output.dtype
+        if shares == _NONE or dtype.bits > 16 or (exact := unrounded(operator, operands)) is None:
+            return result
+        starts_at_zero = operator.kind == "RESCALE" and operands[4].item() == dtype.limits[0]
+        if starts_at_zero and any(origin.op_type in _RECTIFYING for origin in operator.origins):
+            shares = 0.0, shares[1]
+        return _mirrored(exact, result, dtype, shares)
+
+
+def _mirrored(exact: Array, stored: Array, dtype: DType, shares: Shares) -> Array:
+    """Move each saturated element inwards by as much as saturation took from it."""
+    low, high = dtype.limits
+    if low <= exact.min() and exact.max() <= high:
+        return stored
+    up = np.clip(low - exact, 0, shares[0] * high)
+    down = np.clip(exact - high, 0, shares[1] * high)
+    moves = np.nan_to_num(np.ceil(up - _FAINT) - np.ceil(down - _FAINT))
+    return np.asarray(np.clip(stored + moves, low, high), stored.dtype)
+
+
+def _at_limits(x: Array, entries: Array, result: Array) -> Array:
+    """Move the first and last results of an INT8 table by its largest jump, which may recur."""
+    jump = np.abs(np.diff(entries.astype(np.int32))).max()
+    moves = np.where(np.isin(x, DType.INT8.limits), np.where(result < 0, jump, -jump), 0)
+    return np.asarray(np.clip(result + moves, *DType.INT8.limits), result.dtype)
+
+
+def _beyond_domain(x: Array, entries: Array, result: Array) -> Array:
+    """Move the results of an INT16 table where it is flat beyond the domain that it was fit to.
+
+    They move as far as the last slope would take them. A table that levels out, or ends at zero as
+    a Relu does, is meant to be flat there.
+    """
+    slopes = np.abs(np.diff(entries.astype(np.float64)))
+    if not (sloping := np.flatnonzero(slopes)).size:
+        return result
+    first, last, places = sloping[0], sloping[-1], x / 128 + slopes.size // 2
+    low, high = (
+        ends.max() if entry and ends.max() > 1 else 0
+        for entry, ends in (
+            (entries[0], slopes[first:][:2]),
+            (entries[-1], slopes[: last + 1][-2:]),
+        )
+    )
+    below = low * (first + 1 - places) * (places < first)
+    above = high * (places - last) * (places > last + 1)
+    moves = np.minimum((below + above) * 128, np.abs(result)) * np.sign(result)
+    return np.asarray(result - moves, result.dtype)
