@@ -87,6 +87,11 @@ def widen_then_saturate(g):
     return g.scaled(g.cast(g.input(I16, 4, 8), I32), I8)
 
 
+@case(U55, "drops this CLAMP", ends_with(ACTIVATION_MAX__clip_boundary=127))
+def widen_then_saturate_and_clamp(g):
+    return g.clamp(g.scaled(g.cast(g.input(I16, 4, 8), I32), I8), 0, 1)
+
+
 @case(U85, "no longer wraps", count_is(1))
 def wrap_then_rescale(g):
     return g.scaled(g.cast(g.input(I32, 4, 8), I8), I8, 0.5)

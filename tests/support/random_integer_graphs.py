@@ -45,7 +45,7 @@ def cast(g, x, dtype=None):
 
 
 def clamp(g, x):
-    x = g.narrow(x)
+    x = g.choose(g.narrow(x), g.scaled(x, I8), g.scaled(g.cast(x, I32), I8))
     low, high = x.dtype.limits
     return g.clamp(x, g.choose(low, low // 8, 0), g.choose(high, high // 4))
 

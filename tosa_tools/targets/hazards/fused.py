@@ -29,8 +29,7 @@ def fused_rescale_hazards(fusion: Fusion, bounds: Bounds, host: Operation) -> It
         yield Hazard(host.before[0].operator, reason, Remedy.MULTIPLY_OR_COPY_RESULT)
     if host.kind == "MAX_POOL2D" and npu.has_wide_rescale:
         yield from _widened_maximum(fusion, host.operator)
-    if npu.truncates:
-        yield from _activation_after_wrapping(fusion, bounds, host)
+    yield from _activation_after_wrapping(fusion, bounds, host)
 
 
 def _activation_after_wrapping(fusion: Fusion, bounds: Bounds, host: Operation) -> Iterator[Hazard]:
@@ -38,14 +37,15 @@ def _activation_after_wrapping(fusion: Fusion, bounds: Bounds, host: Operation) 
     reader, _ = fusion.sole_reader(host.output.value) or (None, 0)
     if reader is None or reader.kind not in ("TABLE", "CLAMP"):
         return
-    if not _stops_saturating(fusion.npu, host, host.output):
+    npu, operator = fusion.npu, reader.operator
+    if not _has_no_clamp(npu, host, host.output):
         return
-    operator = reader.operator
-    if reader.kind == "TABLE" and _wraps(bounds, host.operator):
+    if reader.kind == "TABLE" and npu.truncates and _wraps(bounds, host.operator):
         yield Hazard(operator, f"fuses this TABLE into the {host.kind} before it, which wraps")
     is_idle = bounds[operator.output] == bounds[operator.inputs[0]]
-    if reader.kind == "CLAMP" and host.kind != "CAST" and not is_idle:
-        yield Hazard(operator, f"drops this CLAMP, because it follows a {host.kind}")
+    is_kept_apart = npu.truncates and host.kind == "CAST"
+    if reader.kind == "CLAMP" and not (is_idle or is_kept_apart):
+        yield Hazard(operator, f"drops this CLAMP, because it follows a {host.kind} that may wrap")
 
 
 def _widened_maximum(fusion: Fusion, pool: Operator) -> Iterator[Hazard]:
@@ -106,10 +106,15 @@ def _is_unfit_host(npu: Npu, host: Operation, rescale: Operation) -> bool:
     return host.kind in ("REDUCE_MIN", "RESIZE") or any(end.is_uint16 for end in ends)
 
 
-def _stops_saturating(npu: Npu, host: Operation, y: Scaling) -> bool:
-    """Return whether Vela turns the host's saturation off, as it does for operators that wrap."""
+def _has_no_clamp(npu: Npu, host: Operation, y: Scaling) -> bool:
+    """Return whether Vela turns the host's clamping off, as it does for operators that wrap.
+
+    The U55 still saturates to the result's type.
+    """
+    if host.kind == "ARGMAX":  # Its emulation ends in a CAST from INT16.
+        return npu.argmax_length is not None and y.bits < 16
     if host.kind == "CAST":
-        return npu.truncates and not host.inputs[0].limits.is_within(y.limits)
+        return not host.inputs[0].limits.is_within(y.limits)
     return host.kind in ("LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT")
 
 
@@ -134,7 +139,7 @@ def producer_hazards(
         yield Hazard(first, _CLAMPS.format(host.kind))
     elif _wraps(bounds, producer):
         yield Hazard(first, _SKIPS.format(producer.kind, "wraps"))
-    elif _stops_saturating(npu, host, y) and _saturates_anywhere(bounds, rescale):
+    elif npu.truncates and _has_no_clamp(npu, host, y) and _saturates_anywhere(bounds, rescale):
         yield Hazard(first, f"fuses this RESCALE into a {host.kind}, and does not saturate")
     else:
         exact, ends = _unsaturated(bounds, producer), _through(rescale, x.limits)

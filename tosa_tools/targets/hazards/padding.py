@@ -56,13 +56,18 @@ def is_split(operator: Operator) -> bool:
     )
 
 
+def _taps(convolution: Operator) -> list[tuple[int, int]]:
+    """Return the kernel's size and its dilation, for the height and the width."""
+    weights, gaps = convolution.inputs[1].shape, convolution.attributes["dilation"][-2:]
+    sides = weights[:2] if convolution.kind == "DEPTHWISE_CONV2D" else weights[-3:-1]
+    return list(zip(sides, gaps, strict=True))
+
+
 def pads_by_copying(operator: Operator) -> bool:
     """Return whether Vela puts a PAD of its own before a convolution."""
     if operator.kind not in FILTERS or not any(pad := operator.attributes.get("pad", ())):
         return False
-    weights, gaps = operator.inputs[1].shape, operator.attributes["dilation"][-2:]
-    sides = weights[:2] if operator.kind == "DEPTHWISE_CONV2D" else weights[-3:-1]
-    spans = [(side - 1) * gap + 1 for side, gap in zip(sides, gaps, strict=True)]
+    spans = [(side - 1) * gap + 1 for side, gap in _taps(operator)]
     exceeds_kernel = max(pad[-4:-2]) >= spans[0] or max(pad[-2:]) >= spans[1]
     return has_run_time_weights(operator) or (exceeds_kernel and is_split(operator))
 
@@ -81,7 +86,7 @@ def padding_hazards(npu: Npu, convolution: Operation) -> Iterator[Hazard]:
             yield Hazard(operator, "folds the PAD before this convolution, in the wrong shape")
     elif not any(operator.attributes["pad"]):
         return
-    gaps = operator.attributes["dilation"][-2:]
+    gaps = [gap if side > 1 else 1 for side, gap in _taps(operator)]
     is_interleaved = max(gaps) > _MAX_DILATION or (npu.any_stride and is_split(operator))
     sizes = (1, 1, *(pad or operator).inputs[0].shape)[-3:-1]
     if is_interleaved and any(size < gap for size, gap in zip(sizes, gaps, strict=True)):
