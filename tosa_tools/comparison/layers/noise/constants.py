@@ -56,6 +56,10 @@ class ConstantNoise:
             return self._of_table(operator, operands[0], random)
         if kind in ("AVG_POOL2D", "INTDIV"):
             return nudges(shape, random)
+        if kind == "RESCALE" and operator.inputs[0].data is not None:
+            # An operand of a sum is stored narrow, and widened in the graph.
+            scales = np.ldexp(operands[1].astype(np.float64), -operands[2].astype(np.int64))
+            return np.asarray(nudges(shape, random) * scales).reshape(shape)
         if kind in _PASSING:
             sources = operator.inputs[:1] if kind == "GATHER" else operator.inputs
             typed = (x for x in sources if x.dtype is operator.output.dtype)
