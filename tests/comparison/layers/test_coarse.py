@@ -7,6 +7,7 @@ import tosa_tools
 from tests.support.onnx_text import parse
 from tests.support.spoiling import diverging, images, noise, with_spoiled_constant
 from tosa_tools.comparison.layers.noise.constants import interpolation_errors
+from tosa_tools.comparison.layers.systematic import SystematicError
 
 SOURCE = parse(
     """g (float[1, 3, 12, 12] x) => (float[1, 32, 8, 8] y) {
@@ -60,3 +61,11 @@ def test_a_jump_in_a_table_excuses_its_piece_but_a_spike_does_not():
     line, places = np.arange(513) * 10, np.arange(513)
     assert interpolation_errors(line + 1000 * (places > 200)).max() == 500
     assert interpolation_errors(line + 1000 * (places == 200)).max() == 0
+
+
+def test_a_gain_of_the_faint_channels_alone_is_no_fault():
+    signal = noise(64, 32) * np.where(np.arange(32) < 4, 1000, 1)
+    for gains, expected in ((np.where(np.arange(32) < 4, 0, 0.1), None), (0.1, 1.1)):
+        test = SystematicError(32, 0)
+        test.add(signal, signal * gains, 0 * signal, np.ones(signal.shape, bool))
+        assert test.gain == pytest.approx(expected)

@@ -113,3 +113,20 @@ def test_a_constant_output_that_a_layer_also_reads():
     text = "g (float[64] x) => (c, y) { c = Neg (w)  y = Add (x, c) }"
     data = {"x": noise(4, 64, spread=0.01)}
     assert hunt(parse(text, w=noise(64)), None, data, quantize="int8", calibration=data).ok
+
+
+def test_a_quotient_beyond_its_32_bits_is_judged_with_the_next_layer():
+    text = "g (float[512] a, float[512] b) => (y) { q = Div (a, b)  y = Atan (q) }"
+    data = {"a": noise(4, 512), "b": noise(4, 512, seed=1)}
+    result = hunt(parse(text), None, data, quantize="int8", calibration=data)
+    assert result.is_conversion_right and not result.warnings
+
+
+@pytest.mark.parametrize("quantize", ["int8", "int16"])
+@pytest.mark.parametrize("operator", ["Add", "Sub", "Mul", "Max"])
+@pytest.mark.parametrize("shape", [(64,), (1,), (4, 64)])
+def test_a_constant_operand_that_dwarfs_the_signal(quantize, operator, shape):
+    text = f"g (float[4, 64] x) => (y) {{ y = {operator} (x, w) }}"
+    data = {"x": noise(4, 4, 64, spread=0.01)}
+    model = parse(text, w=noise(*shape))
+    assert hunt(model, None, data, quantize=quantize, calibration=data).is_conversion_right

@@ -9,7 +9,7 @@ import numpy as np
 
 from tosa_tools.ir.graph import Block, Value
 from tosa_tools.ir.provenance import Label
-from tosa_tools.ir.quant_params import QuantParams
+from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams
 from tosa_tools.ir.shuffle import Shuffle, invert
 from tosa_tools.spec.types import Array, DType, Shape, is_float
 
@@ -56,6 +56,12 @@ class LabeledValue:
         if dtype.is_float or dtype is DType.BOOL or self.is_unsigned:
             return array.astype(dtype.numpy, copy=False)
         return (label.params or QuantParams(dtype, 1.0, -label.offset)).quantize(array)
+
+    def overflows(self, tensor: Array) -> bool:
+        """Return whether a tensor is beyond what the readers of a 32-bit value allow for."""
+        if not self.step or self.value.dtype.bits <= 16:
+            return False
+        return bool((np.abs(tensor) > INT32_STEPS * 1.01 * self.step).any())
 
     def saturated(self, tensor: Array) -> Array:
         """Flatten a tensor and clip it to the value's quantised range, without rounding it."""

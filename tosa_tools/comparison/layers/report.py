@@ -41,7 +41,8 @@ class LayerReport:
     @property
     def unjudged(self) -> list[Layer]:
         """Return the layers that could not run, or much of whose error only saturation explains."""
-        return [x for x in self.layers if x.ok and x.excused >= _EXCUSED_SHARE * x.elements]
+        excused = (layer for layer in self.layers if layer.ok and layer.excused)
+        return [layer for layer in excused if layer.excused >= _EXCUSED_SHARE * layer.elements]
 
     @property
     def ranking(self) -> list[Layer]:

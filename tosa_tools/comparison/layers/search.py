@@ -7,6 +7,7 @@ tensor too, so that each layer starts from the same numbers in both models.
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -33,6 +34,16 @@ Inputs = Mapping[str, Array]
 Severity = tuple[bool, float]
 
 
+@dataclass
+class _Forced:
+    """Holds one run of both models on the reference's tensors."""
+
+    expected: Mapping[str, Array]
+    forced: Mapping[str, Array]
+    checks: list[Check] = field(default_factory=list)
+    passed_on: list[Check] = field(default_factory=list)  # No operator computes these.
+
+
 class Search:
     def __init__(
         self,
@@ -48,6 +59,7 @@ class Search:
         self._output_steps = output_steps
         self._subjects = Subjects((), (), policy, is_calibrated, output_steps)
         self._wanted: set[str] = set()
+        self._outputs = {labeled.tensor for labeled in candidate.outputs}
         self._layers: dict[str, Layer] = {}
         self._nodes: dict[Origin, None] = {}  # The reference's nodes, in the order that they ran.
         self._worst: dict[str, Severity] = {}
@@ -106,45 +118,54 @@ class Search:
         types = {origin.op_type for origin in self._nodes}
         if not self._is_calibrated or types.isdisjoint({"LogSoftmax", "Softmax"}):
             return tensors
-        outputs = {labeled.tensor for labeled in self._candidate.outputs}
-        return {name: x for name, x in tensors.items() if name in outputs or not x.min() < _MASKED}
+        return {
+            name: x for name, x in tensors.items() if name in self._outputs or not x.min() < _MASKED
+        }
 
-    def _force(self, tensors: Mapping[str, Array], name: str, tensor: Array) -> Array | None:
+    def _force(
+        self, tensors: Mapping[str, Array], is_careful: bool, name: str, tensor: Array
+    ) -> Array | None:
         if name not in tensors or tensor.size != tensors[name].size:
             return None
-        if name in self._subjects.bypassed:
-            return tensor
-        return rounded_for(tensor, self._subjects.holders(name))
+        holders = self._subjects.holders(name)
+        if is_careful and name not in self._outputs and any(x.overflows(tensor) for x in holders):
+            return None  # It is judged as part of the layers after it.
+        return tensor if name in self._subjects.bypassed else rounded_for(tensor, holders)
 
-    def _judge(self, sample: str, inputs: Inputs, tensors: dict[str, Array]) -> None:
-        expected = forced = tensors
-        checks, passed_on = list[Check](), list[Check]()
+    def _run_forced(self, inputs: Inputs, tensors: dict[str, Array], is_careful: bool) -> _Forced:
+        """Run both models on the reference's tensors. A careful run leaves out huge ones."""
+        run = _Forced(tensors, tensors)
 
         def see(labeled: LabeledValue, stored: Array) -> None:
-            if (name := labeled.tensor) in forced:
-                subject = self._subjects.by_labeled[labeled]
-                if (earlier := subject.earlier) and earlier.tensor in forced:
-                    stored = earlier.store(forced[earlier.tensor])
-                    passed_on.append(Check(subject, stored, expected[name], forced[name]))
-                else:
-                    checks.append(Check(subject, stored, expected[name], forced[name]))
+            if (name := labeled.tensor) in run.forced:
+                subject, checks = self._subjects.by_labeled[labeled], run.checks
+                if (earlier := subject.earlier) and earlier.tensor in run.forced:
+                    stored, checks = earlier.store(run.forced[earlier.tensor]), run.passed_on
+                checks.append(Check(subject, stored, run.expected[name], run.forced[name]))
 
         try:
             if not all(x.is_lossless for name in tensors for x in self._subjects.holders(name)):
-                trace = self.reference.trace(inputs, tensors, partial(self._force, tensors))
-                expected = trace.tensors
-                forced = {name: x for name, x in trace.forced.items() if name in expected}
-            self._candidate.run(inputs, see, forced)
+                force = partial(self._force, tensors, is_careful)
+                trace = self.reference.trace(inputs, tensors, force)
+                run.expected = trace.tensors
+                run.forced = {name: x for name, x in trace.forced.items() if name in run.expected}
+            self._candidate.run(inputs, see, run.forced)
         except (ExecutionError, NoReferenceError) as error:
+            if not is_careful:
+                return self._run_forced(inputs, tensors, is_careful=True)
             self._warnings[f"some layers cannot run on the reference's tensors: {error}"] = None
+        return run
+
+    def _judge(self, sample: str, inputs: Inputs, tensors: dict[str, Array]) -> None:
+        run = self._run_forced(inputs, tensors, is_careful=False)
         other = self.reference if isinstance(self.reference, TosaTracer) else None
-        Prober(self._candidate, other, inputs, expected, forced).explain(checks)
+        Prober(self._candidate, other, inputs, run.expected, run.forced).explain(run.checks)
         by_tensor: dict[str, list[Check]] = {}
-        for check in checks + passed_on:
+        for check in run.checks + run.passed_on:
             by_tensor.setdefault(check.subject.labeled.tensor, []).append(check)
         for name, found in by_tensor.items():
             self._add_own(self._layers[name], found, sample, inputs)
-        for name in tensors.keys() - by_tensor.keys():
+        for name in run.forced.keys() - by_tensor.keys():
             self._layers[name].elements += tensors[name].size
             self._layers[name].excused += tensors[name].size
         # A layer's rank rises only on its worst sample so far, whose arrays are then at hand.

@@ -45,6 +45,8 @@ class SystematicError:
             signal, products, moved, noise = each[1, 1], each[1, 2], each[1, 3], each[2, 2]
             if signal.sum() <= 1e-9 * sums[1, 1].sum():
                 continue
+            if abs(products.sum()) <= _LEAST_GAIN * signal.sum():
+                continue  # A gain of the faint channels alone comes from their rounding.
             # A few loud channels must not decide alone.
             weights = 1 / (signal + np.median(signal[signal > 0]))
             slope, doubt = _slope(products * weights, signal * weights)
