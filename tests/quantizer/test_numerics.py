@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.tables import Tolerance, fit_tables
+from tosa_tools.quantizer.weights.gptq import Feedback
 from tosa_tools.quantizer.weights.recovery import exact_weights
-from tosa_tools.quantizer.weights.rounding import rounded_weights
+from tosa_tools.quantizer.weights.rounding import rounded_weights, two_sets
 
 
 @given(st.integers(0, 2**32), st.integers(1, 40), st.integers(0, 255), st.integers(1, 255))
@@ -21,7 +22,8 @@ def test_integer_weights_are_found_again_from_the_floats(seed, length, zero_poin
 
 def test_float_weights_take_two_sets():
     rows = np.random.default_rng(0).standard_normal((3, 50))
-    parts = exact_weights(rows, np.zeros(3))
+    assert exact_weights(rows, np.zeros(3)) is None
+    parts = two_sets(rows, np.zeros(3))
     np.testing.assert_allclose(sum(w.dequantize() for w in parts), rows, atol=1e-4)
 
 
@@ -32,8 +34,8 @@ def test_feedback_rounding_beats_nearest_on_correlated_inputs():
     def error(weights):
         return np.std(x[1000:] @ (weights.dequantize() - rows).T)
 
-    moments = (x[:1000].T @ x[:1000])[None]
-    nearest, fed_back = (rounded_weights(rows, np.zeros(16), m) for m in (None, moments))
+    feedback = Feedback.of(x[:1000].mean(0)[None], (x[:1000].T @ x[:1000])[None] / 1000)
+    nearest, fed_back = (rounded_weights(rows, np.zeros(16), f) for f in (None, feedback))
     assert error(fed_back) < error(nearest) / 2
 
 

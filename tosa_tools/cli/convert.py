@@ -22,7 +22,14 @@ from tosa_tools.cli.common import (
 from tosa_tools.cli.destinations import check_destination, spare_external_data
 from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
 from tosa_tools.cli.layer_display import show_divergence
-from tosa_tools.cli.parsing import parse_constants, parse_dims, parse_shapes, parse_states
+from tosa_tools.cli.parsing import (
+    parse_constants,
+    parse_dims,
+    parse_shapes,
+    parse_states,
+    parse_types,
+)
+from tosa_tools.cli.search_display import show_search
 from tosa_tools.errors import UsageError
 from tosa_tools.files import is_tosa_file
 
@@ -40,7 +47,7 @@ Words = list[str] | None
         "tosa-convert model.onnx --verify",
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
         "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
-        "tosa-convert model.onnx --target ethos-u85 --quantize int8 --calibration samples.npz",
+        "tosa-convert model.onnx --target ethos-u85 --quantize auto --calibration samples.npz",
         "tosa-convert model.onnx --dry-run",
     ],
 )
@@ -70,7 +77,29 @@ def main(
     ] = "auto",
     quantize: Annotated[
         str | None,
-        Option("--quantize", metavar="int8|int16", help="Quantise, with this activation type."),
+        Option(
+            "--quantize",
+            metavar="auto|int8|int16",
+            help="Quantise: by a search, or to this activation type.",
+        ),
+    ] = None,
+    min_snr: Annotated[
+        float | None,
+        Option("--min-snr", metavar="DB", help="The accuracy for --quantize auto. By default 25."),
+    ] = None,
+    precision: Annotated[
+        Words,
+        Option(
+            "--precision",
+            metavar="PATTERN=int8|int16",
+            help="Fix the type of the nodes whose name or operator matches.",
+        ),
+    ] = None,
+    io_type: Annotated[
+        Words,
+        Option(
+            "--io-type", metavar="NAME=int8|int16|int32", help="Fix the type of an input or output."
+        ),
     ] = None,
     calibration: Annotated[
         Words,
@@ -110,6 +139,9 @@ def main(
         "outputs": output,
         "quantize": quantize,
         "calibration": calibration,
+        "min_snr": min_snr,
+        "precision": parse_types("--precision", precision or (), "PATTERN=int16"),
+        "io_types": parse_types("--io-type", io_type or (), "NAME=int16"),
         "states": parse_states(state or ()),
     }
     changed_forms = (rnn, io_layout) != ("auto", "onnx")
@@ -143,7 +175,7 @@ def main(
     if as_json:
         print_json(summary)
     else:
-        _show(summary, comparison)
+        _show(summary, comparison, is_searched=quantize == "auto")
     finish(ok)
 
 
@@ -168,6 +200,7 @@ def _as_written(model: "Model") -> "Model":
 
     written = Model(read_graph(model.to_bytes(), "the result"))
     written.warnings, written.float_nodes = model.warnings, model.float_nodes
+    written.precision, written.widened = model.precision, model.widened
     return written
 
 
@@ -196,6 +229,8 @@ def _summary(
         "weight_bytes": sum(value.dtype.byte_size(value.size) for value in weights),
         "requires": model.validate().requires.to_json(),
         "snr_db": model.snr_db,
+        "precision": {node: vars(each) for node, each in model.precision.items()},
+        "widened": [vars(each) for each in model.widened],
         "float_nodes": [vars(origin) for origin in model.float_nodes],
         "warnings": model.warnings,
         "verification": comparison.to_json() if comparison else None,
@@ -217,7 +252,7 @@ def _errors(comparison: "Result") -> Iterator[dict[str, Any]]:
         yield {"code": "unverified", "message": "nothing was verified; give data with --inputs"}
 
 
-def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
+def _show(summary: dict[str, Any], comparison: "Result | None", is_searched: bool) -> None:
     if summary["written"]:
         say(f"Wrote {summary['path']}", "bold green")
     elif summary["ok"]:
@@ -233,9 +268,12 @@ def _show(summary: dict[str, Any], comparison: "Result | None") -> None:
     needs = ", ".join([*requires["profiles"], *requires["extensions"]])
     operators = counted(summary["operators"], "operator")
     say(f"  {operators}, {size} of weights; needs {needs or 'any profile'}")
+    samples = "held-out samples" if is_searched else "the calibration data"
     for name, snr in summary["snr_db"].items():
         closeness = "equal to" if snr == float("inf") else f"{snr:.1f} dB from"
-        say(f"  {name}: {closeness} the float model, on the calibration data")
+        say(f"  {name}: {closeness} the float model, on {samples}")
+    if is_searched:
+        show_search(summary["precision"], summary["widened"])
     if comparison:
         show_comparison(comparison)
         show_divergence(comparison.first_divergence)

@@ -12,6 +12,7 @@ _FLAGS = {
     "constants": "--const",
     "outputs": "--output",
     "states": "--state",
+    "io_types": "--io-type",
 }
 
 

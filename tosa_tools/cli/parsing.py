@@ -1,4 +1,4 @@
-"""Parses the values of --shape, --dim, --const, --state and --memory-limit."""
+"""Parses the values of the flags that take NAME=VALUE or a size."""
 
 import ast
 import re
@@ -30,6 +30,10 @@ def parse_constants(texts: Iterable[str]) -> dict[str, Any]:
 
 def parse_states(texts: Iterable[str]) -> dict[str, str]:
     return _assignments("--state", texts, _name, "INPUT=OUTPUT")
+
+
+def parse_types(flag: str, texts: Iterable[str], form: str) -> dict[str, str]:
+    return _assignments(flag, texts, lambda text: _name(text).lower(), form)
 
 
 def _name(text: str) -> str:

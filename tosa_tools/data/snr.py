@@ -54,11 +54,11 @@ class _Part:
         self.count = count
 
     @property
-    def db(self) -> float:
+    def energies(self) -> SignalToNoise:
         offset, spread = self.count * self.mean**2, self.centered.signal
         if self.count >= _FEWEST_WITH_SPREAD and spread > offset * _CONSTANT**2:
-            return self.centered.db
-        return SignalToNoise(spread + offset, self.centered.noise).db
+            return self.centered
+        return SignalToNoise(spread + offset, self.centered.noise)
 
 
 class OutputSnr:
@@ -70,6 +70,7 @@ class OutputSnr:
     """
 
     def __init__(self, parts: Array | None = None) -> None:
+        self._numbers = parts
         numbers = () if parts is None else np.unique(parts)
         self._indices: list[Array | slice] = [np.flatnonzero(parts == n) for n in numbers]
         self._indices = self._indices or [slice(None)]
@@ -86,4 +87,12 @@ class OutputSnr:
 
     @property
     def db(self) -> float:
-        return min(part.db for part in self._parts)
+        return min(part.energies.db for part in self._parts)
+
+    @property
+    def deviation(self) -> Array | float:
+        """Return the signal's root mean square. With parts, each element has that of its part."""
+        sizes = [math.sqrt(part.energies.signal / (part.count or 1)) for part in self._parts]
+        if self._numbers is None:
+            return sizes[0]
+        return np.asarray(np.take(sizes, np.searchsorted(np.unique(self._numbers), self._numbers)))

@@ -12,4 +12,5 @@ class Annotation(Flag):
     RECURRENT = auto()  # It is part of a recurrent layer or a loop, where rounding errors pile up.
     QUANTIZES = auto()  # It is part of the model's own rounding to integers.
     DYNAMIC_SCALE = auto()  # It computes a quantisation scale from the data at run time.
+    EQUALIZES = auto()  # It evens out channels of very different sizes, so it needs all their bits.
     WRITES_VARIABLES = auto()  # A region that it calls writes a variable.

@@ -1,6 +1,7 @@
 """Holds the state of one conversion, which each stage reads and adds to."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,12 +11,18 @@ from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.pins import Pins
 from tosa_tools.ir.graph import Graph
+from tosa_tools.ir.precision_report import NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.model import Model
 from tosa_tools.pipeline.options import Options
-from tosa_tools.quantizer.accuracy import Reference
+from tosa_tools.quantizer.accuracy import Judge
+from tosa_tools.quantizer.driver import Caches
 from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.quantizer.search.search import MOST_TRIALS
 from tosa_tools.spec.types import Shape
+
+# Equalising, calibrating, measuring sensitivity and each trial take one pass over the samples.
+_MOST_PASSES = {"int8": 4, "int16": 2, "auto": 3 + MOST_TRIALS}
 
 
 @dataclass(repr=False)
@@ -29,16 +36,42 @@ class Conversion:
     warnings: list[str] = field(default_factory=list)
     float_nodes: list[Origin] = field(default_factory=list)  # Of a quantised model.
     float_reasons: list[Diagnostic] = field(default_factory=list)
+    caches: Caches = field(default_factory=Caches)
+    precision: dict[str, NodePrecision] = field(default_factory=dict)
+    widened: list[Widening] = field(default_factory=list)
+    held_out: frozenset[int] = frozenset()  # The samples that nothing is fitted to.
+    passes_done: int = 0  # Over the samples.
     pins: Pins = field(init=False)  # import_onnx
     graph: Graph = field(init=False)  # import_onnx
     onnx_shapes: Mapping[str, Shape] = field(init=False)  # import_onnx
     samples: Samples = field(init=False)  # read_calibration
     is_quantized: bool = field(init=False)  # decide_on_quantization
     config: QuantConfig = field(init=False)  # decide_on_quantization
-    reference: Reference = field(init=False)  # keep_float_graph
+    judge: Judge = field(init=False)  # keep_float_graph
     model: Model = field(init=False)  # finalize
 
     @property
     def record(self) -> Record:
         assert self.graph.record
         return self.graph.record
+
+    def for_trial(self, config: QuantConfig) -> "Conversion":
+        """Return a copy to be lowered. The lowering clones the graph, so that stays as it is."""
+        trial = copy(self)
+        trial.config, trial.warnings = config, []
+        return trial
+
+    def _report(self, done: int) -> None:
+        passes = _MOST_PASSES[self.options.quantize or "int16"]
+        self.progress(done, max(passes, self.passes_done) * len(self.samples))
+
+    def next_pass(self) -> Progress:
+        """Return the progress of one more pass over the samples, as part of the whole."""
+        earlier = self.passes_done * len(self.samples)
+        self.passes_done += 1
+        return lambda done, _: self._report(earlier + done)
+
+    def end_passes(self) -> None:
+        """Complete the progress, if fewer passes were needed than might have been."""
+        if self.passes_done < (passes := _MOST_PASSES[self.options.quantize or "int16"]):
+            self._report(passes * len(self.samples))

@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress
-from tosa_tools.errors import OUR_BUG, TosaToolsError
 from tosa_tools.files import PathLike
 from tosa_tools.frontend.loading import load_onnx
 from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.model import Model
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.pipeline.options import Options
-from tosa_tools.pipeline.stages import STAGES, Stage
+from tosa_tools.pipeline.stages import STAGES, run_stages
 from tosa_tools.targets.registry import target_named
 
 
@@ -34,6 +33,9 @@ def convert(
     calibration: Sources | None = None,
     states: Mapping[str, str] | None = None,
     progress: Progress | None = None,
+    min_snr: float | None = None,
+    precision: Mapping[str, str] | None = None,
+    io_types: Mapping[str, str] | None = None,
 ) -> Model:
     """Lower an ONNX model to TOSA 1.0. `docs/python.md` describes the keywords.
 
@@ -51,23 +53,14 @@ def convert(
         quantize=quantize,
         calibration=calibration,
         states=states or {},
+        min_snr=min_snr,
+        precision=precision or {},
+        io_types=io_types or {},
     )
     if isinstance(model, onnx.ModelProto):
         source, folder = model, None
     else:
         source, folder = load_onnx(model), Path(model).parent
     conversion = Conversion(source, folder, options, progress or (lambda *_: None))
-    for stage in STAGES:
-        if stage.when(conversion):
-            _run(stage, conversion)
+    run_stages(STAGES, conversion)
     return conversion.model
-
-
-def _run(stage: Stage, conversion: Conversion) -> None:
-    try:
-        stage.run(conversion)
-    except (TosaToolsError, MemoryError, OSError):
-        raise
-    except Exception as error:
-        error.add_note(f"{OUR_BUG}. It came up in the stage {stage.run.__name__.strip('_')}.")
-        raise

@@ -1,12 +1,13 @@
 """Holds the options of a conversion, and checks them against each other."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
 from tosa_tools.data.reader import Sources
-from tosa_tools.errors import UsageError, check_choice
+from tosa_tools.errors import UsageError, check_choice, wrong_option
 from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.messages import Message, Option
 from tosa_tools.targets.registry import Target
@@ -28,11 +29,14 @@ class Options:
     quantize: str | None
     calibration: Sources | None
     states: Mapping[str, str]
+    min_snr: float | None
+    precision: Mapping[str, str]
+    io_types: Mapping[str, str]
 
     def __post_init__(self) -> None:
         check_choice("rnn", self.rnn, ("auto", "unroll", "loop"))
         if self.quantize is not None:
-            check_choice("quantize", self.quantize, ("int8", "int16"))
+            check_choice("quantize", self.quantize, ("int8", "int16", "auto"))
         if self.rnn == "loop" and not self.target.has_control_flow:
             raise UsageError(
                 Message(f"target '{self.target.name}' has no WHILE_LOOP; use ", _UNROLL)
@@ -44,6 +48,19 @@ class Options:
             both = Option("quantize"), " and ", Option("calibration")
             raise UsageError(Message(*both, " need each other"))
         check_choice("io_layout", self.io_layout, ("onnx", "nhwc"))
+        self._check_precisions()
+
+    def _check_precisions(self) -> None:
+        if self.min_snr is not None and self.quantize != "auto":
+            raise UsageError(Message(Option("min_snr"), " needs ", Option("quantize", "auto")))
+        if self.min_snr is not None and not 0 < self.min_snr < math.inf:
+            raise wrong_option("min_snr", f"it must be above 0 dB, not {self.min_snr}")
+        if self.precision and not self.quantize:
+            raise UsageError(Message(Option("precision"), " needs ", Option("quantize")))
+        for name in self.precision.values():
+            check_choice("precision", name, ("int8", "int16"))
+        for name in self.io_types.values():
+            check_choice("io_types", name, ("int8", "int16", "int32"))
 
     @property
     def for_lowerings(self) -> LoweringOptions:

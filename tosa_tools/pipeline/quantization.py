@@ -7,20 +7,22 @@ import numpy as np
 
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.reader import read_samples
-from tosa_tools.data.samples import Progress, Sample
+from tosa_tools.data.samples import Sample
 from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import UsageError, cannot_convert, wrong_option
+from tosa_tools.errors import UsageError, cannot_convert, nearest_hint, wrong_option
 from tosa_tools.frontend.output_parts import output_parts
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.messages import Message, Option
 from tosa_tools.pipeline.conversion import Conversion
-from tosa_tools.quantizer import driver, embeddings, masks, preparation
-from tosa_tools.quantizer.accuracy import Reference, measure_snr
+from tosa_tools.quantizer import driver, embeddings, equalization, masks, preparation
+from tosa_tools.quantizer.accuracy import Judge, Reference
+from tosa_tools.quantizer.calibration.channels import ChannelObserver
 from tosa_tools.quantizer.calibration.observers import collect_statistics
-from tosa_tools.quantizer.planning import rules
+from tosa_tools.quantizer.calibration.running import observe
 from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.quantizer.search.search import held_out_samples
 from tosa_tools.spec.types import DType, is_float
 
 _POOR_DB, _USELESS_DB = 20.0, 3.0
@@ -51,6 +53,11 @@ def read_calibration(conversion: Conversion) -> None:
             yield Sample(sample.name, moved)
 
     conversion.samples = replace(samples, read=checked)
+    if options.quantize == "auto":
+        if len(samples) < 2:
+            reason = "the search judges on samples that it did not fit to, so it needs at least 2"
+            raise wrong_option("calibration", reason)
+        conversion.held_out = held_out_samples(len(samples))
 
 
 def _is_all_integer(conversion: Conversion) -> bool:
@@ -60,7 +67,25 @@ def _is_all_integer(conversion: Conversion) -> bool:
 def decide_on_quantization(conversion: Conversion) -> None:
     has_scales = any(operator.kind in QDQ for operator in conversion.graph.operators())
     conversion.is_quantized = has_scales or _is_all_integer(conversion)
-    conversion.config = QuantConfig(conversion.options.target)
+    conversion.config = QuantConfig(conversion.options.target, io_types=_io_types(conversion))
+
+
+def _io_types(conversion: Conversion) -> dict[str, DType]:
+    """Check the types that the user fixed. The two ends of a state get the same."""
+    graph, given = conversion.graph, conversion.options.io_types
+    ports = [*((value.name, value) for value in graph.main.inputs), *graph.named_outputs()]
+    floats = [name for name, value in ports if value.dtype.is_float]
+    if given and not conversion.is_quantized:
+        raise UsageError(Message(Option("io_types"), " needs scales: add ", Option("quantize")))
+    for name in given.keys() - floats:
+        reason = f"no float input or output is named '{name}'; {nearest_hint(name, floats)}"
+        raise wrong_option("io_types", reason)
+    types = {name: DType(text.upper()) for name, text in given.items()}
+    for ends in conversion.record.states.items():
+        if len(asked := {types[name] for name in ends if name in types}) > 1:
+            raise wrong_option("io_types", "'{}' and '{}' are one state, of one type".format(*ends))
+        types |= {name: dtype for name in ends for dtype in asked}
+    return types
 
 
 def prepare(conversion: Conversion) -> None:
@@ -74,7 +99,8 @@ def keep_float_graph(conversion: Conversion) -> None:
         found = output_parts(conversion.source.graph, name, conversion.onnx_shapes.__getitem__)
         if found is not None:
             parts[name] = found.transpose(port.perm) if port.perm else found
-    conversion.reference = Reference(finalize(conversion.graph), conversion.samples, parts)
+    reference = Reference(finalize(conversion.graph), conversion.samples, parts)
+    conversion.judge = Judge(reference, conversion.held_out)
 
 
 def moderate_masks(conversion: Conversion) -> None:
@@ -85,26 +111,33 @@ def scale_embedding_rows(conversion: Conversion) -> None:
     embeddings.scale_rows(conversion.graph.main)
 
 
-def _progress_of_pass(conversion: Conversion, earlier_passes: int) -> Progress:
-    """Report one of the two passes over the samples: for the ranges, and for the accuracy."""
-    return lambda done, total: conversion.progress(earlier_passes * total + done, 2 * total)
+def equalize_channels(conversion: Conversion) -> None:
+    graph, progress = conversion.graph, conversion.next_pass()
+    if candidates := equalization.find_candidates(
+        graph.main, conversion.options.quantize == "auto"
+    ):
+        observer = ChannelObserver(candidates)
+        observe(graph, conversion.samples, observer, progress, conversion.held_out)
+        equalization.equalize(graph.main, candidates, observer.seen)
 
 
 def calibrate(conversion: Conversion) -> None:
-    progress = _progress_of_pass(conversion, 0)
-    statistics = collect_statistics(conversion.graph, conversion.samples, progress)
+    options, progress = conversion.options, conversion.next_pass()
+    statistics = collect_statistics(
+        conversion.graph,
+        conversion.samples,
+        progress,
+        conversion.held_out,
+        options.quantize != "int16",
+    )
     conversion.config = replace(conversion.config, statistics=statistics)
 
 
-def plan_precisions(conversion: Conversion) -> None:
-    activations = DType(str(conversion.options.quantize).upper())
-    assert conversion.config.statistics
-    precisions = rules.plan_precisions(conversion.graph, conversion.config.statistics, activations)
-    conversion.config = replace(conversion.config, precisions=precisions)
-
-
 def lower_to_integers(conversion: Conversion) -> None:
-    result, target = driver.quantize(conversion.graph, conversion.config), conversion.config.target
+    result, target = (
+        driver.quantize(conversion.graph, conversion.config, conversion.caches),
+        conversion.config.target,
+    )
     if target.is_integer and result.diagnostics:
         start = f"target '{target.name}' has no floats, but "
         raise cannot_convert([replace(d, message=start + d.message) for d in result.diagnostics])
@@ -132,18 +165,15 @@ def list_float_nodes(conversion: Conversion) -> None:
         conversion.warnings.append(f"these stay float: {', '.join(listed[:_MOST_LISTED])}{more}")
 
 
-def measure_accuracy(conversion: Conversion) -> None:
-    """Record each output's signal-to-noise ratio. Warn of a poor one, and refuse a useless one."""
-    record, progress = conversion.record, _progress_of_pass(conversion, 1)
-    record.snr_db = measure_snr(conversion.reference, conversion.model.graph, progress)
-    hint = Message("try ", Option("quantize", "int16")) if record.quantize == "int8" else None
+def check_accuracy(conversion: Conversion) -> None:
+    """Warn of an output with a poor signal-to-noise ratio, and refuse a useless one."""
+    record, hint = conversion.record, Message("try ", Option("quantize", "auto"))
     useless = []
     for name, snr in record.snr_db.items():
         message = f"output '{name}' is only {snr:.1f} dB above its quantisation noise"
         if snr < _USELESS_DB:
             useless.append(Diagnostic("inaccurate", message, hint=hint))
         elif snr < _POOR_DB:
-            advice = hint or Message("see ", Option("layers", True, function="diff"))
-            conversion.warnings.append(Message(message, "; ", advice))
+            conversion.warnings.append(Message(message, "; ", hint))
     if useless:
         raise cannot_convert(useless)

@@ -1,9 +1,10 @@
 """Lists the stages of a conversion, in the order that they run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tosa_tools.errors import OUR_BUG, TosaToolsError
 from tosa_tools.ir.bounds import Bounds
 from tosa_tools.ir.dead_code import mark_stateful_calls, remove_dead_code
 from tosa_tools.ir.graph import Block, Graph
@@ -31,7 +32,7 @@ from tosa_tools.passes.legalize import (
     wrapping,
 )
 from tosa_tools.passes.rewriting import rewrite
-from tosa_tools.pipeline import advice, quantization, steps
+from tosa_tools.pipeline import advice, precisions, quantization, steps
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.quantizer.expansion import expand_qdq
 from tosa_tools.targets.registry import Target
@@ -137,10 +138,44 @@ def _is_calibrated(conversion: Conversion) -> bool:
     return conversion.options.quantize is not None
 
 
+def _may_have_8_bits(conversion: Conversion) -> bool:
+    return conversion.options.quantize in ("int8", "auto")
+
+
+def _is_searched(conversion: Conversion) -> bool:
+    return conversion.options.quantize == "auto"
+
+
+def _is_planned_by_rule(conversion: Conversion) -> bool:
+    return _is_calibrated(conversion) and not _is_searched(conversion)
+
+
 @dataclass(frozen=True)
 class Stage:
     run: Callable[[Conversion], None]
     when: Callable[[Conversion], bool] = lambda _: True
+
+
+# From the precisions to a valid model. Choosing the precisions runs these for each trial too.
+_BUILD = (
+    Stage(quantization.lower_to_integers, _is_quantized),
+    Stage(_optimize_integers, _is_quantized),
+    Stage(_legalize, _is_quantized),  # Some rules need to know the integer types.
+    Stage(quantization.list_float_nodes),
+    Stage(_expand_qdq, _is_quantized),
+    Stage(_avoid_hazards),  # It must come after every other pass.
+    Stage(steps.finalize),
+    Stage(advice.advise_on_npu_cost),
+    Stage(steps.validate),
+)
+
+
+def _choose_by_rule(conversion: Conversion) -> None:
+    precisions.choose_by_rule(partial(run_stages, _BUILD), conversion)
+
+
+def _choose_by_search(conversion: Conversion) -> None:
+    precisions.choose_by_search(partial(run_stages, _BUILD), conversion)
 
 
 STAGES = (
@@ -156,16 +191,24 @@ STAGES = (
     Stage(quantization.keep_float_graph, _is_calibrated),
     Stage(quantization.moderate_masks, _is_calibrated),
     Stage(quantization.scale_embedding_rows, _is_calibrated),
+    Stage(quantization.equalize_channels, _may_have_8_bits),
     Stage(quantization.calibrate, _is_calibrated),
-    Stage(quantization.plan_precisions, _is_calibrated),
-    Stage(quantization.lower_to_integers, _is_quantized),
-    Stage(_optimize_integers, _is_quantized),
-    Stage(_legalize, _is_quantized),  # Some rules need to know the integer types.
-    Stage(quantization.list_float_nodes),
-    Stage(_expand_qdq, _is_quantized),
-    Stage(_avoid_hazards),  # It must come after every other pass.
-    Stage(steps.finalize),
-    Stage(advice.advise_on_npu_cost),
-    Stage(quantization.measure_accuracy, _is_calibrated),
-    Stage(steps.validate),
+    Stage(_choose_by_rule, _is_planned_by_rule),
+    Stage(quantization.check_accuracy, _is_planned_by_rule),
+    Stage(_choose_by_search, _is_searched),
+    *_BUILD,
 )
+
+
+def run_stages(stages: Sequence[Stage], conversion: Conversion) -> None:
+    for stage in stages:
+        try:
+            if stage.when(conversion):
+                stage.run(conversion)
+        except (TosaToolsError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            if not hasattr(error, "__notes__"):  # A trial's stage has already said it.
+                name = stage.run.__name__.strip("_")
+                error.add_note(f"{OUR_BUG}. It came up in the stage {name}.")
+            raise

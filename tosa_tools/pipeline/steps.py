@@ -57,6 +57,7 @@ def record_states(conversion: Conversion) -> None:
 def finalize(conversion: Conversion) -> None:
     conversion.model = model = Model(finalizing.finalize(conversion.graph))
     model.warnings, model.float_nodes = conversion.warnings, conversion.float_nodes
+    model.precision, model.widened = conversion.precision, conversion.widened
 
 
 def validate(conversion: Conversion) -> None:

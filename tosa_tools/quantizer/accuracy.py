@@ -1,6 +1,6 @@
 """Measures a calibrated graph against the float one."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,9 @@ from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Record
 from tosa_tools.quantizer.calibration.running import require_finite, run_samples
 from tosa_tools.spec.types import Array
+
+RUNS = 16  # Neighbours in a recording are alike, so the samples are judged in so many runs.
+_MOST_KEPT = 1 << 25  # Elements of the float graph's results.
 
 
 @dataclass(frozen=True)
@@ -40,27 +43,87 @@ class _RealRunner:
         return {n: p.dequantize(x) if (p := record.outputs[n].params) else x for n, x in outputs}
 
 
-def measure_snr(reference: Reference, quantized: Graph, progress: Progress) -> dict[str, float]:
-    """Return each output's signal-to-noise ratio in dB. The quantised graph feeds its own states.
+@dataclass(frozen=True)
+class Accuracy:
+    """Holds signal-to-noise ratios in dB, by output."""
 
-    Where the samples hold states, a new sequence starts wherever one is not what the float graph
-    has just computed.
-    """
-    samples, states = reference.samples, (quantized.record or Record()).states
-    run_integer = _RealRunner(quantized)
-    zeros = {v.name: np.zeros(v.shape) for v in quantized.main.inputs if v.name in states}
-    totals = {v.name: OutputSnr(reference.parts.get(v.name)) for v in quantized.main.outputs}
-    feedback, previous = StateFeedback(run_integer, states, zeros), None
-    results = run_samples(_RealRunner(reference.graph), reference.graph, samples)
-    for index, (sample, wanted) in enumerate(zip(samples, results, strict=True)):
-        require_finite(wanted, index)
-        if previous and not _continues(sample.arrays, previous, states):
-            feedback.restart(states.keys() & sample.arrays.keys())
-        got, previous = feedback.run(sample.arrays), wanted
-        for name, total in totals.items():
-            total.add(wanted[name], got[name])
-        progress(index + 1, len(samples))
-    return {name: total.db for name, total in totals.items()}
+    overall: dict[str, float]
+    held_out: dict[str, float]
+    uncertainty: dict[str, float]  # The standard error of `overall`.
+
+    def assured(self, name: str) -> float:
+        """Return a ratio that other samples of the same kind are likely to reach."""
+        error = self.uncertainty[name]
+        return min(self.held_out[name] - error, self.overall[name] - 2 * error)
+
+
+class Judge:
+    """Measures integer graphs against the float one, whose results it keeps if they are small."""
+
+    def __init__(self, reference: Reference, held_out: Container[int] = ()) -> None:
+        self._reference, self._held_out = reference, held_out
+        self._kept: list[dict[str, Array]] = []
+
+    def _wanted(self) -> Iterator[dict[str, Array]]:
+        graph, samples = self._reference.graph, self._reference.samples
+        if len(self._kept) == len(samples):
+            yield from self._kept
+            return
+        is_small = sum(v.size for v in graph.main.outputs) * len(samples) <= _MOST_KEPT
+        self._kept = []
+        for index, outputs in enumerate(run_samples(_RealRunner(graph), graph, samples)):
+            require_finite(outputs, index)
+            self._kept += [outputs] * is_small
+            yield outputs
+
+    def _totals(self) -> dict[str, OutputSnr]:
+        reference = self._reference
+        return {
+            v.name: OutputSnr(reference.parts.get(v.name)) for v in reference.graph.main.outputs
+        }
+
+    def deviations(self) -> dict[str, Array | float]:
+        """Return the size of each output's signal, by element where its parts differ."""
+        totals = self._totals()
+        for wanted in self._wanted():
+            for name, total in totals.items():
+                total.add(wanted[name], wanted[name])
+        return {name: total.deviation for name, total in totals.items()}
+
+    def measure(self, quantized: Graph, progress: Progress) -> Accuracy:
+        """Run a finalised graph on the samples. It feeds its own states.
+
+        Where the samples hold states, a new sequence starts wherever one is not what the float
+        graph has just computed.
+        """
+        samples, states = self._reference.samples, (quantized.record or Record()).states
+        zeros = {v.name: np.zeros(v.shape) for v in quantized.main.inputs if v.name in states}
+        feedback, previous = StateFeedback(_RealRunner(quantized), states, zeros), None
+        overall, held_out = self._totals(), self._totals()
+        noises: dict[str, list[float]] = {name: [] for name in overall}
+        for index, (sample, wanted) in enumerate(zip(samples, self._wanted(), strict=True)):
+            if previous and not _continues(sample.arrays, previous, states):
+                feedback.restart(states.keys() & sample.arrays.keys())
+            got, previous = feedback.run(sample.arrays), wanted
+            for name in overall:
+                overall[name].add(wanted[name], got[name])
+                noises[name].append(np.square(got[name] - wanted[name].astype(float)).sum())
+                if index in self._held_out:
+                    held_out[name].add(wanted[name], got[name])
+            progress(index + 1, len(samples))
+        return Accuracy(
+            {name: total.db for name, total in overall.items()},
+            {name: total.db for name, total in held_out.items()},
+            {name: _uncertainty(np.array(each)) for name, each in noises.items()},
+        )
+
+
+def _uncertainty(noises: Array) -> float:
+    """Return the standard error of the mean noise in dB. It is large if a few samples have most."""
+    runs = [run.mean() for run in np.array_split(noises, min(len(noises), RUNS))]
+    spread = max(noises.std() / np.sqrt(len(noises)), np.std(runs) / np.sqrt(len(runs)))
+    error = spread / noises.mean() if noises.any() else 0
+    return float(10 * np.log10(1 + error))
 
 
 def _continues(

@@ -1,6 +1,6 @@
 """Lowers a float graph to integers under one configuration."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.annotations import Annotation
@@ -40,24 +40,33 @@ class Quantized:
     diagnostics: list[Diagnostic]  # Why nodes are still float.
 
 
-def quantize(graph: Graph, config: QuantConfig) -> Quantized:
+@dataclass(frozen=True)
+class Caches:
+    """Keeps rounded weights and fitted tables from one lowering of a graph to the next."""
+
+    weights: WeightCache = field(default_factory=WeightCache)
+    tables: TableFitter = field(default_factory=TableFitter)
+
+
+def quantize(graph: Graph, config: QuantConfig, caches: Caches | None = None) -> Quantized:
     """Return a new working graph. The arguments stay as they are, so a search can call it again."""
     copy, copies = clone(graph)
-    driver = _Driver(copy, config.for_copy(copies))
-    if config.target.is_integer or config.is_calibrated:
+    driver = _Driver(copy, config.for_copy(copies), caches or Caches())
+    if config.target.is_integer or config.is_calibrated or config.io_types:
         driver.quantize_io()
     replace_subgraphs(copy.main, driver.lower())
     return Quantized(copy, list(driver.diagnostics))
 
 
 class _Driver:
-    def __init__(self, graph: Graph, config: QuantConfig) -> None:
+    def __init__(self, graph: Graph, config: QuantConfig, caches: Caches) -> None:
         self._graph, self._block, self._config = graph, graph.main, config
-        self._weights = WeightCache(config.statistics.moments if config.statistics else {})
-        self._tables = TableFitter()
-        self._seen = config.statistics.ranges if config.statistics else {}
-        shared = shared_scales(graph.main.operators) if config.statistics else []
-        self._expected = expected_ranges(self._seen, config.precisions, shared)
+        self._weights, self._tables, statistics = caches.weights, caches.tables, config.statistics
+        self._seen = statistics.ranges if statistics else {}
+        shared = shared_scales(graph.main) if statistics else []
+        self._expected = (
+            expected_ranges(statistics, config.precisions, shared) if statistics else {}
+        )
         self._fixed = set[Value]().union(*shared)
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
         self._floats: set[Operator] = set()
@@ -73,20 +82,20 @@ class _Driver:
         entering = io.input_params(self._block, analysis, config, states)
         # The model settles some outputs' parameters, and so does an input that one is or feeds.
         settled: dict[str, QuantParams] = {
-            name: params
+            name: io.with_type(params, config.io_types.get(name))
             for name, value in outputs.items()
             if (params := entering.get(value) or io.given_output_params(value))
         }
         settled |= {record.states[v.name]: entering[v] for v in states if v in entering}
-        boundaries.quantize_inputs(graph, record, entering, config.target.is_integer)
+        boundaries.quantize_inputs(graph, record, entering, config.is_stored_as_integer)
         if not config.is_calibrated:  # Only now do the inputs have a range, which bounds the rest.
             analysis = self._analyze()
         chosen = {
             name: params
             for name, value in outputs.items()
-            if name not in settled and (params := io.output_params(value, analysis, config))
+            if name not in settled and (params := io.output_params(name, value, analysis, config))
         }
-        boundaries.quantize_outputs(graph, record, settled | chosen, config.target.is_integer)
+        boundaries.quantize_outputs(graph, record, settled | chosen, config.is_stored_as_integer)
         self._chosen_outputs = {value for name, value in graph.named_outputs() if name in chosen}
 
     def lower(self) -> list[LoweredSubgraph]:

@@ -29,7 +29,8 @@ class LabeledValue:
     @cached_property
     def step(self) -> float:
         """Return the largest quantisation scale, or 0 if the value is not quantised."""
-        return float(self.label.params.scales.max()) if self.label.params else 0.0
+        params = self.label.params
+        return float(params.scales.max()) if params and not self.value.dtype.is_float else 0.0
 
     @property
     def is_lossless(self) -> bool:
@@ -53,6 +54,8 @@ class LabeledValue:
         """Convert an ONNX tensor to the value's layout and type, rounding to the nearest."""
         label, dtype = self.label, self.value.dtype
         array = self.arranged(tensor)
+        if dtype.is_float and label.params:  # Its channels were equalised.
+            array = array / label.params.scales
         if dtype.is_float or dtype is DType.BOOL or self.is_unsigned:
             return array.astype(dtype.numpy, copy=False)
         return (label.params or QuantParams(dtype, 1.0, -label.offset)).quantize(array)

@@ -1,6 +1,7 @@
 """Views the weights of every kind of convolution as one matrix."""
 
 from tosa_tools.ir.graph import Operator
+from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
 
 
@@ -22,3 +23,8 @@ def terms_of(operator: Operator) -> int:
     if operator.kind == "MATMUL":
         return operator.inputs[0].shape[2]
     return operator.inputs[1].size // operator.output.shape[-1]
+
+
+def has_constant_weights(operator: Operator) -> bool:
+    is_filter = operator.has(Trait.CONVOLUTION) and operator.output.dtype.is_float
+    return is_filter and operator.inputs[1].data is not None

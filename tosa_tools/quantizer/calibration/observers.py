@@ -1,21 +1,23 @@
 """Runs the float graph on the user's samples, and notes what each value holds."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Container
 from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tosa_tools.data.samples import Progress, Samples
-from tosa_tools.data.stored import coerce_inputs
-from tosa_tools.executor.program import Program
+from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.quant_params import INFINITE, Range
-from tosa_tools.quantizer.calibration.running import require_finite, run_samples
-from tosa_tools.quantizer.calibration.statistics import FilterKey, Statistics
+from tosa_tools.quantizer.calibration.distribution import Distribution
+from tosa_tools.quantizer.calibration.running import observe
+from tosa_tools.quantizer.calibration.statistics import FilterKey, Moments, Statistics
 from tosa_tools.spec.types import Array, Shape
 
 _MOST_MOMENTS = 1200**2  # For one filter. A larger one has its weights simply rounded.
+_FEWEST_BINNED = 32  # Elements. A smaller tensor has no values that are rare enough to clip.
 _PATCHES = 512  # For each convolution and sample.
 
 
@@ -33,31 +35,55 @@ def _patches(operator: Operator, x: Array, rng: np.random.Generator) -> Array:
     height, width = _kernel(operator)
     span = 1, (height - 1) * dy + 1, (width - 1) * dx + 1, x.shape[3]
     windows = sliding_window_view(x, span)[:, ::sy, ::sx, 0, 0, ::dy, ::dx]
-    count = prod(windows.shape[:3])
-    picked = np.arange(count) if count <= _PATCHES else rng.integers(count, size=_PATCHES)
+    total = prod(windows.shape[:3])
+    picked = np.arange(total) if total <= _PATCHES else rng.integers(total, size=_PATCHES)
     chosen = windows[np.unravel_index(picked, windows.shape[:3])]
     groups = 1 if operator.kind == "CONV2D" else x.shape[3]
     return np.ascontiguousarray(chosen.reshape(len(picked), -1, groups).transpose(2, 0, 1), float)
 
 
-def _has_moments(operator: Operator) -> bool:
-    if operator.kind not in ("CONV2D", "DEPTHWISE_CONV2D") or not operator.output.dtype.is_float:
-        return False
-    weights = operator.inputs[1]
-    length = weights.size // operator.output.shape[3]
-    groups = 1 if operator.kind == "CONV2D" else weights.shape[2]
-    return weights.data is not None and length > 1 and groups * length**2 <= _MOST_MOMENTS
+def _is_filter(operator: Operator) -> bool:
+    is_2d = operator.kind in ("CONV2D", "DEPTHWISE_CONV2D")
+    return is_2d and operator.output.dtype.is_float and operator.inputs[1].data is not None
+
+
+class _MomentSums:
+    """Adds up a filter's windows in batches, since one product of many is much faster."""
+
+    def __init__(self) -> None:
+        self._waiting: list[Array] = []
+        self._count = 0
+        self._first: Array | float = 0.0
+        self._second: Array | float = 0.0
+
+    def add(self, patches: Array) -> None:
+        self._waiting.append(patches)
+        if len(self._waiting) * patches.shape[1] >= _PATCHES:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        rows, self._waiting = np.concatenate(self._waiting, 1), []
+        groups, windows, length = rows.shape
+        self._count, self._first = self._count + windows, self._first + rows.sum(1)
+        if length > 1 and groups * length**2 <= _MOST_MOMENTS:
+            self._second = self._second + rows.mT @ rows
+
+    def finish(self) -> Moments:
+        if self._waiting:
+            self._add_up()
+        second = self._second / self._count if isinstance(self._second, np.ndarray) else None
+        return Moments(np.asarray(self._first / self._count), second)
 
 
 class _Observer:
-    def __init__(self, graph: Graph) -> None:
-        self._ranges: dict[Value, Range] = {}
-        self._moments: dict[FilterKey, Array] = {}
+    def __init__(self, graph: Graph, has_histograms: bool) -> None:
+        self._has_histograms = has_histograms
+        self._distributions: dict[Value, Distribution] = {}
+        self._moments: defaultdict[FilterKey, _MomentSums] = defaultdict(_MomentSums)
         self._whole = set(graph.main.inputs)
         self._rng = np.random.default_rng(0)
         self._filters: dict[Value, list[Operator]] = {}
-        self._waiting: dict[FilterKey, list[Array]] = {}
-        for operator in filter(_has_moments, graph.main.operators):
+        for operator in filter(_is_filter, graph.main.operators):
             self._filters.setdefault(operator.inputs[0], []).append(operator)
 
     def __call__(self, value: Value, array: Array) -> None:
@@ -68,34 +94,35 @@ class _Observer:
         if not (seen := Range.of(array)).peak < INFINITE:  # Fillers saturate; they need no range.
             seen = Range.of_finite(array)
             array = np.nan_to_num(array).clip(*seen)
-        self._ranges[value] = seen.joined(self._ranges.get(value, seen))
+        if value not in self._distributions:
+            is_step = value.producer and Annotation.RECURRENT in value.producer.annotations
+            has_histogram = self._has_histograms and value.size >= _FEWEST_BINNED and not is_step
+            self._distributions[value] = Distribution(has_histogram)
+        self._distributions[value].add(array, seen)
         for operator in self._filters.get(value, ()):
-            waiting = self._waiting.setdefault(key := (operator.kind, operator.inputs[1]), [])
-            waiting.append(_patches(operator, array, self._rng))
-            if len(waiting) * waiting[0].shape[1] >= _PATCHES:
-                self._add_up(key)
-
-    def _add_up(self, key: FilterKey) -> None:
-        rows = np.concatenate(self._waiting.pop(key), 1)
-        self._moments[key] = self._moments.get(key, 0) + rows.mT @ rows
+            patches = _patches(operator, array, self._rng)
+            self._moments[operator.kind, operator.inputs[1]].add(patches)
 
     def finish(self) -> Statistics:
-        for key in list(self._waiting):
-            self._add_up(key)
-        return Statistics(self._ranges, self._moments, frozenset(self._whole))
+        ranges = {value: each.range for value, each in self._distributions.items()}
+        clipped = {
+            value: narrower
+            for value, each in self._distributions.items()
+            if self._has_histograms
+            and value not in self._whole
+            and (narrower := each.clipped_range()) != ranges[value]
+        }
+        moments = {key: sums.finish() for key, sums in self._moments.items()}
+        return Statistics(ranges, clipped, moments, frozenset(self._whole))
 
 
-def collect_statistics(graph: Graph, samples: Samples, progress: Progress) -> Statistics:
-    """Run a working graph on the samples, which are in the layout of its inputs."""
-    program, observer = Program(graph), _Observer(graph)
-
-    def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        arrays = list(coerce_inputs(graph, inputs).values())
-        for value, array in zip(graph.main.inputs, arrays, strict=True):
-            observer(value, array)
-        return dict(zip(graph.output_names, program.execute(arrays, watch=observer), strict=True))
-
-    for index, outputs in enumerate(run_samples(run, graph, samples)):
-        require_finite(outputs, index)
-        progress(index + 1, len(samples))
+def collect_statistics(
+    graph: Graph,
+    samples: Samples,
+    progress: Progress,
+    held_out: Container[int] = (),
+    for_8_bits: bool = True,
+) -> Statistics:
+    """Measure a working graph on the samples, which are in the layout of its inputs."""
+    observe(graph, samples, observer := _Observer(graph, for_8_bits), progress, held_out)
     return observer.finish()

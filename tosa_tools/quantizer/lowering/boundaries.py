@@ -23,7 +23,10 @@ def _dequantize_into(editor: Editor, stored: Value, params: QuantParams, result:
 
 
 def quantize_inputs(
-    graph: Graph, record: Record, chosen: Mapping[Value, QuantParams], as_integers: bool
+    graph: Graph,
+    record: Record,
+    chosen: Mapping[Value, QuantParams],
+    is_integer: Callable[[str], bool],
 ) -> None:
     """Make inputs arrive as integers, or else as floats that are rounded at once."""
     block = graph.main
@@ -31,6 +34,7 @@ def quantize_inputs(
         editor.insert_at_start()
         for index, value in enumerate(block.inputs):
             if params := chosen.get(value):
+                as_integers = is_integer(value.name)
                 dtype, port = (
                     params.dtype if as_integers else value.dtype,
                     record.inputs[value.name],
@@ -46,7 +50,10 @@ def quantize_inputs(
 
 
 def quantize_outputs(
-    graph: Graph, record: Record, chosen: Mapping[str, QuantParams], as_integers: bool
+    graph: Graph,
+    record: Record,
+    chosen: Mapping[str, QuantParams],
+    is_integer: Callable[[str], bool],
 ) -> None:
     """Round outputs, and make them leave as integers or else as floats again."""
     block = graph.main
@@ -60,7 +67,7 @@ def quantize_outputs(
                 result = (
                     source.inputs[0] if source and is_rounded else _quantize(editor, value, params)
                 )
-                if as_integers:
+                if is_integer(name):
                     record.outputs[name] = replace(record.outputs[name], params=params)
                 else:
                     result = _dequantize_into(

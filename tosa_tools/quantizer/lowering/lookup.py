@@ -18,7 +18,6 @@ from tosa_tools.quantizer.lowering.octaves import OctaveIndex, emit_table, fit_o
 from tosa_tools.quantizer.lowering.reciprocals import reciprocal
 from tosa_tools.quantizer.lowering.tables import Table, Tolerance, active_domain, values_on
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
-from tosa_tools.quantizer.planning.precision import Precision
 from tosa_tools.spec.types import DType
 from tosa_tools.targets.cheap_forms import SMALL_TENSOR
 
@@ -39,7 +38,7 @@ def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPo
     x = tensors.get(function.argument)
     if x and x.dtype is DType.INT8 and context.arithmetic.is_narrow(x):
         index = context.operands.narrow(function.argument)
-    elif context.config.precisions[function.argument] == Precision(DType.INT8):
+    elif context.config.precisions[function.argument].is_8_bit:
         domain = active_domain(function, context.analysis.ranges[function.argument])
         index = tensors.quantized(function.argument, params_covering(domain, DType.INT8))
     else:

@@ -15,6 +15,7 @@ from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.limbs import constant_limbs, split_into_limbs
 from tosa_tools.quantizer.params import params_covering
+from tosa_tools.quantizer.weights.cache import Filter
 from tosa_tools.quantizer.weights.recovery import Bias
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.cheap_forms import MAX_WINDOW
@@ -44,7 +45,7 @@ def convolve(context: Context, operator: Operator, bias: Array) -> FixedPoint:
     """Lower a convolution with constant weights, and this bias."""
     parts: list[FixedPoint] = []
     for limb in _input_limbs(context, operator, context.operands.for_product(operator.inputs[0])):
-        results, is_exact = _convolve_limb(context, operator, limb, bias)
+        results, is_exact = _convolve_limb(context, operator, limb, bias, is_first=not parts)
         if context.arithmetic.is_exact and not is_exact and not context.config.target.is_integer:
             raise NoIntegerForm("its weights are not 8-bit integers")
         context.tensors.is_approximate |= not is_exact
@@ -98,8 +99,21 @@ def sum_windows(builder: Builder, pool: Operator, x: FixedPoint) -> FixedPoint |
     return FixedPoint.of(total, x.scale / area, x.max_steps * area)
 
 
+def _quantize_weights(
+    context: Context, operator: Operator, bias: Array, max_bias: float, input_scale: float
+) -> Filter:
+    config, weights, in_steps = context.config, operator.inputs[1], bias / input_scale
+    if config.statistics:
+        bits = config.precisions.weight_bits.get(weights, 8)
+        moments = config.statistics.moments.get((operator.kind, weights))
+        return context.weights.rounded(operator, in_steps, max_bias, bits, moments)
+    wanted = context.analysis.consumer_params.get(operator.output)
+    tolerance = wanted.scale * _BIAS_ERROR / input_scale if wanted else 0
+    return context.weights.exact(operator, Bias(in_steps, tolerance), max_bias)
+
+
 def _convolve_limb(
-    context: Context, operator: Operator, x: FixedPoint, bias: Array
+    context: Context, operator: Operator, x: FixedPoint, bias: Array, is_first: bool
 ) -> tuple[list[FixedPoint], bool]:
     """Return a convolution's result for each set of weights, and whether those are exact."""
     accumulator, attributes = _ACCUMULATORS[x.dtype], dict(operator.attributes)
@@ -110,9 +124,8 @@ def _convolve_limb(
     bias = np.broadcast_to(bias.astype(np.float64), operator.output.shape[-1:])
     # One bit is the sign, and one is left for the products that are added to the bias.
     max_bias = 2.0 ** (min(accumulator.bits, context.config.target.bias_bits) - 2)
-    wanted = context.analysis.consumer_params.get(operator.output)
-    in_steps = Bias(bias / x.scale, wanted.scale * _BIAS_ERROR / x.scale if wanted else 0)
-    sets = context.weights.quantize(operator, in_steps, max_bias, context.arithmetic.is_exact)
+    quantized = _quantize_weights(context, operator, bias, max_bias, x.scale)
+    sets, bias = quantized.sets, bias + quantized.correction * is_first
     parts, rest = [], bias
     for weights in sets:
         scales = weights.params.scales

@@ -12,7 +12,6 @@ from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors, sum_windows
 from tosa_tools.quantizer.lowering.quotients import divide
-from tosa_tools.quantizer.planning.precision import Precision
 from tosa_tools.spec.types import DType
 
 # Returns the integer form of a float result, or what replaces a result that is no float.
@@ -166,7 +165,7 @@ def _average(context: Context, operator: Operator) -> FixedPoint:
     if context.arithmetic.is_exact:
         needs_bits = wanted is None or wanted.scale < x.scale
     else:
-        needs_bits = context.config.precisions[operator.output] != Precision(DType.INT8)
+        needs_bits = not context.config.precisions[operator.output].is_8_bit
     if needs_bits and x.dtype is DType.INT8:
         if total := sum_windows(context.builder, operator, x):
             return total

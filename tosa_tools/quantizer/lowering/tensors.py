@@ -11,7 +11,7 @@ from typing import Protocol
 
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.ir.provenance import Origin, merged
+from tosa_tools.ir.provenance import Label, Origin, merged
 from tosa_tools.ir.quant_params import QuantParams, Range
 from tosa_tools.quantizer.analysis.block import Analysis
 from tosa_tools.quantizer.errors import NoIntegerForm, unknown_range
@@ -130,4 +130,10 @@ def _label(value: Value, x: FixedPoint) -> None:
     if x.is_plain and value.labels:
         taken = {label.tensor for label in x.value.labels}
         fresh = (label for label in value.labels if label.tensor not in taken)
-        x.value.labels += tuple(replace(label, params=x.params) for label in fresh)
+        x.value.labels += tuple(_with_params(label, x.params) for label in fresh)
+
+
+def _with_params(label: Label, params: QuantParams) -> Label:
+    """A float value's label has parameters only if its channels were equalised."""
+    factors = label.params.channel_scales if label.params else ()
+    return replace(label, params=replace(params, channel_scales=factors))

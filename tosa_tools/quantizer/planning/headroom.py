@@ -1,10 +1,11 @@
 """Widens the calibrated ranges, since unseen data goes beyond them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import reduce
 
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.quant_params import Range
+from tosa_tools.quantizer.calibration.statistics import Statistics
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.types import DType
 
@@ -13,22 +14,19 @@ _HEADROOM = 2.0
 _INPUT_HEADROOM = 1.5
 
 
+def expected_range(statistics: Statistics, value: Value, precision: Precision) -> Range:
+    """Spend one bit on headroom where a value has 16 bits or more. INT8 has none to spare."""
+    seen = statistics.ranges[value]
+    if precision.dtype is DType.INT8:
+        return statistics.clipped.get(value, seen) if precision.is_clipped else seen
+    return Range.symmetric(seen.peak * (_HEADROOM if value.producer else _INPUT_HEADROOM))
+
+
 def expected_ranges(
-    seen: Mapping[Value, Range], precisions: Precisions, shared: Iterable[set[Value]]
+    statistics: Statistics, precisions: Precisions, shared: Iterable[set[Value]]
 ) -> dict[Value, Range]:
-    """Spend one bit on headroom where a value has 16 bits or more. INT8 has none to spare.
-
-    The values of each `shared` group get one range.
-    """
-
-    def expected(value: Value) -> Range:
-        if precisions[value] == Precision(DType.INT8):
-            return seen[value]
-        return Range.symmetric(
-            seen[value].peak * (_HEADROOM if value.producer else _INPUT_HEADROOM)
-        )
-
-    ranges = {value: expected(value) for value in seen}
+    """Return the range that each value's scale covers. A `shared` group gets one range."""
+    ranges = {v: expected_range(statistics, v, precisions[v]) for v in statistics.ranges}
     for group in shared:
         ranges |= dict.fromkeys(group, reduce(Range.joined, (ranges[value] for value in group)))
     return ranges

@@ -24,16 +24,17 @@ def input_params(
     ranges, statistics = analysis.ranges, config.statistics
 
     def choose(value: Value) -> QuantParams | None:
+        fixed = config.io_types.get(value.name)
         if statistics and value in states:
-            return _state_params(ranges[value].joined(ranges[states[value]]))
+            return _state_params(ranges[value].joined(ranges[states[value]]), fixed)
         if value in analysis.consumer_params:
-            return analysis.consumer_params[value]
-        dtype = config.precisions[value].dtype
+            return with_type(analysis.consumer_params[value], fixed)
+        dtype = fixed or config.precisions[value].dtype
         if value not in analysis.users and value not in block.outputs:
             return params_covering(Range(0, 0), dtype)
         params = _covering_if_known(ranges[value], dtype)
         is_whole = statistics and value in statistics.whole_inputs
-        return _exact_for_whole_numbers(params) if params and is_whole else params
+        return exact_for_whole_numbers(params) if params and is_whole else params
 
     return {v: params for v in block.inputs if v.dtype.is_float and (params := choose(v))}
 
@@ -42,13 +43,22 @@ def _covering_if_known(wanted: Range, dtype: DType) -> QuantParams | None:
     return params_covering(wanted, dtype) if wanted.is_known else None
 
 
-def _state_params(wanted: Range) -> QuantParams:
-    if wanted.peak > _LARGEST_INT16_STATE:
-        return QuantParams(DType.INT32, wanted.peak / _INT32_STATE_STEPS)
-    return params_covering(wanted, DType.INT16)
+def _state_params(wanted: Range, fixed: DType | None) -> QuantParams:
+    dtype = fixed or (DType.INT32 if wanted.peak > _LARGEST_INT16_STATE else DType.INT16)
+    if dtype is DType.INT32:
+        return QuantParams(dtype, (wanted.peak or 1) / _INT32_STATE_STEPS)
+    return params_covering(wanted, dtype)
 
 
-def _exact_for_whole_numbers(params: QuantParams) -> QuantParams:
+def with_type(params: QuantParams, dtype: DType | None) -> QuantParams:
+    """Carry the same values in another type. A wider one holds each of them exactly."""
+    if dtype is None or dtype is params.dtype:
+        return params
+    covering = params_covering(params.range, dtype)
+    return QuantParams(dtype, params.scale) if dtype.bits > params.dtype.bits else covering
+
+
+def exact_for_whole_numbers(params: QuantParams) -> QuantParams:
     """Make the scale a power of two, so that pixels, masks and indices lose nothing."""
     return params if params.scale > 1 else replace(params, scale=power_of_two_above(params.scale))
 
@@ -65,11 +75,13 @@ def given_output_params(value: Value) -> QuantParams | None:
     return None
 
 
-def output_params(value: Value, analysis: Analysis, config: QuantConfig) -> QuantParams | None:
+def output_params(
+    name: str, value: Value, analysis: Analysis, config: QuantConfig
+) -> QuantParams | None:
     """Choose parameters for an output that the model leaves in float, if its range is known."""
     is_loose = not config.is_calibrated and _comes_from_a_sum(value, analysis)
     dtype = DType.INT32 if is_loose else config.precisions[value].dtype
-    return _covering_if_known(analysis.ranges[value], dtype)
+    return _covering_if_known(analysis.ranges[value], config.io_types.get(name, dtype))
 
 
 def _comes_from_a_sum(result: Value, analysis: Analysis) -> bool:

@@ -1,7 +1,7 @@
 """States how many bits each node's result gets, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tosa_tools.ir.graph import Value
 from tosa_tools.spec.types import DType
@@ -12,6 +12,12 @@ class Precision:
     # What convolutions and matrix products read. They take INT32 as two limbs of 16 bits.
     dtype: DType
     is_wide: bool = False  # Whether sums and elementwise products read it unrounded, in INT32.
+    is_clipped: bool = False  # Whether INT8 leaves out rare values.
+
+    @property
+    def is_8_bit(self) -> bool:
+        """Return whether every reader gets 8 bits."""
+        return self.dtype is DType.INT8 and not self.is_wide
 
     @property
     def narrow_type(self) -> DType:
@@ -25,12 +31,18 @@ class Precisions:
 
     default: Precision
     chosen: Mapping[Value, Precision] = field(default_factory=dict)
+    weight_bits: Mapping[Value, int] = field(default_factory=dict)  # 2 to 8, or 16. By default 8.
 
     def __getitem__(self, value: Value) -> Precision:
         return self.chosen.get(value, self.default)
 
     def for_copy(self, copies: Mapping[Value, Value]) -> "Precisions":
-        return Precisions(self.default, {copies[v]: each for v, each in self.chosen.items()})
+        chosen = {copies[value]: each for value, each in self.chosen.items()}
+        return Precisions(self.default, chosen, {copies[v]: n for v, n in self.weight_bits.items()})
+
+    def clipped(self) -> "Precisions":
+        chosen = {value: replace(each, is_clipped=True) for value, each in self.chosen.items()}
+        return Precisions(replace(self.default, is_clipped=True), chosen, self.weight_bits)
 
 
 # Between a model's own scales, nothing is rounded that need not be.

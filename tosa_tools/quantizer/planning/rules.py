@@ -85,6 +85,12 @@ def before_steep_functions(operators: Sequence[Operator]) -> set[Value]:
     return found
 
 
+def _is_residual(operator: Operator) -> bool:
+    """Return whether it adds two whole tensors, which an NPU does in one operation if narrow."""
+    is_whole = (v.data is None and v.shape == operator.output.shape for v in operator.inputs)
+    return operator.kind in ("ADD", "SUB") and all(is_whole)
+
+
 def _consumed_at_once(block: Block) -> set[Value]:
     """Find the values that only one sum or product reads, apart from a convolution's."""
     return {
@@ -94,6 +100,7 @@ def _consumed_at_once(block: Block) -> set[Value]:
         and len(readers) == 1
         and value not in block.outputs
         and readers[0].kind in _SUMS_AND_PRODUCTS
+        and not _is_residual(readers[0])
     }
 
 
@@ -139,6 +146,11 @@ def _small_averages(operators: Sequence[Operator], seen: Mapping[Value, Range]) 
 def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) -> Precisions:
     block, operators, states = graph.main, graph.main.operators, float_states(graph)
     wide = before_steep_functions(operators) | _small_averages(operators, statistics.ranges)
+    wide |= {
+        op.inputs[0]
+        for op in operators
+        if op.kind == "MUL" and Annotation.EQUALIZES in op.annotations
+    }
     chosen = dict.fromkeys(wide | _consumed_at_once(block), Precision(activations, is_wide=True))
     fed_back = _downstream(operators, states) & _upstream(operators, states.values())
     recurrent = _recurrent(operators, fed_back)

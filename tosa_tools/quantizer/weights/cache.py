@@ -1,44 +1,84 @@
-"""Quantises each set of weights once, however many steps of a sequence use it."""
+"""Quantises each set of weights once, for all steps of a sequence and all trials of a search."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 
 from tosa_tools.ir.graph import Operator
 from tosa_tools.quantizer.analysis.filters import as_rows
-from tosa_tools.quantizer.calibration.statistics import FilterKey
+from tosa_tools.quantizer.calibration.statistics import Moments
 from tosa_tools.quantizer.errors import NoIntegerForm
+from tosa_tools.quantizer.weights.gptq import Feedback
 from tosa_tools.quantizer.weights.recovery import Bias, exact_weights
-from tosa_tools.quantizer.weights.rounding import Weights, rounded_weights
+from tosa_tools.quantizer.weights.rounding import (
+    Weights,
+    bias_correction,
+    lost_weights,
+    rounded_weights,
+    two_sets,
+)
 from tosa_tools.spec.types import Array
 
 
+@dataclass(frozen=True)
+class Filter:
+    """Holds a convolution's int8 weights: one set, or two whose results are to be added."""
+
+    source: Array  # Kept alive, since the cache knows it by its identity.
+    sets: list[Weights]
+    correction: Array | float = 0.0  # To be added to the bias.
+
+
 class WeightCache:
-    def __init__(self, moments: Mapping[FilterKey, Array]) -> None:
-        self._moments = moments
-        self._done: dict[Hashable, list[Weights]] = {}
+    def __init__(self) -> None:
+        self._feedback: dict[Moments, Feedback] = {}
+        self._done: dict[Hashable, Filter] = {}
 
-    def quantize(
-        self, operator: Operator, bias: Bias, max_bias: float, exactly: bool
-    ) -> list[Weights]:
-        """Return int8 weights for a convolution: one set, or two whose results are to be added.
-
-        The scales are large enough for the bias to stay within `max_bias` steps.
-        """
-        weights = operator.inputs[1]
-        assert weights.data is not None
-        rows = as_rows(operator, weights.data)
-        if not np.isfinite(rows).all():
-            raise NoIntegerForm("its weights are not finite")
-        peaks, min_scales = np.abs(rows).max(1), np.abs(bias.values) / max_bias
-        min_scales = np.where(min_scales > peaks / 256, min_scales, 0)  # The rest cannot matter.
-        key = operator.kind, weights, min_scales.tobytes(), exactly and bias.values.tobytes()
+    def exact(self, operator: Operator, bias: Bias, max_bias: float) -> Filter:
+        """Keep a quantised model's weights as they are. The bias stays within `max_bias` steps."""
+        source, rows, min_scales = _rows(operator, bias.values, max_bias)
+        key = operator.kind, id(source), min_scales.tobytes(), bias.values.tobytes()
         if key not in self._done:
-            min_scales = np.maximum(min_scales, np.where(peaks, 0, (peaks.max() or 1) * 2.0**-16))
-            moments = self._moments.get((operator.kind, weights))
-            self._done[key] = (
-                exact_weights(rows, min_scales, bias)
-                if exactly
-                else [rounded_weights(rows, min_scales, moments)]
-            )
+            sets = exact_weights(rows, min_scales, bias) or two_sets(rows, min_scales)
+            self._done[key] = Filter(source, sets)
         return self._done[key]
+
+    def rounded(
+        self, operator: Operator, bias: Array, max_bias: float, bits: int, moments: Moments | None
+    ) -> Filter:
+        """Round to so many bits, so that the result is close on inputs with these moments."""
+        source, rows, min_scales = _rows(operator, bias, max_bias)
+        key = operator.kind, id(source), min_scales.tobytes(), bits
+        if key not in self._done:
+            sets = exact_weights(rows, min_scales) if bits >= 8 else None
+            if sets is None or (len(sets) > 1 and bits == 8):
+                feedback = self._feedback_for(moments)
+                sets = (
+                    two_sets(rows, min_scales, feedback)
+                    if bits > 8
+                    else [rounded_weights(rows, min_scales, feedback, bits)]
+                )
+            correction = bias_correction(lost_weights(rows, sets), moments.mean) if moments else 0.0
+            self._done[key] = Filter(source, sets, correction)
+        return self._done[key]
+
+    def _feedback_for(self, moments: Moments | None) -> Feedback | None:
+        if moments is None or moments.second is None:
+            return None
+        if moments not in self._feedback:
+            self._feedback[moments] = Feedback.of(moments.mean, moments.second)
+        return self._feedback[moments]
+
+
+def _rows(operator: Operator, bias: Array, max_bias: float) -> tuple[Array, Array, Array]:
+    """Return the weights, the same as rows, and the least scale that each row may have."""
+    source = operator.inputs[1].data
+    assert source is not None
+    rows = as_rows(operator, source)
+    peaks = np.maximum(rows.max(1), -rows.min(1))
+    if not np.isfinite(peaks).all():
+        raise NoIntegerForm("its weights are not finite")
+    min_scales = np.abs(bias) / max_bias
+    min_scales = np.where(min_scales > peaks / 256, min_scales, 0)  # The rest cannot matter.
+    return source, rows, np.maximum(min_scales, np.where(peaks, 0, (peaks.max() or 1) * 2.0**-16))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tosa_tools.ir.quant_params import QuantParams
-from tosa_tools.quantizer.weights.rounding import Weights, rounded_weights
+from tosa_tools.quantizer.weights.rounding import Weights
 from tosa_tools.spec.types import Array, DType
 
 _SAMPLED = 24  # Weights of each channel that a candidate scale is first tried on.
@@ -69,31 +69,29 @@ def _levels_for_bias(peaks: Array, levels: Array, finest: Array, bias: Bias) -> 
     return chosen
 
 
-def exact_weights(rows: Array, min_scales: Array, bias: Bias | None = None) -> list[Weights]:
-    """Return one set that holds the weights exactly, or else two whose sum has 15 bits of them.
+def exact_weights(rows: Array, min_scales: Array, bias: Bias | None = None) -> list[Weights] | None:
+    """Return one or two sets whose sum holds the weights exactly, if they were 8-bit integers.
 
     No scale is below `min_scales`, so that the bias fits.
     """
     peaks = np.abs(rows).max(1).astype(np.float64)
     relative = rows / np.where(peaks, peaks, 1)[:, None]
-    if (levels := _levels(relative)) is not None:
-        finest = _finest_levels(relative, levels)
-        levels = _levels_for_bias(peaks, levels, finest, bias) if bias else levels
-        scales = np.maximum(peaks / levels, min_scales)
-        steps = np.rint(rows / scales[:, None])
-        low, high = int(steps.min()), int(steps.max())
-        if high - low <= 255:
-            point = max(-128 - low, 0) + min(127 - high, 0)
-            return [Weights.of(steps + point, scales, point)]
-        first = steps.clip(-127, 127)  # Zero points that differ by channel span up to 511 steps.
-        second = steps - first
-        point = -1 if second.max() > 127 else 0
-        if second.min() + point >= -128:
-            rest = Weights.of(second + point, scales, point)
-            return [Weights.of(first, scales), rest]
-    coarse = rounded_weights(rows, min_scales)
-    rest_of = rows - coarse.dequantize()
-    return [coarse, rounded_weights(rest_of, coarse.params.scales / 254)]
+    if (levels := _levels(relative)) is None:
+        return None
+    finest = _finest_levels(relative, levels)
+    levels = _levels_for_bias(peaks, levels, finest, bias) if bias else finest
+    scales = np.maximum(peaks / levels, min_scales)
+    steps = np.rint(rows / scales[:, None])
+    low, high = int(steps.min()), int(steps.max())
+    if high - low <= 255:
+        point = max(-128 - low, 0) + min(127 - high, 0)
+        return [Weights.of(steps + point, scales, point)]
+    first = steps.clip(-127, 127)  # Zero points that differ by channel span up to 511 steps.
+    second = steps - first
+    point = -1 if second.max() > 127 else 0
+    if second.min() + point < -128:
+        return None
+    return [Weights.of(first, scales), Weights.of(second + point, scales, point)]
 
 
 def exact_params(data: Array) -> QuantParams | None:

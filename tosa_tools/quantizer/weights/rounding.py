@@ -1,11 +1,12 @@
 """Turns a filter's float weights into int8, with one scale for each output channel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tosa_tools.ir.quant_params import QuantParams
-from tosa_tools.quantizer.weights.gptq import round_with_feedback
+from tosa_tools.quantizer.weights.gptq import Feedback, round_with_feedback
 from tosa_tools.spec.types import Array, DType
 
 
@@ -30,9 +31,28 @@ class Weights:
         return self.params.dequantize(self.codes.T).T
 
 
-def rounded_weights(rows: Array, min_scales: Array, moments: Array | None = None) -> Weights:
-    """Round each row to int8. `moments` are those of its inputs, if calibration measured them."""
-    scales = np.maximum(np.abs(rows).max(1).astype(np.float64) / 127, min_scales)
+def rounded_weights(
+    rows: Array, min_scales: Array, feedback: Feedback | None = None, bits: int = 8
+) -> Weights:
+    """Round each row to so many bits of its peak. The result is stored as int8 all the same."""
+    scales = np.maximum(np.abs(rows).max(1).astype(np.float64) / (2 ** (bits - 1) - 1), min_scales)
     steps = rows / scales[:, None]
-    codes = np.rint(steps) if moments is None else round_with_feedback(steps, moments)
+    codes = np.rint(steps) if feedback is None else round_with_feedback(steps, feedback)
     return Weights.of(codes, scales, is_rounded=True)
+
+
+def two_sets(rows: Array, min_scales: Array, feedback: Feedback | None = None) -> list[Weights]:
+    """Return two sets of weights, whose sum has 16 bits."""
+    coarse = rounded_weights(rows, min_scales)
+    rest = rows - coarse.dequantize()
+    return [coarse, rounded_weights(rest, coarse.params.scales / 254, feedback)]
+
+
+def lost_weights(rows: Array, sets: Sequence[Weights]) -> Array:
+    return np.asarray(rows - sum(weights.dequantize() for weights in sets))
+
+
+def bias_correction(lost: Array, mean: Array) -> Array:
+    """Return what rounding the weights takes from each channel's result, on average."""
+    grouped = lost.reshape(len(mean), -1, lost.shape[1])
+    return np.asarray((grouped @ mean[:, :, None]).ravel())

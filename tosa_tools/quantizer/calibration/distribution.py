@@ -1,0 +1,58 @@
+"""Records the values of one tensor, and finds the 8-bit range with the least error for them."""
+
+from array import array
+
+import numpy as np
+
+from tosa_tools.ir.quant_params import Range
+from tosa_tools.spec.types import Array
+
+# A bin is the top bits of a float: its sign, its exponent and three more. So any value has one.
+_DROPPED_BITS = 20
+_BINS = 1 << (32 - _DROPPED_BITS)
+_CENTERS = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | 1 << (_DROPPED_BITS - 1)).view(
+    np.float32
+)
+_SHARES = np.geomspace(1, 1 / 4, 17)  # Of each end of the range, tried in every combination.
+_CLIPPING_WEIGHT = 4  # A large activation matters more to the next layer than its square says.
+_OUTLIER_SHARE = 0.01  # Of the samples, at most.
+_OUTLIER_FACTOR = 2  # Over the peak of the other samples.
+
+
+class Distribution:
+    def __init__(self, has_histogram: bool) -> None:
+        self._lows, self._highs = array("f"), array("f")  # One for each sample.
+        self._counts = np.zeros(_BINS) if has_histogram else None
+
+    def add(self, data: Array, seen: Range) -> None:
+        self._lows.append(seen.low)
+        self._highs.append(seen.high)
+        if self._counts is not None:
+            bits = data.astype(np.float32, copy=False).ravel("K").view(np.uint32)
+            self._counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
+
+    @property
+    def range(self) -> Range:
+        return Range(min(self._lows), max(self._highs))
+
+    def clipped_range(self) -> Range:
+        """Leave out the rare samples that are far louder than the rest, then the rare values."""
+        rare = round(len(self._lows) * _OUTLIER_SHARE)
+        usual = Range(sorted(self._lows)[rare], sorted(self._highs)[-1 - rare])
+        whole = usual if 0 < usual.peak * _OUTLIER_FACTOR < self.range.peak else self.range
+        return whole if self._counts is None else _least_error(self._counts, whole)
+
+
+def _least_error(counts: Array, whole: Range) -> Range:
+    low, high = whole.joined(Range(0, 0))
+    # Zero is exact at any scale, and so it does not count.
+    used = np.flatnonzero(counts)
+    centers, counts = _CENTERS[used].astype(np.float64), counts[used]
+    counts = counts * ((np.abs(centers) > 1e-30) & (centers > low * 1.1) & (centers < high * 1.1))
+    centers, lows, highs = centers.clip(low, high), low * _SHARES, high * _SHARES
+    below = np.square((lows[:, None] - centers).clip(0)) @ counts
+    above = np.square((centers - highs[:, None]).clip(0)) @ counts
+    rounding = counts.sum() * np.square((highs - lows[:, None]) / 255) / 12
+    errors = rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+    i, j = np.unravel_index(errors.argmin(), errors.shape)
+    return whole.within(Range(float(lows[i]), float(highs[j])))

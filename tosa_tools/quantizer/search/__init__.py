@@ -1,0 +1,1 @@
+"""Searches for the cheapest precisions that reach a signal-to-noise ratio."""

@@ -1,0 +1,134 @@
+"""Estimates what each float operator will cost on the device, at given precisions."""
+
+from math import prod
+
+import numpy as np
+
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.quantizer.analysis.filters import as_rows, has_constant_weights, terms_of
+from tosa_tools.quantizer.analysis.functions import find_functions
+from tosa_tools.quantizer.planning.groups import defers_rounding, is_run_time_float
+from tosa_tools.quantizer.planning.precision import Precision, Precisions
+from tosa_tools.spec.declaration import Trait
+from tosa_tools.spec.types import DType
+from tosa_tools.targets.costs import costs_of
+from tosa_tools.targets.registry import Target
+
+# Cycles come first. These only decide between choices of about the same speed.
+_CYCLES_PER_FLASH_BYTE = 0.01
+_CYCLES_PER_SRAM_BYTE = 0.005
+_CODING_OVERHEAD = 0.3  # Bits for each weight, over their entropy.
+_SAMPLED_WEIGHTS = 1 << 14
+
+
+def _bits_in_sums(precision: Precision) -> int:
+    return 32 if precision.is_wide else precision.dtype.bits
+
+
+class CostModel:
+    def __init__(self, block: Block, target: Target) -> None:
+        self._target, self._costs = target, costs_of(target.npu)
+        self._functions, self._users = find_functions(block.operators), block.users()
+        self._entropy: dict[tuple[Value, int], float] = {}
+
+    def operands(self, operator: Operator) -> list[Value]:
+        """Return the values whose precision its cost depends on."""
+        function = self._functions.get(operator.output)
+        return [*operator.inputs, *operator.outputs, *([function.argument] if function else [])]
+
+    def total(self, operator: Operator, precisions: Precisions) -> float:
+        """Return its cycles, and a little for the memory that it takes."""
+        result = operator.output
+        memory = result.size * _bits_in_sums(precisions[result]) / 8 * _CYCLES_PER_SRAM_BYTE
+        if has_constant_weights(operator):
+            memory += self._weight_bytes(operator, precisions) * _CYCLES_PER_FLASH_BYTE
+        elif operator.kind == "GATHER" and (table := operator.inputs[0]).data is not None:
+            memory += table.size * precisions[result].dtype.bits / 8 * _CYCLES_PER_FLASH_BYTE
+        return self.cycles(operator, precisions) + memory
+
+    def cycles(self, operator: Operator, precisions: Precisions) -> float:
+        result, sources = operator.output, list(filter(is_run_time_float, operator.inputs))
+        if not sources or operator.kind in ("RESHAPE", "SLICE", "CONCAT", "PAD", "QUANTIZE"):
+            return 0
+        if operator.has(Trait.CONVOLUTION) or operator.kind == "MATMUL":
+            return self._product(operator, precisions)
+        if operator.kind in ("AVG_POOL2D", "MAX_POOL2D"):
+            is_exact_sum = operator.kind == "AVG_POOL2D" and not precisions[result].is_8_bit
+            bits = 24 if is_exact_sum else precisions[sources[0]].narrow_type.bits
+            return self._costs.pool(result.size, prod(operator.attributes["kernel"]), bits)
+        if (cycles := self._look_up(result, precisions)) is not None:
+            return cycles
+        if defers_rounding(operator):
+            return 0
+        size = max(value.size for value in (*sources, result))
+        if operator.kind not in ("ADD", "SUB", "MUL"):
+            is_copy = operator.has(Trait.MOVEMENT) or operator.kind in ("RESIZE", "REDUCE_MAX")
+            bits = _bits_in_sums(precisions[sources[0]])
+            return self._costs.elementwise(size, bits) * (2 if is_copy or bits == 32 else 4)
+        return self._arithmetic(sources, result, precisions)
+
+    def _arithmetic(self, sources: list[Value], result: Value, precisions: Precisions) -> float:
+        """Narrow operands take one fused operation. A wide one makes each RESCALE another."""
+        widths = {value: _bits_in_sums(precisions[value]) for value in (*sources, result)}
+        widest = max(widths[value] for value in sources)
+        converted = [value for value in sources if widths[value] != widest]
+        if widest == 32 or widths[result] == 32:
+            widest, converted = 32, [value for value, bits in widths.items() if bits < 32]
+        return sum(self._costs.elementwise(value.size, widest) for value in (result, *converted))
+
+    def _look_up(self, result: Value, precisions: Precisions) -> float | None:
+        """Return the cycles of a TABLE, which its last operator pays, or None for arithmetic."""
+        if (function := self._functions.get(result)) is None:
+            return None
+        readers = self._users.get(result)
+        if readers and all(reader.output in self._functions for reader in readers):
+            return 0
+        given, wanted = precisions[function.argument], precisions[result]
+        if function.is_arithmetic and len(function.operators) < 3:
+            return None
+        if given.is_8_bit and wanted.dtype is DType.INT8 and not wanted.is_wide:
+            return self._costs.elementwise(result.size, 8) / 2  # It is often fused.
+        steps = {DType.INT8: 2, DType.INT16: 2, DType.INT32: 12}[wanted.dtype]
+        return self._costs.elementwise(result.size, 16) * steps
+
+    def _product(self, operator: Operator, precisions: Precisions) -> float:
+        (source, weights), result = operator.inputs[:2], operator.output
+        bits, outputs = precisions[source].dtype.bits, result.shape[-1]
+        inputs = 0 if operator.kind == "DEPTHWISE_CONV2D" else source.shape[-1]
+        taps, pixels = terms_of(operator) // (inputs or 1), result.size // outputs
+        if operator.kind == "TRANSPOSE_CONV2D":
+            pixels = source.size // inputs
+        if has_constant_weights(operator):
+            sets = 2 if precisions.weight_bits.get(weights, 8) > 8 else 1
+            parts, stored = (
+                sets * max(bits // 16, 1),
+                self._weight_bytes(operator, precisions) / sets,
+            )
+        else:
+            bits, stored = max(bits, precisions[weights].dtype.bits), 0
+            limbs = max(bits // (16 if self._target.takes(operator.kind, DType.INT16) else 8), 1)
+            parts, bits = limbs * (limbs + 1) // 2, bits // limbs
+        cycles = parts * self._costs.convolution(
+            pixels, taps, inputs, outputs, min(bits, 16), stored
+        )
+        if parts > 1:
+            cycles += (parts + 1) * self._costs.elementwise(result.size, 32)
+        if precisions[source].dtype is DType.INT32:  # It is split into limbs.
+            cycles += 4 * self._costs.elementwise(source.size, 32)
+        elif precisions[source].is_wide and not source.made_by("AVG_POOL2D"):
+            cycles += self._costs.elementwise(source.size, 16)
+        return cycles
+
+    def _weight_bytes(self, operator: Operator, precisions: Precisions) -> float:
+        """Estimate the size of the weights, which Vela stores with an entropy code."""
+        weights = operator.inputs[1]
+        bits = precisions.weight_bits.get(weights, 8)
+        if (weights, bits) not in self._entropy:
+            assert weights.data is not None
+            rows = as_rows(operator, weights.data)[:: max(1, weights.size // _SAMPLED_WEIGHTS)]
+            relative = rows / np.abs(rows).max(1, keepdims=True).clip(1e-30)
+            codes = np.rint(relative * (2 ** (min(bits, 8) - 1) - 1))
+            shares = np.unique(codes, return_counts=True)[1] / codes.size
+            entropy = float(-(shares * np.log2(shares)).sum())
+            self._entropy[weights, bits] = entropy + _CODING_OVERHEAD + max(bits - 8, 0)
+        return weights.size * self._entropy[weights, bits] / 8

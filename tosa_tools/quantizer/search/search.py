@@ -1,0 +1,76 @@
+"""Finds the cheapest precisions at which the outputs reach a signal-to-noise ratio.
+
+The predicted noise puts all changes in one order. Real trials then find how many are needed.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from tosa_tools.quantizer.accuracy import RUNS, Accuracy
+from tosa_tools.quantizer.planning.groups import Group, Level, as_precisions
+from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.quantizer.search.ranking import Change, as_db, levels_after
+
+MOST_TRIALS = 8
+_CLOSE_COST = 1.005  # The search ends once nothing untried could be cheaper by more than this.
+_AIM_DB = 0.2  # Above the goal, so that a good guess passes.
+
+# Lowers the model and measures it. Returns None if it has no valid file at these precisions.
+Try = Callable[[Precisions], Accuracy | None]
+
+
+@dataclass(frozen=True)
+class Trial:
+    levels: Mapping[Group, Level]
+    precisions: Precisions
+    accuracy: Accuracy
+    snr_db: float  # Of the worst output on the held-out samples.
+    assured_db: float
+
+
+def held_out_samples(count: int) -> frozenset[int]:
+    """Hold out a quarter of the samples: every fourth run."""
+    runs = min(count, RUNS)
+    return frozenset(i for i in range(count) if (runs - 1 - i * runs // count) % 4 == 0)
+
+
+def search(
+    groups: Sequence[Group],
+    changes: Sequence[Change],
+    attempt: Try,
+    outputs: Collection[str],
+    min_snr: float,
+) -> Trial | None:
+    """Return the cheapest trial that reaches `min_snr`, or else the most accurate, if any ran."""
+    trials: dict[int, Trial] = {}
+    failing, passing, offset = -1, len(changes), 0.0  # Positions in `changes`.
+    for remaining in reversed(range(MOST_TRIALS)):
+        between = range(failing + 1, passing)
+        if not between or (
+            passing in trials and changes[passing].cost <= changes[between[0]].cost * _CLOSE_COST
+        ):
+            break
+        promising = (i for i in between if as_db(changes[i].noise) + offset >= min_snr + _AIM_DB)
+        position = next(promising, between[-1])
+        if passing not in trials and not remaining:
+            position = between[-1]
+        elif passing in trials and failing >= 0:  # A poor prediction must not stall the search.
+            position = min(
+                max(position, between[len(between) // 4]), between[len(between) * 3 // 4]
+            )
+        levels = levels_after(changes[: position + 1], groups)
+        if (accuracy := attempt(precisions := as_precisions(levels))) is None:
+            failing, offset = position, offset - 12
+            continue
+        worst = min((accuracy.held_out[name] for name in outputs), default=math.inf)
+        assured = min((accuracy.assured(name) for name in outputs), default=math.inf)
+        trials[position] = Trial(levels, precisions, accuracy, worst, assured)
+        offset = min(max(assured, -20), 200) - as_db(changes[position].noise)
+        if assured >= min_snr:
+            passing = position
+        else:
+            failing = position
+            if passing not in trials:  # Each miss makes the next step bolder.
+                offset -= 2 ** (MOST_TRIALS - remaining - 2) - 0.5
+    return trials.get(passing) or max(trials.values(), key=lambda t: t.snr_db, default=None)
