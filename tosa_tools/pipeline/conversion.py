@@ -21,8 +21,8 @@ from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.search.search import MOST_TRIALS
 from tosa_tools.spec.types import Shape
 
-# Equalising, calibrating, measuring sensitivity and each trial take one pass over the samples.
-_MOST_PASSES = {"int8": 4, "int16": 2, "auto": 3 + MOST_TRIALS}
+# Over the samples: one each for logarithms, channels, ranges and sensitivity, and for each trial.
+_MOST_PASSES = {"int8": 5, "int16": 3, "auto": 4 + MOST_TRIALS}
 
 
 @dataclass(repr=False)

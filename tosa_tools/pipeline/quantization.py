@@ -10,20 +10,25 @@ from tosa_tools.data.reader import read_samples
 from tosa_tools.data.samples import Sample
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import UsageError, cannot_convert, nearest_hint, wrong_option
+from tosa_tools.frontend.dynamic_quantization import quantizes_at_run_time
 from tosa_tools.frontend.output_parts import output_parts
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.finalize import finalize
+from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.messages import Message, Option
+from tosa_tools.pipeline import steps
 from tosa_tools.pipeline.conversion import Conversion
-from tosa_tools.quantizer import driver, embeddings, equalization, masks, preparation
+from tosa_tools.quantizer import driver, embeddings, equalization, logarithms, masks, preparation
 from tosa_tools.quantizer.accuracy import Judge, Reference
 from tosa_tools.quantizer.calibration.channels import ChannelObserver
 from tosa_tools.quantizer.calibration.observers import collect_statistics
 from tosa_tools.quantizer.calibration.running import observe
+from tosa_tools.quantizer.calibration.spans import SpanObserver
 from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.search.search import held_out_samples
 from tosa_tools.spec.types import DType, is_float
+from tosa_tools.targets.registry import target_named
 
 _POOR_DB, _USELESS_DB = 20.0, 3.0
 _MOST_LISTED = 20
@@ -92,6 +97,20 @@ def prepare(conversion: Conversion) -> None:
     preparation.prepare(conversion.graph.main, _is_all_integer(conversion))
 
 
+def _as_given(conversion: Conversion) -> Graph:
+    """Return the float graph, with the rounding that the model itself does at run time."""
+    if not quantizes_at_run_time(conversion.source):
+        return conversion.graph
+    options = replace(
+        conversion.options, target=target_named("generic"), quantize=None, calibration=None,
+        min_snr=None, precision={},
+    )  # fmt: skip
+    plain = Conversion(conversion.source, conversion.folder, options, conversion.progress)
+    for step in (steps.import_onnx, steps.apply_io_layout, steps.record_states):
+        step(plain)
+    return plain.graph
+
+
 def keep_float_graph(conversion: Conversion) -> None:
     """Keep the graph that accuracy is measured against, before any rewrite changes a result."""
     parts = {}
@@ -99,7 +118,7 @@ def keep_float_graph(conversion: Conversion) -> None:
         found = output_parts(conversion.source.graph, name, conversion.onnx_shapes.__getitem__)
         if found is not None:
             parts[name] = found.transpose(port.perm) if port.perm else found
-    reference = Reference(finalize(conversion.graph), conversion.samples, parts)
+    reference = Reference(finalize(_as_given(conversion)), conversion.samples, parts)
     conversion.judge = Judge(reference, conversion.held_out)
 
 
@@ -109,6 +128,14 @@ def moderate_masks(conversion: Conversion) -> None:
 
 def scale_embedding_rows(conversion: Conversion) -> None:
     embeddings.scale_rows(conversion.graph.main)
+
+
+def split_logarithms(conversion: Conversion) -> None:
+    graph, progress = conversion.graph, conversion.next_pass()
+    if candidates := logarithms.find_candidates(graph.main):
+        observer = SpanObserver(function.argument for function in candidates.values())
+        observe(graph, conversion.samples, observer, progress, conversion.held_out)
+        logarithms.split(graph.main, candidates, observer.seen)
 
 
 def equalize_channels(conversion: Conversion) -> None:

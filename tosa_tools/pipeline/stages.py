@@ -191,6 +191,7 @@ STAGES = (
     Stage(quantization.keep_float_graph, _is_calibrated),
     Stage(quantization.moderate_masks, _is_calibrated),
     Stage(quantization.scale_embedding_rows, _is_calibrated),
+    Stage(quantization.split_logarithms, _is_calibrated),
     Stage(quantization.equalize_channels, _may_have_8_bits),
     Stage(quantization.calibrate, _is_calibrated),
     Stage(_choose_by_rule, _is_planned_by_rule),

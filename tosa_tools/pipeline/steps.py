@@ -6,6 +6,7 @@ import onnx
 
 from tosa_tools.data.states import check_states
 from tosa_tools.errors import ConversionError, UnreadableFileError, nearest_hint, wrong_option
+from tosa_tools.frontend.dynamic_quantization import with_float_products
 from tosa_tools.frontend.importer import import_model
 from tosa_tools.frontend.pins import pin_inputs
 from tosa_tools.ir import finalize as finalizing
@@ -18,6 +19,8 @@ def import_onnx(conversion: Conversion) -> None:
     source, options = conversion.source, conversion.options
     conversion.pins = pin_inputs(source.graph, options.shapes, options.dims, options.constants)
     outputs = _output_names(source.graph, options.outputs)
+    if options.quantize:
+        source = with_float_products(source)
     imported = import_model(
         source, conversion.folder, conversion.pins, outputs, options.for_lowerings
     )

@@ -6,7 +6,7 @@ scale spans that and the scores too, and a far smaller number gives the same zer
 
 import numpy as np
 
-from tosa_tools.ir.builder import constant
+from tosa_tools.ir.builder import constant, filled
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
@@ -20,6 +20,13 @@ def _passes_scores_on(operator: Operator) -> bool:
     return operator.has(Trait.MOVEMENT) or operator.kind in ("ADD", "SELECT", "CAST")
 
 
+def _finds_hidden_rows(operator: Operator) -> bool:
+    """Return whether this is `max(mask) == -inf`, with which Attention finds rows without a key."""
+    if operator.kind != "EQUAL" or not operator.inputs[0].made_by("REDUCE_MAX"):
+        return False
+    return (data := operator.inputs[1].data) is not None and bool(np.isneginf(data).all())
+
+
 def _scores(block: Block) -> set[Value]:
     """Find the values that nothing but a softmax reads, moved or added to on the way."""
     users, scores = block.users(), set[Value]()
@@ -29,7 +36,10 @@ def _scores(block: Block) -> set[Value]:
         if reader.output in block.outputs:
             return False
         if reader.kind == "REDUCE_MAX":
-            return all(subtracted_maximum(each.output) is reader for each in after)
+            return all(
+                subtracted_maximum(each.output) is reader or _finds_hidden_rows(each)
+                for each in after
+            )
         return bool(subtracted_maximum(reader.output)) and all(each.kind == "EXP" for each in after)
 
     for value in (operator.output for operator in reversed(block.operators)):
@@ -54,5 +64,12 @@ def moderate_masks(block: Block) -> None:
     scores = _scores(block)
     with Editor(block) as editor:
         for op in block.operators:
+            editor.insert_before(op)
+            editor.inherit(op)
+            peak = _finds_hidden_rows(op) and op.inputs[0].producer
+            if peak and peak.inputs[0] in scores:
+                limit = filled(_MODERATE / 2, op.inputs[0].dtype, op.output.rank)
+                editor.replace_all_uses(op.output, editor.emit("GREATER", limit, op.inputs[0]))
+                editor.remove(op)
             if op.output in scores and (_passes_scores_on(op) or op.kind == "MUL"):
                 editor.set_inputs(op, [_moderated(value) for value in op.inputs])

@@ -16,6 +16,7 @@ from tosa_tools.spec.types import DType
 # A wide value is saturated if its proven bound is more than this many times its expected peak.
 _SLACK = 4096
 _FACTOR_SLACK = 4
+_FULL_WIDTH_SLACK = 2  # For a value that was given 32 bits because it needs them.
 
 
 class Operands:
@@ -68,7 +69,7 @@ class Operands:
             return self.narrow(value)
         x = self._tensors.unrounded(value)
         with self._tensors.on_behalf_of(value):
-            bounded = self.saturated(x, self._ranges[value].peak)
+            bounded = self.saturated(x, self._ranges[value].peak, self._slack(value))
         if bounded is not x:
             self._tensors.define(value, bounded)
         return bounded
@@ -109,9 +110,7 @@ class Operands:
         if params := exact_params(value.data):
             return FixedPoint.of_constant(value.data, params)
         dtype = self._precisions[result].dtype
-        if dtype is DType.INT8 and value.shape[-1:] == (
-            1,
-        ):  # Few bytes, such as an embedding's scales.
+        if dtype is DType.INT8 and value.shape[-1:] == (1,):  # Such as an embedding's scales.
             dtype = DType.INT16
         self._tensors.is_approximate |= dtype is not DType.INT32
         return (
@@ -120,10 +119,16 @@ class Operands:
             else self._tensors.quantized(value, params_covering(self._ranges[value], dtype))
         )
 
+    def _slack(self, value: Value) -> float:
+        is_32_bit = self._precisions[value].dtype is DType.INT32
+        return _FULL_WIDTH_SLACK if is_32_bit and not self._arithmetic.is_exact else _SLACK
+
     def unrounded_argument(self, value: Value) -> FixedPoint:
         """Return a function's argument with all its bits, saturated far above its range."""
         with self._tensors.on_behalf_of(value):
-            return self.saturated(self._tensors.unrounded(value), self._ranges[value].peak)
+            return self.saturated(
+                self._tensors.unrounded(value), self._ranges[value].peak, self._slack(value)
+            )
 
     def saturated(self, x: FixedPoint, expected: float, slack: float = _SLACK) -> FixedPoint:
         """Saturate `x` if its bound is so far above its expected peak that few bits are in use."""

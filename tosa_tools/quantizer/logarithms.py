@@ -1,0 +1,138 @@
+"""Computes the logarithm of a power spectrum in two ranges, where 32 bits cannot span it.
+
+A logarithm needs the same relative precision at every level, and a square doubles the octaves
+between the quietest level and the loudest. So the power is computed again from amplitudes that are
+clamped, which is exact below a threshold t, and has a much finer scale. Then
+
+    f(power) = f(max(power, t)) + f(min(quiet power, t)) - f(t)
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tosa_tools.ir.builder import filled
+from tosa_tools.ir.editing import Editor
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.quant_params import Range
+from tosa_tools.passes.rewriting import rewrite
+from tosa_tools.quantizer.analysis.filters import as_rows, has_constant_weights
+from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, find_functions
+from tosa_tools.quantizer.errors import NoIntegerForm
+from tosa_tools.spec.types import DType
+
+_WIDEST_SINGLE = 2.0**16  # The largest level over the least, up to which one range will do.
+_WIDEST_LOUD = 2.0**18  # The loud range keeps some bits at the threshold.
+_FLAT = 0.25  # Where a logarithm is within this of its floor, its argument needs few bits.
+_FAINT_WEIGHT = 1 / 16  # Of a filter's largest. A bin with less is seldom the only loud one.
+_PASSING = ("RESHAPE", "TRANSPOSE", "SLICE", "REDUCE_SUM")
+
+
+def _is_square(operator: Operator) -> bool:
+    return operator.kind == "MUL" and operator.inputs[0] is operator.inputs[1]
+
+
+def _least_gain(operator: Operator) -> float | None:
+    """Return the least factor that it gives a term, or None if it is no positive sum."""
+    if operator.kind in _PASSING:
+        return 1.0
+    if operator.kind in ("ADD", "CONCAT", "MUL"):
+        constants = [v.data for v in operator.inputs[:2] if v.data is not None]
+        if operator.kind == "MUL":
+            return float(constants[0].min()) if constants and constants[0].min() > 0 else None
+        return 1.0 if all(data.min() >= 0 for data in constants) else None
+    if not has_constant_weights(operator) or (bias := operator.inputs[2].data) is None:
+        return None
+    rows = as_rows(operator, operator.setting(1))
+    if min(rows.min(), bias.min()) < 0 or not rows.any():
+        return None
+    return float(rows.max(1)[rows.any(1)].min()) * _FAINT_WEIGHT
+
+
+def _terms(operator: Operator) -> list[Value]:
+    return [value for value in operator.inputs if value.data is None]
+
+
+def _is_sum_of_squares(value: Value, depth: int = 8) -> bool:
+    if not depth or (operator := value.producer) is None:
+        return False
+    return _is_square(operator) or (
+        _least_gain(operator) is not None
+        and all(_is_sum_of_squares(term, depth - 1) for term in _terms(operator))
+    )
+
+
+def find_candidates(block: Block) -> dict[Value, ElementwiseFunction]:
+    """Find the logarithms of a sum of squares, and the roots of one on their way to a logarithm."""
+    functions, found = find_functions(block.operators), {}
+    before_logarithm, inside = set[Value](), set[Operator]()
+    for operator in reversed(block.operators):
+        result = operator.output
+        is_root = operator.kind == "RECIPROCAL" and operator.inputs[0].made_by("RSQRT")
+        if operator.kind == "LOG" or result in before_logarithm:
+            before_logarithm.update(operator.inputs)
+        if operator in inside or result.dtype is not DType.FP32 or result not in functions:
+            continue
+        if operator.kind == "LOG" or (is_root and result in before_logarithm):
+            inside.update(functions[result].operators)
+            if _is_sum_of_squares(functions[result].argument):
+                found[result] = functions[result]
+    return found
+
+
+def _threshold(function: ElementwiseFunction, seen: Range) -> float | None:
+    """Return the level between the two ranges, or None if one range will do."""
+    levels = np.geomspace(*seen, 256)
+    try:
+        results = function(levels)
+    except NoIntegerForm:
+        return None
+    if not np.isfinite(results).all():
+        return None
+    is_logarithm = function.operators[-1].kind == "LOG"
+    least = float(levels[np.argmax(np.abs(results - results[0]) > _FLAT * is_logarithm)])
+    if seen.high < least * _WIDEST_SINGLE:
+        return None
+    return max(math.sqrt(least * seen.high), seen.high / _WIDEST_LOUD)
+
+
+def _quiet(editor: Editor, value: Value, limit: float) -> Value:
+    """Compute a sum of squares again, so that it is exact up to the limit and little larger."""
+    operator = value.producer
+    assert operator
+    if _is_square(operator):
+        clamped = editor.clamp(operator.inputs[0], -math.sqrt(limit), math.sqrt(limit))
+        return editor.copy(operator, clamped, clamped)
+    limit /= _least_gain(operator) or 1
+    terms = {term: _quiet(editor, term, limit) for term in _terms(operator)}
+    return editor.copy(operator, *(terms.get(each, each) for each in operator.inputs))
+
+
+def _applied(editor: Editor, function: ElementwiseFunction, x: Value) -> Value:
+    values = {function.argument: x}
+    for operator in function.operators:
+        values[operator.output] = editor.copy(
+            operator, *(values.get(v, v) for v in operator.inputs)
+        )
+    return values[function.operators[-1].output]
+
+
+def split(
+    block: Block, candidates: Mapping[Value, ElementwiseFunction], seen: Mapping[Value, Range]
+) -> None:
+    def rule(editor: Editor, operator: Operator) -> Value | None:
+        function = candidates.get(operator.output)
+        if function is None or function.argument not in seen:
+            return None
+        power = function.argument
+        if (threshold := _threshold(function, seen[power])) is None:
+            return None
+        loud = _applied(editor, function, editor.clamp(power, threshold, math.inf))
+        quiet = _applied(
+            editor, function, editor.clamp(_quiet(editor, power, threshold), 0, threshold)
+        )
+        at_threshold = filled(function(np.array([threshold])).item(), DType.FP32, power.rank)
+        return editor.emit("ADD", loud, editor.emit("SUB", quiet, at_threshold))
+
+    rewrite(block, rule)
