@@ -7,6 +7,7 @@ from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
 from tosa_tools.errors import (
+    CompilationError,
     ConversionError,
     ExecutionError,
     InvalidModelError,
@@ -18,6 +19,7 @@ from tosa_tools.errors import (
 )
 
 if TYPE_CHECKING:
+    from tosa_tools.backends.compiling import compile
     from tosa_tools.comparison.session import diff
     from tosa_tools.model import Model, load, run, validate
     from tosa_tools.pipeline.convert import convert
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __path__ = extend_path(__path__, __name__)
 __all__ = [
+    "CompilationError",
     "ConversionError",
     "ExecutionError",
     "InvalidModelError",
@@ -34,6 +37,7 @@ __all__ = [
     "UnpredictableError",
     "UnreadableFileError",
     "UsageError",
+    "compile",
     "convert",
     "diff",
     "load",
@@ -46,6 +50,7 @@ _LAZY_MODULES = {
     "load": "model",
     "run": "model",
     "validate": "model",
+    "compile": "backends.compiling",
     "convert": "pipeline.convert",
     "diff": "comparison.session",
 }

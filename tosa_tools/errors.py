@@ -56,6 +56,12 @@ class UnpredictableError(ExecutionError):
     code = "unpredictable"
 
 
+class CompilationError(TosaToolsError):
+    """A device's compiler failed, or the model does not fit. `errors` names the nodes."""
+
+    code = "compilation"
+
+
 class NoReferenceError(TosaToolsError):
     """onnxruntime cannot be trusted to say what an ONNX model computes."""
 

@@ -2,8 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -78,3 +78,30 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 temporary.unlink()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Write several files and make their folders. None is renamed until all are written."""
+    made: list[Path] = []
+    try:
+        with ExitStack() as renames:
+            for path, data in contents.items():
+                _make_folders(path, made)
+                file = renames.enter_context(replacing(path))
+                file.write(data)
+                file.flush()
+    except BaseException:
+        for folder in reversed(made):
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _make_folders(path: Path, made: list[Path]) -> None:
+    for folder in reversed(path.parents):
+        if not os.path.isdir(folder):
+            try:
+                folder.mkdir()
+            except OSError as error:
+                raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from None
+            made.append(folder)

@@ -13,6 +13,7 @@ from tosa_tools.files import PathLike, read_file, replacing
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.precision_report import NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Port, Record
+from tosa_tools.messages import Message, Option
 from tosa_tools.serial.reader import read_graph
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, Shape
@@ -91,6 +92,14 @@ class Model:
         """Raise InvalidModelError unless some device could run the graph."""
         if not self._known_valid and not (report := self.validate(level=LEVEL_NONE.name)).ok:
             raise InvalidModelError("the model is not valid TOSA 1.0:", report.errors)
+
+    def require_valid_for(self, target: str) -> None:
+        """Raise InvalidModelError unless this kind of device can run the graph."""
+        self.require_valid()
+        if not (report := self.validate(target=target)).ok:
+            remedy = Option("target", target, "convert")
+            headline = Message(f"the model does not suit target '{target}'; make it with ", remedy)
+            raise InvalidModelError(headline, report.errors)
 
     def serialized(self) -> memoryview:
         """Return the file's content as a view, without copying it."""

@@ -1,17 +1,15 @@
-import json
 import os
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from typer.testing import CliRunner
 
 import tosa_tools
+from tests.support.commands import call, call_json
 from tests.support.onnx_text import SAMPLES, parse
 from tests.support.spoiling import cnn, images, spoiled
 from tosa_tools.pipeline import convert as pipeline
@@ -28,32 +26,18 @@ def _files(tmp_path, monkeypatch):
     np.save("x.npy", X)
 
 
-def call(name, *words, status=0):
-    app = import_module(f"tosa_tools.cli.{name}").app
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def call_json(name, *words, status=0):
-    found = json.loads(
-        call(name, *words, "--json", status=status).stdout, parse_constant=pytest.fail
-    )
-    assert found["ok"] is (status == 0)
-    return found
-
-
 def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], check=False, text=True, **options)
 
 
-@pytest.mark.parametrize("name", ["convert", "diff", "run", "validate"])
+@pytest.mark.parametrize("name", ["compile", "convert", "diff", "run", "validate"])
 def test_help_version_and_usage(name):
     assert f"Examples:\n  tosa-{name} " in call(name, "--help").stdout
     assert tosa_tools.__version__ in call(name, "--version").stdout
     assert "--bogus" in call(name, "--bogus", status=2).stderr
     assert call_json(name, status=2)["errors"][0]["code"] == "usage"
     missing = ["gone.onnx", "gone.tosa"][: 1 + (name == "diff")]
+    missing += ["--accelerator", "ethos-u55-128"] * (name == "compile")
     found = call_json(name, *missing, status=2)
     assert found.get("files", [found])[0]["errors"][0]["code"] == "unreadable"
 

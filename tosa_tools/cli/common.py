@@ -189,6 +189,11 @@ def complain(message: object) -> None:
     _write(sys.stderr, f"error: {printable(message)}", "red")
 
 
+def relay(output: str) -> None:
+    """Print another program's output to stderr."""
+    _write(sys.stderr, printable(output, lines=True), None)
+
+
 def say_table(rows: Iterable[Sequence[object]], styles: Sequence[str | None] = ()) -> None:
     """Print rows as indented, aligned columns that are never wrapped or truncated.
 

@@ -25,6 +25,15 @@ def check_destination(destination: Path, data: Iterable[str], *models: Path) -> 
         raise UsageError(f"cannot write {destination}: its folder is read-only")
 
 
+def check_folder(folder: Path) -> None:
+    """Raise a UsageError if `folder` can be neither written to nor made."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        raise UsageError(f"cannot write into {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"cannot write into {folder}: {nearest} is read-only")
+
+
 def spare_external_data(destination: Path, source: Path) -> None:
     """Raise a UsageError if `destination` is one of the ONNX model's external data files."""
     if not os.path.isfile(destination):

@@ -13,6 +13,7 @@ _FLAGS = {
     "outputs": "--output",
     "states": "--state",
     "io_types": "--io-type",
+    "vela_flags": "Vela's flags",
 }
 
 
@@ -22,6 +23,8 @@ def with_flags(text: object) -> str:
 
 def _spell(option: Option) -> str:
     flag, value = _FLAGS.get(option.keyword, f"--{option.keyword.replace('_', '-')}"), option.value
+    if value is None and not option.function:
+        return flag
     if value is None or value is True:
         words = [flag]
     elif isinstance(value, Mapping):

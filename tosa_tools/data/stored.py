@@ -18,7 +18,7 @@ def expected_inputs(graph: Graph) -> list[Expected]:
     record, found = graph.record or Record(), []
     for value in graph.main.inputs:
         port = record.inputs.get(value.name)
-        dtype = _dtype(value, port)
+        dtype = stored_dtype(value, port)
         # TOSA's integers have no sign. Only a record can say that one is meant as signed.
         either_sign = _is_signless(value) and (port is None or dtype.kind == "u")
         found.append(Expected(value.name, dtype, value.shape, either_sign=either_sign))
@@ -61,14 +61,17 @@ def _coerce_input(value: Value, data: ArrayLike) -> Array:
 def with_signedness(graph: Graph, outputs: Mapping[str, Array]) -> dict[str, Array]:
     """Reinterpret the outputs that are unsigned in ONNX as unsigned, keeping their bits."""
     ports = (graph.record or Record()).outputs
-    return {v.name: outputs[v.name].view(_dtype(v, ports.get(v.name))) for v in graph.main.outputs}
+    return {
+        v.name: outputs[v.name].view(stored_dtype(v, ports.get(v.name))) for v in graph.main.outputs
+    }
 
 
 def _is_signless(value: Value) -> bool:
     return value.dtype in (DType.INT8, DType.INT16, DType.INT32)
 
 
-def _dtype(value: Value, port: Port | None) -> np.dtype[Any]:
+def stored_dtype(value: Value, port: Port | None) -> np.dtype[Any]:
+    """Return the type of an input or output, which is unsigned where ONNX's is."""
     unsigned = f"uint{value.dtype.bits}"
     if port and _is_signless(value) and port.params is None and port.onnx_dtype == unsigned:
         return np.dtype(unsigned)

@@ -51,7 +51,8 @@ class DType(StrEnum):
 
     def nearest(self, steps: Array, zero_point: int) -> Array:
         """Round `steps` to the nearest integers, add the zero point and saturate to this type."""
-        stored = np.rint(np.nan_to_num(steps)) + zero_point
+        # float32 would round INT32's highest value up, to one that wraps.
+        stored = np.rint(np.nan_to_num(steps)).astype(np.float64) + zero_point
         return np.asarray(np.clip(stored, *self.limits), self.numpy)
 
     def byte_size(self, count: int) -> int:

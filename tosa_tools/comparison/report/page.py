@@ -1,16 +1,13 @@
 """Renders the result of a comparison as an HTML page."""
 
 import math
-from base64 import b64encode
-from collections.abc import Iterator, Sequence
-from hashlib import sha256
-from importlib.resources import files
+from collections.abc import Iterator
 from typing import Any
 
-from tosa_tools import __version__
 from tosa_tools.comparison.metrics import OutputMetrics
 from tosa_tools.comparison.report.charts import Series, error_plot, histograms
-from tosa_tools.comparison.report.markup import Markup, join, number, shortened, tag
+from tosa_tools.comparison.report.layout import document, figure_cell, name_cell, section, table
+from tosa_tools.comparison.report.markup import Markup, shortened, tag
 from tosa_tools.comparison.result import Result
 
 Row = dict[str, Any]
@@ -19,36 +16,16 @@ _MOST_HISTOGRAMS, _MOST_DRIFTING = 4, 6
 
 def render(result: Result, reference: str, candidate: str) -> str:
     """Return the page. `reference` and `candidate` are the names that it shows for the two."""
-    folder = files("tosa_tools.comparison.report")
-    style, script = (Markup((folder / name).read_text("utf-8")) for name in ("page.css", "sort.js"))
-    # This policy makes the browser refuse any other script, and any request.
-    policy = f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'"
-    head = join(
-        Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
-        Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
-        tag("title", f"tosa-diff: {result.verdict}"),
-        tag("style", style),
-    )
     layers = [layer.to_json() for layer in result.layers]
     sections = [
         _header(result, reference, candidate),
         _layer_plot(result, layers),
         _drift_plot(result),
-        _section("Outputs", None, _output_table(result.outputs)),
+        section("Outputs", None, _output_table(result.outputs)),
         _histograms(result),
-        _section("Layers", "Click a heading to sort.", _layer_table(layers)) if layers else None,
-        tag("footer", f"tosa-diff, onnx-tosa-tools {__version__}"),
+        section("Layers", "Click a heading to sort.", _layer_table(layers)) if layers else None,
     ]
-    body = tag("body", tag("main", *sections), tag("script", script))
-    return f"<!doctype html>\n{tag('html', tag('head', head), body, lang='en')}\n"
-
-
-def _digest(source: str) -> str:
-    return f"sha256-{b64encode(sha256(source.encode()).digest()).decode()}"
-
-
-def _section(title: str, note: object, *content: Markup) -> Markup:
-    return tag("section", tag("h2", title), tag("p", note) if note else None, *content)
+    return document("tosa-diff", result.verdict, sections)
 
 
 def _header(result: Result, reference: str, candidate: str) -> Markup:
@@ -92,7 +69,7 @@ def _layer_plot(result: Result, layers: list[Row]) -> Markup | None:
     title = "Error along the layers"
     plot = error_plot(title, [layer["node"] for layer in layers], series, mark)
     note = "Relative to each tensor's size. A layer's own error is what it makes of exact inputs."
-    return _section(title, note, plot)
+    return section(title, note, plot)
 
 
 def _drift_plot(result: Result) -> Markup | None:
@@ -107,7 +84,7 @@ def _drift_plot(result: Result) -> Markup | None:
     plot = error_plot("Drift over time", list(map(str, range(len(result.drift)))), series, mark)
     fed = ", ".join(f"{output} to {name}" for name, output in result.states.items())
     note = f"The largest absolute error at each step. Each model feeds back its own {fed}."
-    return _section("Drift over time", note, plot)
+    return section("Drift over time", note, plot)
 
 
 def _worst_first(outputs: list[OutputMetrics]) -> list[OutputMetrics]:
@@ -123,54 +100,30 @@ def _histograms(result: Result) -> Markup | None:
     colors = {"s0": "reference", "s1": "candidate", "s3": "difference"}
     keys = [tag("span", tag("i", class_=color), name) for color, name in colors.items()]
     legend = tag("span", *keys, "Heights are square roots of counts.", class_="legend")
-    return _section("Worst tensors", legend, tag("div", *figures, class_="histograms"))
-
-
-def _table(name: str, headings: Sequence[str], rows: Sequence[tuple[str, list[Markup]]]) -> Markup:
-    """Build a sortable table from rows of (CSS class, cells).
-
-    A heading that starts with '>' marks a numeric column.
-    """
-    head = [
-        tag("th", tag("button", h.lstrip(">")), scope="col", class_="n" if h[0] == ">" else None)
-        for h in headings
-    ]
-    body = tag("tbody", *(tag("tr", *cells, class_=kind) for kind, cells in rows))
-    return tag("div", tag("table", tag("thead", tag("tr", *head)), body, id=name), class_="scroll")
-
-
-def _figure(value: float | None, shown: str | None = None) -> Markup:
-    if value is None:
-        return tag("td", shown or "", class_="n")
-    key = str(value).replace("inf", "Infinity")
-    return tag("td", shown or number(value), class_="n", data_key=key)
+    return section("Worst tensors", legend, tag("div", *figures, class_="histograms"))
 
 
 def _decibels(snr_db: float | None) -> Markup:
     if snr_db is None or snr_db == -math.inf:
-        return _figure(snr_db, "-")
-    return _figure(snr_db, "exact" if snr_db == math.inf else f"{snr_db:.1f} dB")
-
-
-def _name(name: str) -> Markup:
-    return tag("td", name, class_="name")
+        return figure_cell(snr_db, "-")
+    return figure_cell(snr_db, "exact" if snr_db == math.inf else f"{snr_db:.1f} dB")
 
 
 def _output_table(outputs: list[OutputMetrics]) -> Markup:
     headings = "Output", "Shape", ">Max abs error", ">Max rel error", ">SNR", ">Outside"
     rows = [("ok" if output.ok else "differs", list(_output_cells(output))) for output in outputs]
-    return _table("outputs", [*headings, ">Passing atol", "Verdict"], rows)
+    return table("outputs", [*headings, ">Passing atol", "Verdict"], rows)
 
 
 def _output_cells(output: OutputMetrics) -> Iterator[Markup]:
-    yield _name(output.name)
+    yield name_cell(output.name)
     yield tag("td", f"{output.dtype} {list(output.shape)}")
     for extreme in (output.largest_absolute, output.largest_relative):
-        yield _figure(extreme.error if extreme else None)
+        yield figure_cell(extreme.error if extreme else None)
     special = output.nan_mismatches + output.inf_mismatches
     yield _decibels(None if output.problem or special else output.snr_db)
-    yield _figure(output.outside, f"{output.outside} of {output.elements}")
-    yield _figure(output.passing_atol)
+    yield figure_cell(output.outside, f"{output.outside} of {output.elements}")
+    yield figure_cell(output.passing_atol)
     reason = output.problem or (special and f"NaN or infinity mismatches: {special}")
     yield tag("td", tag("b", output.verdict), f" {reason}" if reason else None)
 
@@ -179,13 +132,13 @@ def _layer_table(layers: list[Row]) -> Markup:
     rows = []
     for index, layer in enumerate(layers):
         fused = tag("small", f"fused with {', '.join(layer['fused'])}") if layer["fused"] else None
-        cells = [_figure(index, str(index)), tag("td", layer["node"], fused, class_="name")]
+        cells = [figure_cell(index, str(index)), tag("td", layer["node"], fused, class_="name")]
         cells += [tag("td", layer["op_type"])]
-        cells += [_name(layer["tensor"]), _figure(layer["max_abs_error"])]
+        cells += [name_cell(layer["tensor"]), figure_cell(layer["max_abs_error"])]
         cells += [
             _decibels(math.inf if _relative(layer, key) == 0 else layer[key])
             for key in ("snr_db", "own_snr_db")
         ]
         rows.append((layer["status"], [*cells, tag("td", tag("b", layer["status"]))]))
     headings = ">#", "Node", "Type", "Tensor", ">Max abs error", ">SNR", ">Own SNR", "Verdict"
-    return _table("layers", headings, rows)
+    return table("layers", headings, rows)

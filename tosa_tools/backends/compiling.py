@@ -1,0 +1,43 @@
+"""Implements `compile`, which takes a TOSA model to the files that a device needs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tosa_tools.backends.ethos_u import compile_for_npu
+from tosa_tools.backends.result import Compiled
+from tosa_tools.backends.vela.settings import NPU_TARGETS
+from tosa_tools.data.reader import Sources
+from tosa_tools.errors import check_choice, wrong_option
+from tosa_tools.files import PathLike
+from tosa_tools.model import Model, as_model
+
+
+def compile(
+    model: Model | PathLike,
+    *,
+    accelerator: str,
+    name: str | None = None,
+    sram: int | None = None,
+    inputs: Sources | None = None,
+    vela_flags: Sequence[str] = (),
+) -> Compiled:
+    """Compile a TOSA model for an Ethos-U, such as 'ethos-u55-128'.
+
+    `name` is the stem of the files and the prefix in C; by default it is that of the model's path.
+    `sram` is a budget in bytes. The first sample of `inputs` becomes the test vector.
+    """
+    check_choice("accelerator", accelerator, [*NPU_TARGETS])
+    if sram is not None and not (isinstance(sram, int) and sram > 0):
+        raise wrong_option("sram", f"it must be a whole number of bytes, 1 or more, not {sram!r}")
+    if isinstance(vela_flags, str):
+        raise wrong_option("vela_flags", "it must be a list of words, not one string")
+    loaded = as_model(model)
+    loaded.require_valid_for(NPU_TARGETS[accelerator])
+    stem = _file_stem(name or ("model" if isinstance(model, Model) else Path(model).stem))
+    return compile_for_npu(loaded, accelerator, stem, sram, inputs, vela_flags)
+
+
+def _file_stem(name: str) -> str:
+    """Keep only the characters that any file system and an #include can take."""
+    return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).lstrip(".-") or "model"

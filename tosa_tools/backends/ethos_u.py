@@ -1,0 +1,71 @@
+"""Compiles a model for an Ethos-U: Vela's TFLite file, the C around it, and what it costs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tosa_tools.backends.firmware.source import Firmware
+from tosa_tools.backends.firmware.test_vector import make_test_vector
+from tosa_tools.backends.ports import interface_of
+from tosa_tools.backends.result import Compiled
+from tosa_tools.backends.vela import reports
+from tosa_tools.backends.vela.running import VelaInput, VelaRun
+from tosa_tools.backends.vela.scheduling import schedule
+from tosa_tools.backends.vela.settings import is_given, vela_options
+from tosa_tools.comparison.runners.programs import installed_file, missing_extra
+from tosa_tools.data.reader import Sources
+from tosa_tools.errors import wrong_option
+from tosa_tools.model import Model
+
+# Besides the tensors, TFLite Micro keeps its own tables in the arena, and plans its memory there.
+# A 64-bit build of it needed at most 1,120 bytes for two ports, and 110 for each further one.
+_INTERPRETER_BYTES, _INTERPRETER_BYTES_PER_PORT = 1536, 128
+
+
+def compile_for_npu(
+    model: Model,
+    accelerator: str,
+    stem: str,
+    sram: int | None,
+    inputs: Sources | None,
+    flags: Sequence[str],
+) -> Compiled:
+    if not installed_file("ethos-u-vela", "ethosu/vela"):
+        raise missing_extra("compiling for an Ethos-U", "Vela", "ethos-u")
+    from tosa_tools.backends.vela.tflite import arena_tensor_bytes, with_interface
+
+    if sram is not None and is_given("--arena-cache-size", flags):
+        raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
+    options, interface = vela_options(accelerator, flags), interface_of(model.graph)
+    vector = make_test_vector(model, inputs)  # Before Vela, so that bad data fails at once.
+    source = VelaInput(model.graph)
+    run = schedule(source, options, sram)
+    tflite = with_interface(run.tflite, interface, source)
+    ports = len(interface.inputs + interface.outputs)
+    arena = arena_tensor_bytes(tflite) + _INTERPRETER_BYTES + ports * _INTERPRETER_BYTES_PER_PORT
+    firmware = Firmware(stem, accelerator, tflite, arena, interface, vector)
+    files = {
+        f"{stem}.tflite": tflite,
+        f"{stem}.h": firmware.header().encode(),
+        f"{stem}.c": firmware.source().encode(),
+    }
+    return Compiled(
+        accelerator,
+        files,
+        **vars(reports.read_summary(run)),
+        arena_bytes=arena,
+        flash_bytes=len(tflite),
+        nodes=reports.cycles_by_node(run, source),
+        peak_tensors=reports.tensors_at_peak(run, source),
+        warnings=list(dict.fromkeys(_warnings(model, run))),
+        log=run.process.output,
+    )
+
+
+def _warnings(model: Model, run: VelaRun) -> Iterator[str]:
+    if model.graph.record is None:
+        yield "the file has no conversion record, so its scales and ONNX nodes are unknown"
+    if len(model.graph.blocks) > 1:
+        yield "Vela's cycles leave out the bodies of loops and branches"
+    for text in re.findall(r"^Warning:? (.*)", run.process.output, re.M):
+        if "--arena-cache-size" not in text:  # That one is about our own search for a schedule.
+            yield f"Vela: {text}"

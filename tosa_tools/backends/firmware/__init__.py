@@ -1,0 +1,1 @@
+"""Writes the C that firmware needs around a compiled model."""

@@ -1,0 +1,245 @@
+"""Writes a compiled model's header and source file, in C99.
+
+Inputs and outputs go by their index. A name from the model appears only as a string literal.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from textwrap import indent
+
+import numpy as np
+
+from tosa_tools import __version__
+from tosa_tools.backends.firmware import syntax
+from tosa_tools.backends.firmware.test_vector import Vector
+from tosa_tools.backends.ports import DevicePort, Interface
+from tosa_tools.spec.types import Array
+
+_QUANTIZE = """\
+/* Rounds to the nearest step, ties to even, and saturates. NaN becomes the zero point. */
+static int32_t quantize(float real, float scale, int32_t zero_point, int32_t low, int32_t high)
+{
+    const float steps = rintf(real / scale);
+    if (isnan(steps)) return zero_point;
+    if (steps <= (float)((int64_t)low - zero_point)) return low;
+    if (steps >= (float)((int64_t)high - zero_point)) return high;
+    return (int32_t)((int64_t)steps + zero_point);
+}
+"""
+_ALIGNMENT = """\
+/* The NPU reads the model in place, at 16-byte alignment. Define this to choose a section too. */
+#ifndef {upper}_MODEL_ATTRIBUTES
+#if defined(__GNUC__) || defined(__clang__) || defined(__ARMCC_VERSION)
+#define {upper}_MODEL_ATTRIBUTES __attribute__((aligned(16)))
+#elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
+#define {upper}_MODEL_ATTRIBUTES _Alignas(16)
+#else
+#error "Define {upper}_MODEL_ATTRIBUTES as this compiler's way to align an array to 16 bytes"
+#endif
+#endif
+"""
+
+
+@dataclass(frozen=True)
+class _Function:
+    comment: str
+    signature: str
+    body: list[str]
+
+    @property
+    def declaration(self) -> str:
+        return f"/* {self.comment} */\n{self.signature};\n"
+
+    @property
+    def definition(self) -> str:
+        body = indent("\n".join(self.body), "    ")
+        return f"{self.signature}\n{{\n{body}\n}}\n"
+
+
+@dataclass(frozen=True)
+class Firmware:
+    stem: str  # Of the files' names.
+    accelerator: str
+    tflite: bytes
+    arena_bytes: int
+    interface: Interface
+    vector: Vector
+
+    @property
+    def _prefix(self) -> str:
+        return syntax.identifier(self.stem)
+
+    @property
+    def _banner(self) -> str:
+        return f"/* Compiled for an {self.accelerator} by onnx-tosa-tools {__version__}. */\n"
+
+    def header(self) -> str:
+        upper, interface = self._prefix.upper(), self.interface
+        parts = [
+            f"{self._banner}#ifndef {upper}_MODEL_H\n#define {upper}_MODEL_H\n",
+            "#include <stddef.h>\n#include <stdint.h>\n",
+            '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+            f"/* The .tflite file. */\n#define {upper}_MODEL_SIZE {len(self.tflite)}\n"
+            f"extern const uint8_t {self._prefix}_model[{upper}_MODEL_SIZE];\n",
+            "/* The bytes of TFLite Micro's tensor arena, which must be aligned to 16. */\n"
+            f"#define {upper}_ARENA_SIZE {self.arena_bytes}\n",
+            f"#define {upper}_INPUT_COUNT {len(interface.inputs)}\n"
+            f"#define {upper}_OUTPUT_COUNT {len(interface.outputs)}\n",
+            *map(self._macros, interface.inputs + interface.outputs),
+            *self._state_type(),
+            *(function.declaration for function in self._functions()),
+            "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
+        ]
+        return "\n".join(parts)
+
+    def source(self) -> str:
+        upper, interface = self._prefix.upper(), self.interface
+        model = syntax.initializer(np.frombuffer(self.tflite, np.uint8))
+        parts = [
+            f'{self._banner}#include "{self.stem}.h"\n',
+            "#include <math.h>\n#include <string.h>\n",
+            _ALIGNMENT.format(upper=upper),
+            *[_QUANTIZE] * any(port.params for port in interface.inputs),
+            *(_test_data(p, self.vector.inputs[p.value.name]) for p in interface.inputs),
+            *(_test_data(p, self.vector.outputs[p.value.name]) for p in interface.outputs),
+            *(function.definition for function in self._functions()),
+            f"{upper}_MODEL_ATTRIBUTES const uint8_t {self._prefix}_model[{upper}_MODEL_SIZE] = "
+            f"{model};\n",
+        ]
+        return "\n".join(parts)
+
+    def _macro(self, port: DevicePort, suffix: str) -> str:
+        return f"{self._prefix}_{_name(port)}_{suffix}".upper()
+
+    def _macros(self, port: DevicePort) -> str:
+        shape = port.value.shape or (1,)  # C has no empty array, and Vela no scalar.
+        values = {
+            "name": syntax.string_literal(port.value.name),
+            "type": syntax.type_name(port.dtype),
+            "size": str(port.value.size),
+            "rank": str(len(shape)),
+            "shape": f"{{{', '.join(map(str, shape))}}}",
+        }
+        if port.params:
+            values["scale"] = syntax.float_literal(port.params.scale)
+            values["zero_point"] = f"({syntax.integer_literal(port.params.zero_point)})"
+        notes = [f"{port.role.capitalize()} {port.index}."]
+        if port.perm:
+            notes.append(f"It is ONNX's tensor with the axes in the order {list(port.perm)}.")
+        notes += [
+            f"It is a state: output {output.index} of each run is input {state.index} of the next."
+            for state, output in self.interface.states
+            if port is state or port is output
+        ]
+        lines = [f"#define {self._macro(port, key)} {value}\n" for key, value in values.items()]
+        return f"/* {' '.join(notes)} */\n{''.join(lines)}"
+
+    def _state_type(self) -> Iterator[str]:
+        members = [
+            f"    {syntax.type_name(state.dtype)} {_name(state)}[{self._macro(state, 'size')}];\n"
+            for state, _ in self.interface.states
+        ]
+        if members:
+            yield (
+                "/* The states between two runs. They are kept outside the arena, because inputs "
+                "and outputs\n   share memory there. */\n"
+                f"typedef struct {{\n{''.join(members)}}} {self._prefix}_state;\n"
+            )
+
+    def _functions(self) -> Iterator[_Function]:
+        yield from (self._quantizer(port) for port in self.interface.inputs if port.params)
+        yield from (self._dequantizer(port) for port in self.interface.outputs if port.params)
+        if self.interface.states:
+            yield from self._state_functions()
+        yield from self._test_functions()
+
+    def _for_each(self, port: DevicePort, statement: str) -> list[str]:
+        return [f"for (size_t i = 0; i < {self._macro(port, 'size')}; ++i)", f"    {statement}"]
+
+    def _quantized(self, port: DevicePort, real: str) -> str:
+        scale, zero_point = self._macro(port, "scale"), self._macro(port, "zero_point")
+        limits = f"{port.dtype.name}_min, {port.dtype.name}_max".upper()
+        return f"({syntax.type_name(port.dtype)})quantize({real}, {scale}, {zero_point}, {limits})"
+
+    def _dequantized(self, port: DevicePort, stored: str) -> str:
+        scale, zero_point = self._macro(port, "scale"), self._macro(port, "zero_point")
+        return f"(float)((int64_t){stored} - {zero_point}) * {scale}"
+
+    def _quantizer(self, port: DevicePort) -> _Function:
+        parameters = f"const float *real, {syntax.type_name(port.dtype)} *stored"
+        return _Function(
+            f"Converts real values to those that input {port.index} stores, in the same order.",
+            f"void {self._prefix}_quantize_{_name(port)}({parameters})",
+            self._for_each(port, f"stored[i] = {self._quantized(port, 'real[i]')};"),
+        )
+
+    def _dequantizer(self, port: DevicePort) -> _Function:
+        parameters = f"const {syntax.type_name(port.dtype)} *stored, float *real"
+        return _Function(
+            f"Converts the values that output {port.index} stores to real ones, in the same order.",
+            f"void {self._prefix}_dequantize_{_name(port)}({parameters})",
+            self._for_each(port, f"real[i] = {self._dequantized(port, 'stored[i]')};"),
+        )
+
+    def _state_functions(self) -> Iterator[_Function]:
+        prefix, reset, load, save = self._prefix, [], [], []
+        for state, output in self.interface.states:
+            member = f"state->{_name(state)}"
+            zero = self._macro(state, "zero_point") if state.params else "0"
+            reset += self._for_each(state, f"{member}[i] = {zero};")
+            load.append(f"memcpy(inputs[{state.index}], {member}, sizeof {member});")
+            if state.params == output.params:
+                save.append(f"memcpy({member}, outputs[{output.index}], sizeof {member});")
+            else:
+                real = self._dequantized(output, _output_element(output))
+                save += self._for_each(state, f"{member}[i] = {self._quantized(state, real)};")
+        yield _Function(
+            "Sets every state to a real zero. Call it before the first run of a sequence.",
+            f"void {prefix}_reset_state({prefix}_state *state)",
+            reset,
+        )
+        yield _Function(
+            "Copies the states into their inputs. Call it before each run, with all the inputs.",
+            f"void {prefix}_load_state(const {prefix}_state *state, void *const inputs[])",
+            load,
+        )
+        yield _Function(
+            "Copies the new states from their outputs. Call it before you write to any input.",
+            f"void {prefix}_save_state({prefix}_state *state, void *const outputs[])",
+            save,
+        )
+
+    def _test_functions(self) -> Iterator[_Function]:
+        load = [
+            f"memcpy(inputs[{port.index}], test_{_name(port)}, sizeof test_{_name(port)});"
+            for port in self.interface.inputs
+        ]
+        yield _Function(
+            "Fills all the inputs with the test vector.",
+            f"void {self._prefix}_load_test_inputs(void *const inputs[])",
+            load or ["(void)inputs;"],
+        )
+        count = ["size_t wrong = 0;"]
+        for port in self.interface.outputs:
+            differs = f"{_output_element(port)} != test_{_name(port)}[i]"
+            if port.dtype.kind == "b":  # An NPU may store true as any byte but zero.
+                differs = f"!{_output_element(port)} != !test_{_name(port)}[i]"
+            count += self._for_each(port, f"if ({differs}) ++wrong;")
+        yield _Function(
+            "Counts the outputs' elements that differ from what TOSA defines for the test vector.",
+            f"size_t {self._prefix}_count_test_errors(void *const outputs[])",
+            [*count, "return wrong;"],
+        )
+
+
+def _name(port: DevicePort) -> str:
+    return f"{port.role}{port.index}"
+
+
+def _output_element(port: DevicePort) -> str:
+    return f"((const {syntax.type_name(port.dtype)} *)outputs[{port.index}])[i]"
+
+
+def _test_data(port: DevicePort, data: Array) -> str:
+    values = syntax.initializer(data.view(port.dtype))
+    return f"static const {syntax.type_name(port.dtype)} test_{_name(port)}[] = {values};\n"

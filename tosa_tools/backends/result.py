@@ -1,0 +1,62 @@
+"""Defines what a compilation gives: its files, and what the model costs on an NPU."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tosa_tools.files import PathLike, write_files
+
+
+@dataclass(frozen=True)
+class NodeCost:
+    """Holds the cycles of one ONNX node, or of a TOSA operator that records none."""
+
+    node: str
+    op_type: str
+    cycles: int
+
+
+@dataclass(frozen=True)
+class LiveTensor:
+    """Describes a buffer that is in SRAM when the most is in use."""
+
+    tensor: str
+    bytes: int
+    node: str | None = None  # The node that computes it.
+    op_type: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Compiled:
+    """Holds a compiled model. The figures are Vela's estimates, so Vulkan has none."""
+
+    accelerator: str
+    files: dict[str, bytes]  # The content of each file, by its name.
+    cycles: int | None = None
+    seconds: float | None = None
+    sram_bytes: int | None = None
+    arena_bytes: int | None = None
+    flash_bytes: int | None = None
+    system: str | None = None  # Vela's system configuration.
+    memory_mode: str | None = None
+    nodes: list[NodeCost] = field(default_factory=list)  # The costliest comes first.
+    peak_tensors: list[LiveTensor] = field(default_factory=list)  # The largest comes first.
+    warnings: list[str] = field(default_factory=list)
+    log: str = ""  # What the compiler printed.
+
+    def __repr__(self) -> str:
+        return f"Compiled({self.accelerator}: {', '.join(self.files)})"
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write all the files into a folder, or none of them, and return their paths."""
+        contents = {Path(folder, name): data for name, data in self.files.items()}
+        write_files(contents)
+        return list(contents)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "log"}
+        return fields | {
+            "files": list(self.files),
+            "nodes": [vars(node) for node in self.nodes],
+            "peak_tensors": [vars(tensor) for tensor in self.peak_tensors],
+        }

@@ -1,0 +1,1 @@
+"""Runs Vela, and reads what it writes in the names of the ONNX model."""

@@ -1,0 +1,118 @@
+"""Implements `tosa-compile`, which compiles a TOSA file for a device."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tosa_tools.cli.common import (
+    JsonFlag,
+    VersionFlag,
+    command,
+    make_app,
+    print_json,
+    progress,
+    relay,
+    say,
+    say_table,
+    warn,
+)
+from tosa_tools.cli.destinations import check_destination, check_folder
+from tosa_tools.cli.display import INPUTS_HELP, counted, format_size
+from tosa_tools.cli.parsing import parse_size
+from tosa_tools.files import refuse_overwriting, write_files
+
+if TYPE_CHECKING:
+    from tosa_tools.backends.result import Compiled
+
+app = make_app()
+_MOST_NODES = 15
+
+
+@command(
+    app,
+    examples=[
+        "tosa-compile net.tosa --accelerator ethos-u55-128 -o firmware",
+        "tosa-compile net.tosa --accelerator ethos-u85-256 --sram 256K --html cycles.html",
+        "tosa-compile net.tosa --accelerator ethos-u65-256 -o out -- --memory-mode Dedicated_Sram",
+    ],
+)
+def main(
+    path: Annotated[Path, Argument(metavar="FILE", help="The TOSA file.")],
+    accelerator: Annotated[
+        str, Option("--accelerator", metavar="NAME", help="An NPU such as ethos-u55-128.")
+    ],
+    vela_flags: Annotated[
+        list[str] | None, Argument(metavar="[-- VELA_FLAGS...]", help="Passed on to Vela.")
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        Option("-o", "--out", metavar="DIR", help="Where to write. Without it, only the report."),
+    ] = None,
+    sram: Annotated[
+        str | None, Option("--sram", metavar="SIZE", help="The most SRAM to use, such as 256K.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--inputs", metavar="DATA", help=f"For the test vector. {INPUTS_HELP}"),
+    ] = None,
+    html: Annotated[
+        Path | None, Option("--html", metavar="FILE", help="Draw the costs on one page.")
+    ] = None,
+    as_json: JsonFlag = False,
+    version: VersionFlag = False,
+) -> None:
+    """Compile a TOSA file with Vela, for firmware, and report what each ONNX node costs."""
+    from tosa_tools.backends.compiling import compile
+
+    budget, flags = None if sram is None else parse_size("--sram", sram), vela_flags or []
+    if folder:
+        check_folder(folder)
+    if html and not (html.parent == folder and not folder.exists()):
+        check_destination(html, inputs or (), path)
+    with progress("Compiling"):
+        compiled = compile(
+            path, accelerator=accelerator, sram=budget, inputs=inputs or None, vela_flags=flags
+        )
+    if any(flag.startswith(("--verbose", "--show")) for flag in flags):
+        relay(compiled.log)
+    for warning in compiled.warnings:
+        warn(warning)
+    written = _write(compiled, path, folder, html)
+    if as_json:
+        print_json({"ok": True} | compiled.to_json() | {"files": written})
+        return
+    done = f"Wrote {', '.join(map(str, written))}"
+    say(done if written else "Compiled without -o, so nothing is written", "bold green")
+    _show_costs(compiled)
+
+
+def _write(compiled: "Compiled", path: Path, folder: Path | None, html: Path | None) -> list[Path]:
+    """Write the files and the page together, so that a failure leaves none of them."""
+    from tosa_tools.backends.page import render
+
+    contents = {folder / name: data for name, data in compiled.files.items()} if folder else {}
+    if html:
+        contents[html] = render(compiled, path.name).encode()
+    for destination in contents:
+        refuse_overwriting(destination, path)
+    write_files(contents)
+    return list(contents)
+
+
+def _show_costs(compiled: "Compiled") -> None:
+    sram, flash, arena = (
+        format_size(size or 0)
+        for size in (compiled.sram_bytes, compiled.flash_bytes, compiled.arena_bytes)
+    )
+    say(f"  Vela's estimate for {compiled.accelerator}, {compiled.system}, {compiled.memory_mode}:")
+    say(f"  {compiled.cycles:,} cycles, {1000 * (compiled.seconds or 0):.3g} ms")
+    say(f"  {sram} of SRAM, {flash} of flash; the tensor arena takes {arena}")
+    total = sum(node.cycles for node in compiled.nodes) or 1
+    costs = [(node.cycles, node.op_type, node.node) for node in compiled.nodes[:_MOST_NODES]]
+    if rest := compiled.nodes[_MOST_NODES:]:
+        costs.append((sum(node.cycles for node in rest), "", counted(len(rest), "other node")))
+    width = max(len(f"{total:,}"), len("cycles"))
+    rows = [(f"{cycles:{width},}", f"{cycles / total:6.1%}", *names) for cycles, *names in costs]
+    heading = ("cycles".rjust(width), " share", "type", "node")
+    say_table([heading, *rows], ["dim", *[None] * len(rows)])
