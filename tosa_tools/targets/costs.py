@@ -11,6 +11,7 @@ from math import ceil
 from tosa_tools.targets.npus import U55, U65, U85, Npu
 
 _CHANNEL_BLOCK = 8  # Channels are processed in blocks, whether or not a block is full.
+_LIMB_CYCLES = 3000  # To split a small tensor into limbs, and to add up their results.
 _BYTES_PER_CHANNEL = 10  # A bias and a scale.
 
 
@@ -34,6 +35,15 @@ class Costs:
         reading = (stored_bytes + outputs * _BYTES_PER_CHANNEL) / self.weight_bytes
         return self.start + max(computing, reading)
 
+    def on_stacked_limbs(
+        self, pixels: int, inputs: int, outputs: int, stored_bytes: float
+    ) -> float:
+        """Return the cycles of a 1x1 convolution that reads 16 bits as two pixels of 8.
+
+        With few pixels, the NPU waits for the weights, and it goes through them once for each byte.
+        """
+        return _LIMB_CYCLES + self.convolution(2 * pixels, 1, inputs, outputs, 8, stored_bytes)
+
     def elementwise(self, elements: int, bits: int) -> float:
         return self.start + elements * self.element[bits]
 
@@ -47,8 +57,8 @@ def _blocks(channels: int) -> int:
 
 _COSTS = {
     U55: Costs(100, 9, 6, 1.0, {8: 0.75, 16: 1.2, 32: 1.7}, 0.5),
-    U65: Costs(190, 14, 10, 3.5, {8: 0.75, 16: 1.0, 32: 1.3}, 0.5),
-    U85: Costs(170, 20, 16, 3.3, {8: 0.3, 16: 0.5, 32: 1.6}, 0.3),
+    U65: Costs(190, 14, 7, 3.5, {8: 0.75, 16: 1.0, 32: 1.3}, 0.5),
+    U85: Costs(170, 20, 4.8, 3.3, {8: 0.3, 16: 0.5, 32: 1.6}, 0.3),
 }
 
 

@@ -25,6 +25,17 @@ def terms_of(operator: Operator) -> int:
     return operator.inputs[1].size // operator.output.shape[-1]
 
 
+def is_dense(operator: Operator) -> bool:
+    """Return whether this is a convolution that multiplies each pixel by one matrix."""
+    about = operator.attributes
+    return (
+        operator.kind == "CONV2D"
+        and operator.inputs[1].shape[1:3] == (1, 1)
+        and tuple(about["stride"]) == (1, 1)
+        and not any(about["pad"])
+    )
+
+
 def has_constant_weights(operator: Operator) -> bool:
     is_filter = operator.has(Trait.CONVOLUTION) and operator.output.dtype.is_float
     return is_filter and operator.inputs[1].data is not None

@@ -9,7 +9,7 @@ import numpy as np
 from tosa_tools.ir.builder import Builder, constant, shape_constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.quant_params import QuantParams, Range
-from tosa_tools.quantizer.analysis.filters import from_rows, terms_of
+from tosa_tools.quantizer.analysis.filters import from_rows, is_dense, terms_of
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
@@ -17,8 +17,10 @@ from tosa_tools.quantizer.lowering.limbs import constant_limbs, split_into_limbs
 from tosa_tools.quantizer.params import params_covering
 from tosa_tools.quantizer.weights.cache import Filter
 from tosa_tools.quantizer.weights.recovery import Bias
+from tosa_tools.quantizer.weights.size import stored_bytes
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.targets.cheap_forms import MAX_WINDOW
+from tosa_tools.targets.costs import costs_of
 
 _ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
 _BIAS_ERROR = 1 / 64  # In steps of the result.
@@ -44,13 +46,48 @@ def _input_limbs(context: Context, operator: Operator, x: FixedPoint) -> list[Fi
 def convolve(context: Context, operator: Operator, bias: Array) -> FixedPoint:
     """Lower a convolution with constant weights, and this bias."""
     parts: list[FixedPoint] = []
-    for limb in _input_limbs(context, operator, context.operands.for_product(operator.inputs[0])):
+    x = context.operands.for_product(operator.inputs[0])
+    if _is_faster_on_stacked_limbs(context, operator, x):
+        return _convolve_stacked_limbs(context, operator, x, bias)
+    for limb in _input_limbs(context, operator, x):
         results, is_exact = _convolve_limb(context, operator, limb, bias, is_first=not parts)
         if context.arithmetic.is_exact and not is_exact and not context.config.target.is_integer:
             raise NoIntegerForm("its weights are not 8-bit integers")
         context.tensors.is_approximate |= not is_exact
         parts, bias = parts + results, bias * 0
     return context.arithmetic.sum_of(parts)
+
+
+def _is_faster_on_stacked_limbs(context: Context, operator: Operator, x: FixedPoint) -> bool:
+    config, outputs = context.config, operator.output.shape[-1]
+    bits = config.precisions.weight_bits.get(operator.inputs[1], 8)
+    is_16_bit = x.dtype is DType.INT16 and x.is_plain and not x.zero_point and x.max_steps > 256
+    if not (config.target.npu and config.is_calibrated and is_16_bit and is_dense(operator)):
+        return False
+    costs, pixels = costs_of(config.target.npu), operator.output.size // outputs
+    inputs, stored = x.value.shape[-1], stored_bytes(operator, bits)
+    plain = costs.convolution(pixels, 1, inputs, outputs, 16, stored)
+    return bits <= 8 and costs.on_stacked_limbs(pixels, inputs, outputs, stored) < plain
+
+
+def _convolve_stacked_limbs(
+    context: Context, operator: Operator, x: FixedPoint, bias: Array
+) -> FixedPoint:
+    """Put the two bytes of each pixel side by side, so that the weights are read once for both."""
+    builder, arithmetic, shape = context.builder, context.arithmetic, operator.output.shape
+    high, low = split_into_limbs(arithmetic, x, DType.INT8, 2)
+    stacked = FixedPoint.full_range(
+        builder.emit("CONCAT", high.value, low.value, axis=2), high.params
+    )
+    share = low.scale / high.scale
+    # Both results hold the bias.
+    results, _ = _convolve_limb(context, operator, stacked, bias / (1 + share), is_first=True)
+    both, size = arithmetic.widen(arithmetic.sum_of(results)), shape_constant(shape)
+    first, second = (
+        both.with_value(builder.emit("SLICE", both.value, shape_constant([0, 0, start, 0]), size))
+        for start in (0, shape[2])
+    )
+    return arithmetic.add("ADD", first, second.times(share))
 
 
 def multiply_tensors(context: Context, operator: Operator) -> FixedPoint:

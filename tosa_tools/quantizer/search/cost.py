@@ -2,13 +2,12 @@
 
 from math import prod
 
-import numpy as np
-
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.quantizer.analysis.filters import as_rows, has_constant_weights, terms_of
+from tosa_tools.quantizer.analysis.filters import has_constant_weights, is_dense, terms_of
 from tosa_tools.quantizer.analysis.functions import find_functions
 from tosa_tools.quantizer.planning.groups import defers_rounding, is_run_time_float
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
+from tosa_tools.quantizer.weights.size import stored_bytes
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 from tosa_tools.targets.costs import costs_of
@@ -17,8 +16,6 @@ from tosa_tools.targets.registry import Target
 # Cycles come first. These only decide between choices of about the same speed.
 _CYCLES_PER_FLASH_BYTE = 0.01
 _CYCLES_PER_SRAM_BYTE = 0.005
-_CODING_OVERHEAD = 0.3  # Bits for each weight, over their entropy.
-_SAMPLED_WEIGHTS = 1 << 14
 
 
 def _bits_in_sums(precision: Precision) -> int:
@@ -29,7 +26,7 @@ class CostModel:
     def __init__(self, block: Block, target: Target) -> None:
         self._target, self._costs = target, costs_of(target.npu)
         self._functions, self._users = find_functions(block.operators), block.users()
-        self._entropy: dict[tuple[Value, int], float] = {}
+        self._sizes: dict[tuple[Value, int], float] = {}
 
     def operands(self, operator: Operator) -> list[Value]:
         """Return the values whose precision its cost depends on."""
@@ -111,6 +108,8 @@ class CostModel:
         cycles = parts * self._costs.convolution(
             pixels, taps, inputs, outputs, min(bits, 16), stored
         )
+        if self._target.npu and stored and parts == 1 and is_dense(operator):
+            cycles = min(cycles, self._costs.on_stacked_limbs(pixels, inputs, outputs, stored))
         if parts > 1:
             cycles += (parts + 1) * self._costs.elementwise(result.size, 32)
         if precisions[source].dtype is DType.INT32:  # It is split into limbs.
@@ -120,15 +119,7 @@ class CostModel:
         return cycles
 
     def _weight_bytes(self, operator: Operator, precisions: Precisions) -> float:
-        """Estimate the size of the weights, which Vela stores with an entropy code."""
-        weights = operator.inputs[1]
-        bits = precisions.weight_bits.get(weights, 8)
-        if (weights, bits) not in self._entropy:
-            assert weights.data is not None
-            rows = as_rows(operator, weights.data)[:: max(1, weights.size // _SAMPLED_WEIGHTS)]
-            relative = rows / np.abs(rows).max(1, keepdims=True).clip(1e-30)
-            codes = np.rint(relative * (2 ** (min(bits, 8) - 1) - 1))
-            shares = np.unique(codes, return_counts=True)[1] / codes.size
-            entropy = float(-(shares * np.log2(shares)).sum())
-            self._entropy[weights, bits] = entropy + _CODING_OVERHEAD + max(bits - 8, 0)
-        return weights.size * self._entropy[weights, bits] / 8
+        key = operator.inputs[1], precisions.weight_bits.get(operator.inputs[1], 8)
+        if key not in self._sizes:
+            self._sizes[key] = stored_bytes(operator, key[1])
+        return self._sizes[key]
