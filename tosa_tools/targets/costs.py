@@ -12,6 +12,7 @@ from tosa_tools.targets.npus import U55, U65, U85, Npu
 
 _CHANNEL_BLOCK = 8  # Channels are processed in blocks, whether or not a block is full.
 _LIMB_CYCLES = 3000  # To split a small tensor into limbs, and to add up their results.
+_BUFFERED_FROM = 1.2  # A convolution's cycles, over those for reading its weights.
 _BYTES_PER_CHANNEL = 10  # A bias and a scale.
 
 
@@ -44,6 +45,10 @@ class Costs:
         """
         return _LIMB_CYCLES + self.convolution(2 * pixels, 1, inputs, outputs, 8, stored_bytes)
 
+    def buffered_bytes(self, cycles: float, stored_bytes: float) -> float:
+        """Return the SRAM that Vela spends on weights, if the NPU does not wait for them."""
+        return stored_bytes / 2 if cycles > _BUFFERED_FROM * stored_bytes / self.weight_bytes else 0
+
     def elementwise(self, elements: int, bits: int) -> float:
         return self.start + elements * self.element[bits]
 
@@ -57,7 +62,7 @@ def _blocks(channels: int) -> int:
 
 _COSTS = {
     U55: Costs(100, 9, 6, 1.0, {8: 0.75, 16: 1.2, 32: 1.7}, 0.5),
-    U65: Costs(190, 14, 7, 3.5, {8: 0.75, 16: 1.0, 32: 1.3}, 0.5),
+    U65: Costs(190, 14, 6, 3.5, {8: 0.75, 16: 1.0, 32: 1.3}, 0.5),
     U85: Costs(170, 20, 4.8, 3.3, {8: 0.3, 16: 0.5, 32: 1.6}, 0.3),
 }
 

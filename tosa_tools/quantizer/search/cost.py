@@ -16,6 +16,8 @@ from tosa_tools.targets.registry import Target
 # Cycles come first. These only decide between choices of about the same speed.
 _CYCLES_PER_FLASH_BYTE = 0.01
 _CYCLES_PER_SRAM_BYTE = 0.005
+_CYCLES_PER_PEAK_BYTE = 0.3  # For a buffer that is larger than any tensor, and so sets the SRAM.
+_FEW_PIXELS = 8
 
 
 def _bits_in_sums(precision: Precision) -> int:
@@ -26,6 +28,7 @@ class CostModel:
     def __init__(self, block: Block, target: Target) -> None:
         self._target, self._costs = target, costs_of(target.npu)
         self._functions, self._users = find_functions(block.operators), block.users()
+        self._largest_tensor = max((v.size for v in self._users if v.data is None), default=0)
         self._sizes: dict[tuple[Value, int], float] = {}
 
     def operands(self, operator: Operator) -> list[Value]:
@@ -38,10 +41,20 @@ class CostModel:
         result = operator.output
         memory = result.size * _bits_in_sums(precisions[result]) / 8 * _CYCLES_PER_SRAM_BYTE
         if has_constant_weights(operator):
-            memory += self._weight_bytes(operator, precisions) * _CYCLES_PER_FLASH_BYTE
+            memory += self._memory_for_weights(operator, precisions)
         elif operator.kind == "GATHER" and (table := operator.inputs[0]).data is not None:
             memory += table.size * precisions[result].dtype.bits / 8 * _CYCLES_PER_FLASH_BYTE
         return self.cycles(operator, precisions) + memory
+
+    def _memory_for_weights(self, operator: Operator, precisions: Precisions) -> float:
+        stored, inputs = self._weight_bytes(operator, precisions), operator.inputs[0].shape[-1]
+        pixels = operator.output.size // (outputs := operator.output.shape[-1])
+        buffered = 0.0
+        if is_dense(operator) and pixels <= _FEW_PIXELS:  # With more, it is buffered at any size.
+            cycles = self._costs.convolution(pixels, 1, inputs, outputs, 8, stored)
+            buffered = self._costs.buffered_bytes(cycles, stored)
+        above_peak = max(buffered - self._largest_tensor, 0)
+        return stored * _CYCLES_PER_FLASH_BYTE + above_peak * _CYCLES_PER_PEAK_BYTE
 
     def cycles(self, operator: Operator, precisions: Precisions) -> float:
         result, sources = operator.output, list(filter(is_run_time_float, operator.inputs))

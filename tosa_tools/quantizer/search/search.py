@@ -44,7 +44,8 @@ def search(
 ) -> Trial | None:
     """Return the cheapest trial that reaches `min_snr`, or else the most accurate, if any ran."""
     trials: dict[int, Trial] = {}
-    failing, passing, offset = -1, len(changes), 0.0  # Positions in `changes`.
+    cheapest = min(range(len(changes)), key=lambda position: changes[position].cost)
+    failing, passing, offset = cheapest - 1, len(changes), 0.0  # Positions in `changes`.
     for remaining in reversed(range(MOST_TRIALS)):
         between = range(failing + 1, passing)
         if not between or (
