@@ -73,15 +73,17 @@ def _judged_outputs(conversion: Conversion) -> list[str]:
 
 
 def choose_by_rule(build: Build, conversion: Conversion) -> None:
-    """Plan `int8` or `int16`. Clipped ranges are kept only if they measure better."""
+    """Plan `int8` or `int16`. Clipped ranges are kept only if they are better beyond chance."""
     activations = DType(str(conversion.options.quantize).upper())
     full = with_pins(conversion.graph.main, _by_rule(conversion, activations), _pinned(conversion))
     assert conversion.config.statistics
     can_clip = any(full[v].dtype is DType.INT8 for v in conversion.config.statistics.clipped)
-    candidates = [full, full.clipped()] if can_clip else [full]
-    trials = [(each, _measured(conversion, each, build)) for each in candidates]
-    outputs = _judged_outputs(conversion)
-    best, accuracy = max(trials, key=lambda t: min(t[1].overall[name] for name in outputs))
+    best, accuracy, outputs = full, _measured(conversion, full, build), _judged_outputs(conversion)
+    if can_clip:
+        other = _measured(conversion, clipped := full.clipped(), build)
+        surely = min(other.overall[name] - other.uncertainty[name] for name in outputs)
+        if surely > min(accuracy.overall[name] for name in outputs):
+            best, accuracy = clipped, other
     _adopt(conversion, best, accuracy.overall)
 
 

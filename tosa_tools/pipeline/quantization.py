@@ -123,7 +123,7 @@ def keep_float_graph(conversion: Conversion) -> None:
 
 
 def moderate_masks(conversion: Conversion) -> None:
-    masks.moderate_masks(conversion.graph.main)
+    masks.moderate_masks(conversion.graph.main, conversion.samples)
 
 
 def scale_embedding_rows(conversion: Conversion) -> None:

@@ -4,8 +4,11 @@ Before a softmax, a score is masked by adding or choosing a number such as -3.4e
 scale spans that and the scores too, and a far smaller number gives the same zero.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
+from tosa_tools.data.samples import Samples
 from tosa_tools.ir.builder import constant, filled
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -14,6 +17,7 @@ from tosa_tools.spec.declaration import Trait
 
 _MASKS = -9984.0  # -10000 as the 16-bit float types hold it, and all below.
 _MODERATE = -1024.0
+MASKED_SCORE = _MODERATE / 2  # A score below this has been masked.
 
 
 def _passes_scores_on(operator: Operator) -> bool:
@@ -60,7 +64,19 @@ def _moderated(value: Value) -> Value:
     return constant(np.where(masked, _MODERATE, value.data), value.dtype)
 
 
-def moderate_masks(block: Block) -> None:
+def _clamped_if_given(editor: Editor, addend: Value, is_mask: Callable[[str], bool]) -> Value:
+    """Limit an additive mask that is a graph input."""
+    source = addend
+    while source.producer and source.producer.has(Trait.MOVEMENT):
+        source = source.producer.inputs[0]
+    is_given = source in editor.block.inputs and addend.dtype.is_float and is_mask(source.name)
+    return editor.clamp(addend, _MODERATE, np.inf) if is_given else addend
+
+
+def moderate_masks(block: Block, samples: Samples) -> None:
+    def is_mask(name: str) -> bool:
+        return any(np.any(sample.arrays.get(name, np.zeros(1)) <= _MASKS) for sample in samples)
+
     scores = _scores(block)
     with Editor(block) as editor:
         for op in block.operators:
@@ -68,8 +84,10 @@ def moderate_masks(block: Block) -> None:
             editor.inherit(op)
             peak = _finds_hidden_rows(op) and op.inputs[0].producer
             if peak and peak.inputs[0] in scores:
-                limit = filled(_MODERATE / 2, op.inputs[0].dtype, op.output.rank)
+                limit = filled(MASKED_SCORE, op.inputs[0].dtype, op.output.rank)
                 editor.replace_all_uses(op.output, editor.emit("GREATER", limit, op.inputs[0]))
                 editor.remove(op)
             if op.output in scores and (_passes_scores_on(op) or op.kind == "MUL"):
                 editor.set_inputs(op, [_moderated(value) for value in op.inputs])
+            if op.kind == "ADD" and op.output in scores:
+                editor.set_inputs(op, [_clamped_if_given(editor, v, is_mask) for v in op.inputs])

@@ -27,9 +27,10 @@ _EXACT = frozenset(
     | {"LessOrEqual", "Round", "Sign"}
 )
 HALF_STEP = 0.501
-_TABLE_SHARE = (
-    1 / 1024
-)  # Of the peak: what interpolation may miss that a table's bends do not show.
+# Of the peak: what interpolation may miss that a table's bends do not show.
+_TABLE_SHARE = 1 / 1024
+# Of the peak: what the reference loses by rounding at run time, where a calibrated file does not.
+_DYNAMIC_SHARE = 1 / 32
 _INNER_STEPS = {1: 1, 2: 3}  # What roundings inside may add, by the bytes of a quantised tensor.
 
 
@@ -55,7 +56,9 @@ class LayerTolerance:
         operators = [operator for segment in segments for operator in segment.operators]
         interpolates = any(op.kind == "TABLE" and op.output.dtype.bits > 8 for op in operators)
         if probed is Perturbed.CONSTANTS:
-            return LayerTolerance(policy, rounding, probed, _TABLE_SHARE * interpolates)
+            is_dynamic = any(name.startswith("DynamicQuantize") for name in group.op_types)
+            share = max(_TABLE_SHARE * interpolates, _DYNAMIC_SHARE * is_dynamic)
+            return LayerTolerance(policy, rounding, probed, share)
         narrowing = [op for op in segments[0].operators if _narrows(op)]
         is_approximate = rounds and (interpolates or len(narrowing) > 1)
         return LayerTolerance(policy, rounding, probed, 0, is_approximate)

@@ -11,7 +11,9 @@ from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.functions import find_functions
+from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
 from tosa_tools.quantizer.calibration.statistics import Statistics
+from tosa_tools.quantizer.masks import MASKED_SCORE
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
@@ -63,6 +65,8 @@ def _shifts_masked_scores(operator: Operator) -> bool:
     if operator.kind != "SUB":
         return False
     scores, peak = operator.inputs
+    while shuffle := scores.made_by("RESHAPE", "TRANSPOSE"):
+        scores = shuffle.inputs[0]
     return bool(scores.made_by("ADD", "SELECT") and peak.made_by("REDUCE_MAX"))
 
 
@@ -143,15 +147,48 @@ def _small_averages(operators: Sequence[Operator], seen: Mapping[Value, Range]) 
     }
 
 
+def _compared(block: Block) -> set[Value]:
+    """Find the operands of a comparison of two tensors, where a rounding can flip the decision."""
+    found: set[Value] = set()
+    for operator in reversed(block.operators):
+        is_comparison = operator.kind in ("GREATER", "GREATER_EQUAL")
+        if is_comparison or (operator.kind == "RESHAPE" and operator.output in found):
+            sources = operator.data_inputs
+            found.update(sources if all(value.data is None for value in sources) else ())
+    return found
+
+
+def _read_for(operators: Sequence[Operator], results: set[Value]) -> set[Value]:
+    """Find the inputs of the convolutions that give these results."""
+    found: set[Value] = set()
+    for operator in reversed(operators):
+        is_filter = operator.has(Trait.CONVOLUTION) and operator.output in results
+        if is_filter or (operator.kind == "RESHAPE" and operator.output in found):
+            found.add(operator.inputs[0])
+    return found
+
+
+def _masked_scores(operators: Sequence[Operator], seen: Mapping[Value, Range]) -> set[Value]:
+    """Find the scores of a softmax that hold a mask, whose size would leave them few of 8 bits."""
+    found = {op.inputs[0] for op in operators if subtracted_maximum(op.output)}
+    for operator in reversed(operators):
+        if operator.output in found and operator.kind in ("RESHAPE", "TRANSPOSE"):
+            found.add(operator.inputs[0])
+    return {value for value in found if value in seen and seen[value].low < MASKED_SCORE}
+
+
 def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) -> Precisions:
     block, operators, states = graph.main, graph.main.operators, float_states(graph)
     wide = before_steep_functions(operators) | _small_averages(operators, statistics.ranges)
-    wide |= {
+    wide |= (compared := _compared(block)) | {
         op.inputs[0]
         for op in operators
         if op.kind == "MUL" and Annotation.EQUALIZES in op.annotations
     }
     chosen = dict.fromkeys(wide | _consumed_at_once(block), Precision(activations, is_wide=True))
+    chosen |= dict.fromkeys(_read_for(operators, compared), Precision(DType.INT16))
+    masked = _masked_scores(operators, statistics.ranges)
+    chosen |= dict.fromkeys(masked, Precision(DType.INT16, is_wide=True))
     fed_back = _downstream(operators, states) & _upstream(operators, states.values())
     recurrent = _recurrent(operators, fed_back)
     wide |= _needs_32_bits(operators, recurrent, fed_back, statistics.ranges)
