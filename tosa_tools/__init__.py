@@ -20,8 +20,9 @@ from tosa_tools.errors import (
 
 if TYPE_CHECKING:
     from tosa_tools.backends.compiling import compile
+    from tosa_tools.comparison.runners.executors import run
     from tosa_tools.comparison.session import diff
-    from tosa_tools.model import Model, load, run, validate
+    from tosa_tools.model import Model, load, validate
     from tosa_tools.pipeline.convert import convert
 
 __version__ = "0.1.0"
@@ -48,7 +49,7 @@ __all__ = [
 _LAZY_MODULES = {
     "Model": "model",
     "load": "model",
-    "run": "model",
+    "run": "comparison.runners.executors",
     "validate": "model",
     "compile": "backends.compiling",
     "convert": "pipeline.convert",

@@ -1,4 +1,4 @@
-"""Defines `Model`, and the functions that load, validate and run one."""
+"""Defines `Model`, and the functions that load and validate one."""
 
 import os
 from collections.abc import Mapping
@@ -167,10 +167,3 @@ def validate(
     """
     loaded = as_model(model)
     return loaded.validate(target=target, profiles=profiles, extensions=extensions, level=level)
-
-
-def run(
-    model: Model | PathLike, inputs: Mapping[str, ArrayLike], **limits: Any
-) -> dict[str, Array]:
-    """Run a model and return its outputs by name. A Model keeps its variables between calls."""
-    return as_model(model).run(inputs, **limits)

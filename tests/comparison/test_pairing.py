@@ -11,7 +11,7 @@ from tests.serial.upgrade.files import block, file_of, op, tensor
 from tests.support.onnx_text import SAMPLES, parse
 from tests.support.quantized import run_real, stored
 from tosa_tools import ExecutionError, Model, UsageError, convert, diff, load
-from tosa_tools.comparison.runners import arm
+from tosa_tools.comparison.runners import programs
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.standard_normal((4, 3, 3, 3)).astype(np.float32)
@@ -194,7 +194,7 @@ def test_arms_model_is_not_installed(monkeypatch, device):
     def absent(name):
         raise PackageNotFoundError(name)
 
-    monkeypatch.setattr(arm, "distribution", absent)
+    monkeypatch.setattr(programs, "distribution", absent)
     with pytest.raises(UsageError, match=r"not installed.*pip install"):
         diff(network(), device, executor="reference")
     with pytest.raises(UsageError, match="did you mean 'reference'"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from tosa_tools.backends.ethos_u import compile_for_npu
 from tosa_tools.backends.result import Compiled
 from tosa_tools.backends.vela.settings import NPU_TARGETS
+from tosa_tools.backends.vulkan import compile_for_vulkan
 from tosa_tools.data.reader import Sources
 from tosa_tools.errors import check_choice, wrong_option
 from tosa_tools.files import PathLike
@@ -22,19 +23,25 @@ def compile(
     inputs: Sources | None = None,
     vela_flags: Sequence[str] = (),
 ) -> Compiled:
-    """Compile a TOSA model for an Ethos-U, such as 'ethos-u55-128'.
+    """Compile a TOSA model for an Ethos-U, such as 'ethos-u55-128', or for 'vulkan'.
 
     `name` is the stem of the files and the prefix in C; by default it is that of the model's path.
     `sram` is a budget in bytes. The first sample of `inputs` becomes the test vector.
     """
-    check_choice("accelerator", accelerator, [*NPU_TARGETS])
+    check_choice("accelerator", accelerator, [*NPU_TARGETS, "vulkan"])
+    for_npus = {"sram": sram, "inputs": inputs, "vela_flags": vela_flags or None}
+    for keyword, value in for_npus.items():
+        if accelerator == "vulkan" and value is not None:
+            raise wrong_option(keyword, "this is for an Ethos-U, not for Vulkan")
     if sram is not None and not (isinstance(sram, int) and sram > 0):
         raise wrong_option("sram", f"it must be a whole number of bytes, 1 or more, not {sram!r}")
     if isinstance(vela_flags, str):
         raise wrong_option("vela_flags", "it must be a list of words, not one string")
     loaded = as_model(model)
-    loaded.require_valid_for(NPU_TARGETS[accelerator])
+    loaded.require_valid_for(NPU_TARGETS.get(accelerator, accelerator))
     stem = _file_stem(name or ("model" if isinstance(model, Model) else Path(model).stem))
+    if accelerator == "vulkan":
+        return compile_for_vulkan(loaded, stem)
     return compile_for_npu(loaded, accelerator, stem, sram, inputs, vela_flags)
 
 

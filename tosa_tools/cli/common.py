@@ -44,6 +44,18 @@ def _show_version(wanted: bool) -> None:
 
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, also on failure.")]
+ExecutorFlag = Annotated[
+    str,
+    typer.Option(
+        "--executor",
+        metavar="builtin|reference|vulkan",
+        help="Built-in, Arm's reference model, or a GPU.",
+    ),
+]
+TimeLimitFlag = Annotated[
+    float | None,
+    typer.Option("--time-limit", metavar="SECONDS", help="For each Vulkan run. By default 300."),
+]
 VersionFlag = Annotated[
     bool,
     typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),

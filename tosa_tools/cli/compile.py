@@ -20,6 +20,7 @@ from tosa_tools.cli.common import (
 from tosa_tools.cli.destinations import check_destination, check_folder
 from tosa_tools.cli.display import INPUTS_HELP, counted, format_size
 from tosa_tools.cli.parsing import parse_size
+from tosa_tools.errors import UsageError
 from tosa_tools.files import refuse_overwriting, write_files
 
 if TYPE_CHECKING:
@@ -35,12 +36,14 @@ _MOST_NODES = 15
         "tosa-compile net.tosa --accelerator ethos-u55-128 -o firmware",
         "tosa-compile net.tosa --accelerator ethos-u85-256 --sram 256K --html cycles.html",
         "tosa-compile net.tosa --accelerator ethos-u65-256 -o out -- --memory-mode Dedicated_Sram",
+        "tosa-compile net.tosa --accelerator vulkan -o out",
     ],
 )
 def main(
     path: Annotated[Path, Argument(metavar="FILE", help="The TOSA file.")],
     accelerator: Annotated[
-        str, Option("--accelerator", metavar="NAME", help="An NPU such as ethos-u55-128.")
+        str,
+        Option("--accelerator", metavar="NAME", help="An NPU such as ethos-u55-128, or vulkan."),
     ],
     vela_flags: Annotated[
         list[str] | None, Argument(metavar="[-- VELA_FLAGS...]", help="Passed on to Vela.")
@@ -62,13 +65,18 @@ def main(
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
-    """Compile a TOSA file with Vela, for firmware, and report what each ONNX node costs."""
+    """Compile a TOSA file into firmware's files for an Ethos-U, or into a VGF for Vulkan.
+
+    For an Ethos-U, it reports the cycles of each ONNX node, and the memory.
+    """
     from tosa_tools.backends.compiling import compile
 
     budget, flags = None if sram is None else parse_size("--sram", sram), vela_flags or []
+    if html and accelerator == "vulkan":
+        raise UsageError("--html draws Vela's estimates, and there are none for Vulkan")
     if folder:
         check_folder(folder)
-    if html and not (html.parent == folder and not folder.exists()):
+    if html and (html.parent != folder or html.parent.exists()):  # A new folder is made later.
         check_destination(html, inputs or (), path)
     with progress("Compiling"):
         compiled = compile(
@@ -84,7 +92,8 @@ def main(
         return
     done = f"Wrote {', '.join(map(str, written))}"
     say(done if written else "Compiled without -o, so nothing is written", "bold green")
-    _show_costs(compiled)
+    if compiled.cycles is not None:
+        _show_costs(compiled)
 
 
 def _write(compiled: "Compiled", path: Path, folder: Path | None, html: Path | None) -> list[Path]:

@@ -7,7 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tosa_tools.cli.common import (
+    ExecutorFlag,
     JsonFlag,
+    TimeLimitFlag,
     VersionFlag,
     command,
     finish,
@@ -37,7 +39,7 @@ app = make_app()
         "tosa-diff vad.onnx vad.tosa --inputs frames.npz --state state=stateN --html drift.html",
         "tosa-diff float.tosa int8.tosa --inputs samples.npz",
         "tosa-diff model.tosa device_outputs.npz --inputs device_inputs.npz",
-        "tosa-diff model.onnx model.tosa --executor reference",
+        "tosa-diff model.onnx model.tosa --executor vulkan",
     ],
 )
 def main(
@@ -67,12 +69,8 @@ def main(
         int | None,
         Option("--steps", metavar="N", help="How many random samples to draw."),
     ] = None,
-    executor: Annotated[
-        str,
-        Option(
-            "--executor", metavar="builtin|reference", help="Built-in, or Arm's reference model."
-        ),
-    ] = "builtin",
+    executor: ExecutorFlag = "builtin",
+    time_limit: TimeLimitFlag = None,
     layers: Annotated[
         bool, Option("--layers", help="Compare inner tensors too, and name the node that diverges.")
     ] = False,
@@ -108,6 +106,7 @@ def main(
             states=parse_states(state or ()),
             steps=steps,
             executor=executor,
+            time_limit=time_limit,
             layers=layers,
             save_repro=save_repro,
             progress=advance,

@@ -28,6 +28,8 @@ def format_size(size: int) -> str:
 def show_comparison(result: "Result") -> None:
     failed = [output for output in result.outputs if not output.ok]
     say(f"{result.verdict} ({result.data})", "bold green" if result.ok else "bold red")
+    if result.device:
+        say(f"  device: {result.device}")
     if result.is_quantized:
         say(f"  conversion: {result.conversion}")
         say(f"  accuracy: {result.accuracy}")

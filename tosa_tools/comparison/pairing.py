@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 
 from tosa_tools.comparison.bindings import Binding, Bindings
-from tosa_tools.comparison.runners.arm import ArmExecutor
 from tosa_tools.comparison.runners.base import Executor, Runner, SavedRunner, TosaRunner
+from tosa_tools.comparison.runners.executors import EXECUTORS, executor_for
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
 from tosa_tools.comparison.tolerance import Policy, default_policy, policy_between
 from tosa_tools.comparison.tosa_bindings import bindings_between
@@ -29,7 +29,6 @@ from tosa_tools.model import Model, as_model
 from tosa_tools.spec.types import Array, is_float
 
 Compared = onnx.ModelProto | Model | Sources
-EXECUTORS = ("builtin", "reference")
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,16 @@ class Pair:
         return any(policy.is_quantized for policy in self.policies.values())
 
     @property
+    def executor(self) -> Executor:
+        """Return what runs `model`."""
+        runner = self.candidate if isinstance(self.candidate, TosaRunner) else self.reference
+        assert isinstance(runner, TosaRunner)
+        return runner.model
+
+    @property
     def uses_arm(self) -> bool:
-        return isinstance(self.candidate, TosaRunner) and isinstance(
-            self.candidate.model, ArmExecutor
-        )
+        """Return whether the candidate runs on Arm's reference model or through Vulkan."""
+        return isinstance(self.candidate, TosaRunner) and self.executor is not self.model
 
     @property
     def fixed(self) -> dict[str, Array]:
@@ -97,7 +102,9 @@ class Pair:
         return replace(samples, read=translated)
 
 
-def pair_up(reference: Compared, candidate: Compared, executor: str) -> Pair:
+def pair_up(
+    reference: Compared, candidate: Compared, executor: str, time_limit: float | None = None
+) -> Pair:
     check_choice("executor", executor, EXECUTORS)
     first, second = _open(reference), _open(candidate)
     if isinstance(second, Model):
@@ -107,15 +114,15 @@ def pair_up(reference: Compared, candidate: Compared, executor: str) -> Pair:
                 if isinstance(reference, str | os.PathLike)
                 else None
             )
-            return _with_onnx(first, folder, second, _executor(second, executor))
+            return _with_onnx(first, folder, second, executor_for(second, executor, time_limit))
         if isinstance(first, Model):
-            return _with_tosa(first, second, _executor(second, executor))
-        return _with_saved(first, second, _executor(second, executor))
+            return _with_tosa(first, second, executor_for(second, executor, time_limit))
+        return _with_saved(first, second, executor_for(second, executor, time_limit))
     if not isinstance(first, Model):
         raise UsageError("one of the two must be a TOSA file, and neither is")
     if isinstance(second, onnx.ModelProto):
         raise UsageError("give the ONNX model first, then the TOSA file")
-    pair = _with_saved(second, first, _executor(first, executor))
+    pair = _with_saved(second, first, executor_for(first, executor, time_limit))
     return replace(pair, reference=pair.candidate, candidate=pair.reference)
 
 
@@ -150,10 +157,6 @@ def is_onnx_path(path: PathLike) -> bool:
     is_data = Path(path).suffix.lower() in SUFFIXES or _kind(path) == "a numpy array"
     is_folder = os.path.isdir(path) or os.path.isdir(os.fspath(path).rpartition("=")[2])
     return not (is_data or is_folder or _is_tosa_path(path))
-
-
-def _executor(model: Model, name: str) -> Executor:
-    return ArmExecutor(model) if name == "reference" else model
 
 
 def _with_onnx(

@@ -37,6 +37,7 @@ class Result:
     by_layer: LayerReport | None = None
     is_quantized: bool = False
     is_unverified: bool = False  # No seeded input let a signal through to the outputs.
+    device: str | None = None  # The Vulkan device that ran the TOSA file.
 
     @property
     def ok(self) -> bool:
@@ -138,6 +139,7 @@ class Result:
             "unverified": self.is_unverified,
             "samples": self.samples,
             "seed": self.seed,
+            "device": self.device,
             "worst_sample": self.worst_sample,
             "outputs": [output.to_json() for output in self.outputs],
             "states": self.states,

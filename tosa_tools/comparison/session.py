@@ -17,6 +17,7 @@ from tosa_tools.comparison.outputs.running import compare_outputs
 from tosa_tools.comparison.pairing import Compared, Pair, pair_up
 from tosa_tools.comparison.result import Result
 from tosa_tools.comparison.runners.base import TosaRunner
+from tosa_tools.comparison.runners.executors import device_of
 from tosa_tools.comparison.states import check_comparable_states, with_states
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress, Samples
@@ -41,6 +42,7 @@ def diff(
     states: Mapping[str, str] | None = None,
     steps: int | None = None,
     executor: str = "builtin",
+    time_limit: float | None = None,
     layers: bool = False,
     save_repro: PathLike | None = None,
     progress: Progress | None = None,
@@ -51,7 +53,7 @@ def diff(
     keywords are the flags of `tosa-diff`.
     """
     _check_numbers(seed, rtol, atol, steps, inputs)
-    pair, states = pair_up(reference, candidate, executor), dict(states or {})
+    pair, states = pair_up(reference, candidate, executor, time_limit), dict(states or {})
     check_comparable_states(states, pair.expected, pair.bindings.outputs)
     if layers := layers or save_repro is not None:
         check_request(pair, save_repro, (reference, candidate, inputs))
@@ -83,6 +85,7 @@ def diff(
         is_unlike_calibration=is_seeded and pair.is_calibrated,
         is_quantized=pair.is_quantized,
         is_unverified=is_unverified,
+        device=device_of(pair.executor),
     )
     return replace(result, warnings=list(dict.fromkeys(_warnings(pair, result, silent))))
 
@@ -136,7 +139,7 @@ def _executors_agree(pair: Pair, samples: Samples) -> bool:
 def _warnings(pair: Pair, result: Result, silent: list[str]) -> Iterator[str]:
     yield from (warning for bindings, _ in pair.files for warning in bindings.warnings)
     if result.by_layer and pair.uses_arm:
-        yield "Arm's model gave the outputs only; the layers ran on ours"
+        yield "that executor gave the outputs only; the layers ran on ours"
     for output in result.outputs:
         name = f"output '{output.name}'"
         if output.name in silent:

@@ -28,6 +28,7 @@ from tosa_tools.passes.legalize import (
     resizes,
     strides,
     sums,
+    vulkan,
     workarounds,
     wrapping,
 )
@@ -94,13 +95,17 @@ def run_passes(graph: Graph, *passes: Callable[[Block], None]) -> None:
 
 
 def legalize(graph: Graph, target: Target) -> None:
-    """Rewrite what the target's NPU lacks. A float tensor may yet become any integer type."""
+    """Rewrite what the target's device lacks. A float tensor may yet become any integer type."""
     if npu := target.npu:
         run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in NPU_RULES))
+    if target.is_vulkan:
+        run_passes(graph, partial(rewrite, rule=vulkan.avoid_faulty_strides))
 
 
 def avoid_hazards(graph: Graph, target: Target) -> None:
-    """Rewrite what Vela would get wrong. No pass may follow, since any could undo this."""
+    """Rewrite what Arm's tools would get wrong. No pass may follow, since any could undo this."""
+    if target.is_vulkan:
+        vulkan.copy_repeated_outputs(graph)
     if npu := target.npu:
         run_passes(
             graph,
@@ -132,6 +137,10 @@ def _expand_qdq(conversion: Conversion) -> None:
 
 def _is_quantized(conversion: Conversion) -> bool:
     return conversion.is_quantized
+
+
+def _needs_legalizing(conversion: Conversion) -> bool:
+    return conversion.is_quantized or conversion.options.target.is_vulkan
 
 
 def _is_calibrated(conversion: Conversion) -> bool:
@@ -186,8 +195,8 @@ STAGES = (
     Stage(_optimize_floats),
     Stage(quantization.decide_on_quantization),
     Stage(quantization.prepare, _is_quantized),
-    Stage(_legalize, _is_quantized),
-    Stage(_optimize_floats, _is_quantized),
+    Stage(_legalize, _needs_legalizing),
+    Stage(_optimize_floats, _needs_legalizing),
     Stage(quantization.keep_float_graph, _is_calibrated),
     Stage(quantization.moderate_masks, _is_calibrated),
     Stage(quantization.scale_embedding_rows, _is_calibrated),

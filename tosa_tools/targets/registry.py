@@ -15,6 +15,7 @@ class Target:
     npu: Npu | None = None  # Its compiler's limits, beyond those of the TOSA profiles.
     # Any integer file may yet go to an Ethos-U, which holds this many bits of a bias.
     bias_bits: int = BIAS_BITS
+    is_vulkan: bool = False  # The faults in `targets/vulkan.py` apply.
 
     @property
     def is_integer(self) -> bool:
@@ -44,7 +45,11 @@ TARGETS = {
     target.name: target
     for target in (
         Target("generic", ALL_FEATURES),
-        Target("vulkan", ALL_FEATURES - {"EXT-CONTROLFLOW", "EXT-VARIABLE", "EXT-DYNAMIC"}),
+        Target(
+            "vulkan",
+            ALL_FEATURES - {"EXT-CONTROLFLOW", "EXT-VARIABLE", "EXT-DYNAMIC"},
+            is_vulkan=True,
+        ),
         Target("integer", _INTEGER),
         Target("ethos-u55", _VELA, U55),
         Target("ethos-u65", _VELA, U65),

@@ -71,6 +71,7 @@ def _check_operator(
             collector.need(place, wanted)
     if not (is_refused or call.diagnostics):
         device.check_npu(place, operator)
+        device.check_vulkan(place, operator)
     if spec.free_form:
         collector.demand(place, Demand("tensor_list", len(operator.outputs), "number of outputs"))
     elif len(operator.inputs) == len(spec.inputs):

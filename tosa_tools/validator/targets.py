@@ -6,6 +6,7 @@ from tosa_tools.spec.types import DType
 from tosa_tools.targets.hazards.search import find_hazards
 from tosa_tools.targets.limits import exceeded_limits
 from tosa_tools.targets.registry import Target
+from tosa_tools.targets.vulkan import faulty_strides, repeated_outputs
 from tosa_tools.validator.collector import Collector, Place
 
 
@@ -50,6 +51,13 @@ class TargetCheck:
         for reason in reasons:
             self._collector.fail(place, Code.TARGET, f"{npu.name} {reason}")
 
+    def check_vulkan(self, place: Place, operator: Operator) -> None:
+        if self._target.is_vulkan and (strides := faulty_strides(operator)):
+            message = (
+                f"is wrong on NVIDIA's driver with stride {strides[0]}; allowed: powers of two"
+            )
+            self._collector.fail(place, Code.TARGET, message)
+
     def _is_refused(self, value: Value) -> bool:
         return self._target.is_integer and value.dtype.is_float
 
@@ -76,8 +84,15 @@ def _is_searchable(operator: Operator) -> bool:
 
 
 def check_hazards(graph: Graph, target: Target, collector: Collector) -> None:
-    """Report what Vela would miscompile. That takes a graph which is valid TOSA."""
-    if target.npu is None or any(e.code is not Code.TARGET for e in collector.report().errors):
+    """Report what Arm's tools would miscompile. That takes a graph which is valid TOSA."""
+    if any(error.code is not Code.TARGET for error in collector.report().errors):
+        return
+    if target.is_vulkan:
+        outputs = [(value.name, value) for value in graph.main.outputs]
+        for index in repeated_outputs(outputs):
+            message = "repeats another output, and Arm's emulation layer writes only one of them"
+            collector.fail(Place(graph.main), Code.TARGET, message, outputs[index][0])
+    if target.npu is None:
         return
     for block in graph.blocks:
         if all(map(_is_searchable, block.operators)):

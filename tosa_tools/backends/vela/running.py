@@ -2,14 +2,12 @@
 
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tosa_tools.comparison.runners.programs import Finished, run_program
-from tosa_tools.errors import UsageError
+from tosa_tools.comparison.runners.programs import Finished, run_program, workspace
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.serial.writer import write_graph
 
@@ -71,11 +69,8 @@ def _plain(name: str) -> str:
 
 
 def run_vela(source: VelaInput, options: Sequence[str], time_limit: float | None = None) -> VelaRun:
-    try:
-        with tempfile.TemporaryDirectory(prefix="tosa-compile-") as name:
-            return _run_in(Path(name), source, options, time_limit)
-    except OSError as error:
-        raise UsageError(f"cannot run Vela in a temporary folder: {error}") from None
+    with workspace() as folder:
+        return _run_in(folder, source, options, time_limit)
 
 
 def _run_in(

@@ -2,21 +2,24 @@
 
 import json
 import re
-import subprocess
-import tempfile
 from collections.abc import Mapping
-from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tosa_tools.comparison.runners.programs import (
+    installed_file,
+    load_output,
+    run_program,
+    workspace,
+)
 from tosa_tools.data.stored import coerce_inputs
 from tosa_tools.errors import (
     ExecutionError,
     UnpredictableError,
     UsageError,
 )
-from tosa_tools.ir.graph import Value
 from tosa_tools.messages import Message, Option
 from tosa_tools.model import Model
 from tosa_tools.spec.types import Array, DType
@@ -38,21 +41,18 @@ class ArmExecutor:
     def reset(self) -> None:
         self._is_fresh = True
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         if self._variables and not self._is_fresh:
             raise UsageError(Message(_OPTION, " cannot keep variables from step to step"))
         self._is_fresh = False
         arrays = list(coerce_inputs(self._graph, inputs).values())
-        try:
-            with tempfile.TemporaryDirectory(prefix="tosa-diff-") as folder:
-                self._prepare(Path(folder), arrays)
-                self._call(folder)
-                return {
-                    value.name: _load(Path(folder, f"o{index}.npy"), value)
-                    for index, value in enumerate(self._graph.main.outputs)
-                }
-        except OSError as error:
-            raise UsageError(f"cannot run Arm's reference model: {error}") from None
+        with workspace() as folder:
+            self._prepare(folder, arrays)
+            self._call(folder)
+            return {
+                value.name: load_output(folder / f"o{index}.npy", value, "reference model")
+                for index, value in enumerate(self._graph.main.outputs)
+            }
 
     def _prepare(self, folder: Path, arrays: list[Array]) -> None:
         main = self._graph.main
@@ -70,34 +70,20 @@ class ArmExecutor:
             description[f"{key}_file"] = [f"{letter}{index}.npy" for index in range(len(names))]
         (folder / "desc.json").write_text(json.dumps(description))
 
-    def _call(self, folder: str) -> None:
+    def _call(self, folder: Path) -> None:
         # With nothing on PATH, it cannot start gdb on itself after a fatal error.
-        done = subprocess.run(
-            [self._program, "--test_desc=desc.json", "--tosa_level=NONE"],
-            cwd=folder,
-            env={"PATH": folder},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        said = done.stdout + done.stderr
-        if done.returncode or "WARNING AT" in said:
+        words = [str(self._program), "--test_desc=desc.json", "--tosa_level=NONE"]
+        done = run_program(words, folder=folder, environment={"PATH": str(folder)})
+        said = done.output
+        if done.status or "WARNING AT" in said:
             first = _COMPLAINT.search(said)
             cause = " ".join(said[first.start() if first else 0 :].split())[:400]
             kind = UnpredictableError if "REQUIRE()" in said else ExecutionError
-            raise kind(f"Arm's reference model failed with status {done.returncode}: {cause}")
+            raise kind(f"Arm's reference model failed with status {done.status}: {cause}")
 
 
 def _find_program() -> Path:
-    try:
-        package = distribution("tosa-tools")
-    except PackageNotFoundError:
-        package = None
-    path = (
-        Path(str(package.locate_file("tosa_tools/bin/tosa_reference_model"))) if package else None
-    )
-    if path is None or not path.is_file():
+    if (path := installed_file("tosa-tools", "tosa_tools/bin/tosa_reference_model")) is None:
         raise UsageError(
             Message(
                 _OPTION,
@@ -106,9 +92,3 @@ def _find_program() -> Path:
             )
         )
     return path
-
-
-def _load(path: Path, value: Value) -> Array:
-    if not path.is_file():
-        raise ExecutionError(f"Arm's reference model wrote nothing for output '{value.name}'")
-    return np.asarray(np.load(path).view(value.dtype.numpy).reshape(value.shape))

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from numpy.typing import ArrayLike
+
 from tosa_tools.comparison.bindings import Binding, Bindings
 from tosa_tools.data.samples import Samples
 from tosa_tools.spec.types import Array
@@ -17,7 +19,7 @@ class Runner(Protocol):
 class Executor(Protocol):
     """Runs a TOSA file on its stored values."""
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]: ...
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]: ...
 
     def reset(self) -> None: ...
 

@@ -2,14 +2,20 @@
 
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
-from tosa_tools.errors import UsageError
+import numpy as np
+
+from tosa_tools.errors import ExecutionError, UsageError
 from tosa_tools.files import PathLike
+from tosa_tools.ir.graph import Value
 from tosa_tools.messages import Message
+from tosa_tools.spec.types import Array
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,16 @@ def missing_extra(user: str, what: str, extra: str) -> UsageError:
     return UsageError(Message(user, f" needs {what}, which is not installed; {install}"))
 
 
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """Yield a temporary folder for a program's files."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="tosa-") as folder:
+            yield Path(folder).absolute()
+    except OSError as error:
+        raise UsageError(f"cannot work in a temporary folder: {error}") from None
+
+
 def run_program(
     words: Sequence[PathLike],
     *,
@@ -64,3 +80,9 @@ def run_program(
     except OSError as error:
         raise UsageError(f"cannot run {words[0]}: {error.strerror}") from None
     return Finished(done.returncode, done.stdout.decode(errors="replace"))
+
+
+def load_output(path: Path, value: Value, program: str) -> Array:
+    if not path.is_file():
+        raise ExecutionError(f"Arm's {program} wrote nothing for output '{value.name}'")
+    return np.asarray(np.load(path).view(value.dtype.numpy).reshape(value.shape))

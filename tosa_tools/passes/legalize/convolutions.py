@@ -64,21 +64,28 @@ def _filters_by_phase(operator: Operator, weights: Array) -> Array:
 
 
 def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Rewrite a TRANSPOSE_CONV2D that the NPU cannot do as a CONV2D and a depth-to-space.
-
-    The CONV2D computes each position within a stride as extra channels, which are then interleaved.
-    """
+    """Rewrite a TRANSPOSE_CONV2D that the NPU cannot do as a CONV2D."""
     if operator.kind != "TRANSPOSE_CONV2D":
         return None
-    x, weights, bias = operator.inputs[0], operator.inputs[1].data, operator.inputs[2].data
-    if weights is None or bias is None:
-        return None
+    x, weights = operator.inputs[:2]
     stride, sizes = operator.attributes["stride"], operator.output.shape
     widest = DType.INT16 if x.dtype.is_float else x.dtype
     is_native = npu.takes_transpose_conv(x.shape, weights.shape, effective_stride(stride, sizes))
     is_native &= not crops_a_phase(stride, operator.attributes["out_pad"], sizes)
     if is_native and npu.takes(operator.kind, widest):
         return None
+    return convolve_by_phase(editor, operator)
+
+
+def convolve_by_phase(editor: Editor, operator: Operator) -> Value | None:
+    """Rewrite a TRANSPOSE_CONV2D with constant weights as a CONV2D and a depth-to-space.
+
+    The CONV2D computes each position within a stride as extra channels, which are then interleaved.
+    """
+    x, weights, bias = operator.inputs[0], operator.inputs[1].data, operator.inputs[2].data
+    if weights is None or bias is None:
+        return None
+    stride, sizes = operator.attributes["stride"], operator.output.shape
     filters, pads, skipped = _filters_by_phase(operator, weights), [], {}
     for axis, step in enumerate(stride, 1):
         start = -operator.attributes["out_pad"][2 * axis - 2]
