@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,9 @@ Buffer = bytes | mmap.mmap
 
 # Smaller files are copied, so that changing one later cannot disturb a loaded model.
 _MAP_FROM_BYTES = 32 << 20
+# Bytecode, or text that gets to a module or a function after comments and aliases.
+_MLIR = re.compile(rb'\A(ML\xefR|(\s*(//|#|!).*\n)*+\s*("?(builtin\.)?module|"?func\.func)\b)')
+_MLIR_WITHIN_BYTES = 1 << 20
 
 
 def read_file(path: PathLike) -> Buffer:
@@ -41,6 +45,11 @@ def identify(data: Buffer) -> str | None:
         return "a zip archive"
     if head.startswith(b"\x93NUMPY"):
         return "a numpy array"
+    if _MLIR.search(data[:_MLIR_WITHIN_BYTES]):
+        return (
+            "MLIR (make a flatbuffer of it with Arm's tosa-tools: `tosa-translate --serialize "
+            "--retain-graph-input-output-names model.mlir -o model.tosa`)"
+        )
     if head[0] == 0x08 and len(head) > 2 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42":
         return "an ONNX model"
     if all(32 <= byte < 127 or byte in b"\t\r\n" for byte in head):

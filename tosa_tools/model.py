@@ -1,7 +1,7 @@
 """Defines `Model`, and the functions that load and validate one."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -111,11 +111,25 @@ class Model:
     def to_bytes(self) -> bytes:
         return bytes(self.serialized())
 
+    def to_mlir(self) -> str:
+        """Return the model as text in MLIR's TOSA dialect."""
+        return "".join(self._mlir_lines())
+
+    def _mlir_lines(self) -> Iterator[str]:
+        from tosa_tools.serial.mlir import mlir_lines
+
+        self.require_valid()
+        return (f"{line}\n" for line in mlir_lines(self.graph))
+
     def save(self, path: PathLike) -> None:
-        """Write the model to a file. On any failure, an existing file is left unchanged."""
-        data = self.serialized()
+        """Write the model to a file: as MLIR text if its name ends in .mlir, else as a flatbuffer.
+
+        On any failure, an existing file is left unchanged.
+        """
+        is_text = os.fspath(path).lower().endswith(".mlir")
+        chunks = map(str.encode, self._mlir_lines()) if is_text else [self.serialized()]
         with replacing(path) as file:
-            file.write(data)
+            file.writelines(chunks)
 
     def run(self, inputs: Mapping[str, ArrayLike], **limits: Any) -> dict[str, Array]:
         """Run the model and return its outputs by name.

@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 
 import tosa_tools
-from tests.support.generator import Generator
-from tosa_tools.spec.operators import OPERATORS
+from tests.support.generator import KINDS, Generator
 
 CASES = int(os.environ.get("GENERATOR_CASES", "3"))
-# The generator has no cases of these.
-KINDS = sorted(set(OPERATORS) - {"CUSTOM", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE"})
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,12 @@ import numpy as np
 from tosa_tools.generator import tosa_verif_build_tests as arm
 
 from tests.support.arm import BIN, call
+from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import EXTENSIONS
 from tosa_tools.spec.types import DType
 
+# The generator has no cases of these.
+KINDS = sorted(set(OPERATORS) - {"CUSTOM", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE"})
 _EXTENSIONS = {f"tosa-{name.lower()}" for name in EXTENSIONS if name != "EXT-VARIABLE"}
 _LIBRARY = BIN.parent / "tosa_reference_model" / "libtosa_reference_generate_lib.so"
 _MOST_ELEMENTS = 20_000

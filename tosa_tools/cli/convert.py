@@ -48,6 +48,7 @@ Words = list[str] | None
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
         "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
         "tosa-convert model.onnx --target ethos-u85 --quantize auto --calibration samples.npz",
+        "tosa-convert model.onnx -o model.mlir",
         "tosa-convert model.onnx --dry-run",
     ],
 )
@@ -55,7 +56,12 @@ def main(
     source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model, or a TOSA file.")],
     destination: Annotated[
         Path | None,
-        Option("-o", "--out", metavar="FILE", help="Where to write. By default MODEL with .tosa."),
+        Option(
+            "-o",
+            "--out",
+            metavar="FILE",
+            help="Where to write, by default MODEL with .tosa. A .mlir file gets MLIR text.",
+        ),
     ] = None,
     shape: Annotated[
         Words, Option("--shape", metavar="NAME=1,576", help="Pin an input's shape.")
