@@ -11,7 +11,7 @@ from tosa_tools.data.stored import coerce_inputs
 from tosa_tools.errors import InvalidModelError, UsageError
 from tosa_tools.files import PathLike, read_file, replacing
 from tosa_tools.ir.graph import Graph, Value
-from tosa_tools.ir.precision_report import NodePrecision, Widening
+from tosa_tools.ir.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Port, Record
 from tosa_tools.messages import Message, Option
 from tosa_tools.serial.reader import read_graph
@@ -49,6 +49,7 @@ class Model:
         self.float_nodes: list[Origin] = []  # What conversion left float in a quantised model.
         self.precision: dict[str, NodePrecision] = {}  # By ONNX node, after calibration.
         self.widened: list[Widening] = []  # By the search, the most needed first.
+        self.fp32_nodes: list[Fp32Node] = []  # What narrowing to FP16 left alone.
         self._known_valid = False
         self._program: Program | None = None
 

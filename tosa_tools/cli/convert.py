@@ -29,7 +29,7 @@ from tosa_tools.cli.parsing import (
     parse_states,
     parse_types,
 )
-from tosa_tools.cli.search_display import show_search
+from tosa_tools.cli.search_display import show_fp32_nodes, show_search
 from tosa_tools.errors import UsageError
 from tosa_tools.files import is_tosa_file
 
@@ -91,7 +91,11 @@ def main(
     ] = None,
     min_snr: Annotated[
         float | None,
-        Option("--min-snr", metavar="DB", help="The accuracy for --quantize auto. By default 25."),
+        Option(
+            "--min-snr",
+            metavar="DB",
+            help="The accuracy for --quantize auto (by default 25) or --float16 (45).",
+        ),
     ] = None,
     precision: Annotated[
         Words,
@@ -107,10 +111,15 @@ def main(
             "--io-type", metavar="NAME=int8|int16|int32", help="Fix the type of an input or output."
         ),
     ] = None,
+    float16: Annotated[
+        bool, Option("--float16", help="Narrow weights and activations to FP16 where that is safe.")
+    ] = False,
     calibration: Annotated[
         Words,
         Option(
-            "--calibration", metavar="DATA", help="Samples for --quantize: an .npz or a folder."
+            "--calibration",
+            metavar="DATA",
+            help="Samples for --quantize or --float16: an .npz or a folder.",
         ),
     ] = None,
     state: Annotated[
@@ -146,6 +155,7 @@ def main(
         "quantize": quantize,
         "calibration": calibration,
         "min_snr": min_snr,
+        "float16": float16,
         "precision": parse_types("--precision", precision or (), "PATTERN=int16"),
         "io_types": parse_types("--io-type", io_type or (), "NAME=int16"),
         "states": parse_states(state or ()),
@@ -163,7 +173,7 @@ def main(
         from tosa_tools.pipeline.convert import convert
 
         options |= {"target": target, "rnn": rnn, "io_layout": io_layout}
-        with progress("Calibrating" if quantize else "Converting") as advance:
+        with progress("Calibrating" if calibration else "Converting") as advance:
             model = convert(source, progress=advance, **options)
     for warning in model.warnings:
         warn(warning)
@@ -207,6 +217,7 @@ def _as_written(model: "Model") -> "Model":
     written = Model(read_graph(model.to_bytes(), "the result"))
     written.warnings, written.float_nodes = model.warnings, model.float_nodes
     written.precision, written.widened = model.precision, model.widened
+    written.fp32_nodes = model.fp32_nodes
     return written
 
 
@@ -238,6 +249,7 @@ def _summary(
         "precision": {node: vars(each) for node, each in model.precision.items()},
         "widened": [vars(each) for each in model.widened],
         "float_nodes": [vars(origin) for origin in model.float_nodes],
+        "fp32_nodes": [vars(each) for each in model.fp32_nodes],
         "warnings": model.warnings,
         "verification": comparison.to_json() if comparison else None,
         "errors": list(_errors(comparison)) if comparison else [],
@@ -278,6 +290,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None", is_searched: boo
     for name, snr in summary["snr_db"].items():
         closeness = "equal to" if snr == float("inf") else f"{snr:.1f} dB from"
         say(f"  {name}: {closeness} the float model, on {samples}")
+    show_fp32_nodes(summary["fp32_nodes"])
     if is_searched:
         show_search(summary["precision"], summary["widened"])
     if comparison:

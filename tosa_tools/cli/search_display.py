@@ -1,4 +1,4 @@
-"""Shows what `--quantize auto` chose."""
+"""Shows what `--quantize auto` and `--float16` chose."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,11 @@ from tosa_tools.cli.common import say
 from tosa_tools.cli.display import counted
 
 _MOST_LISTED = 10
+_FP32_REASONS = {
+    "operator": "as FP16 is unsafe for such arithmetic",
+    "range": "for the measured range",
+    "accuracy": "for the measured accuracy",
+}
 
 
 def show_search(precision: Mapping[str, Any], widened: Sequence[Mapping[str, Any]]) -> None:
@@ -23,3 +28,10 @@ def show_search(precision: Mapping[str, Any], widened: Sequence[Mapping[str, Any
         say(f"    {each['what']}: {each['bits']} bits, or about {each['snr_db_at_8_bits']:.0f} dB")
     if len(widened) > _MOST_LISTED:
         say(f"    and {len(widened) - _MOST_LISTED} more, which --json lists")
+
+
+def show_fp32_nodes(nodes: Sequence[Mapping[str, Any]]) -> None:
+    for reason, words in _FP32_REASONS.items():
+        if types := Counter(node["op_type"] for node in nodes if node["reason"] == reason):
+            listed = [f"{count} {name}" for name, count in types.most_common(_MOST_LISTED)]
+            say(f"  FP32 {words}: {', '.join(listed + ['...'] * (len(types) > _MOST_LISTED))}")

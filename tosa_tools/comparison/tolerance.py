@@ -27,6 +27,8 @@ _SIGMOID_USERS = frozenset({"Sigmoid", "LSTM", "GRU"})
 FLOOR_DB = 10.0  # A quantised output below this is of no use, however right its layers are.
 # What outputs must reach where no layers vouch for them. For scale, a 20% error is 14 dB.
 _QUANTIZED_SNR_DB = 18.0
+# FP16's rtol, for the whole tensor: a steep function can magnify the rounding of single elements.
+_NARROWED_SNR_DB = 40.0
 _USELESS_SNR_DB, _BURST_DB = 3.0, 12.0
 # The share of its range that a quantised tensor typically uses: up to 16 bits, and at 32 bits.
 _USUAL_SHARES = (0.25, 0.02)
@@ -181,6 +183,8 @@ def _policy(output: Binding, graph: Graph, roundings: int) -> Policy:
     rounds = bool(roundings or record.quantize)
     params = output_params(output) if rounds or output.port.params else None
     min_snr_db = _QUANTIZED_SNR_DB if roundings > 2 or record.quantize else None
+    if record.float16:
+        min_snr_db = min_snr_db or _NARROWED_SNR_DB
     return Policy(
         precision=[dtype for dtype in _FLOAT_TOLERANCES if dtype in on_the_way][-1],
         is_quantized=rounds,

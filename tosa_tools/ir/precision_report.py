@@ -17,3 +17,12 @@ class Widening:
     what: str
     bits: int
     snr_db_at_8_bits: float  # What the outputs would reach at best, as predicted.
+
+
+@dataclass(frozen=True)
+class Fp32Node:
+    """Names a node that stays FP32, wholly or in part, in a model that is narrowed to FP16."""
+
+    node: str
+    op_type: str
+    reason: str  # 'operator', 'range' or 'accuracy'.

@@ -75,3 +75,4 @@ class Record:
     )  # Maps an input to the output that feeds it.
     quantize: str | None = None  # 'int8' or 'int16' if it was calibrated.
     snr_db: dict[str, float] = field(default_factory=dict)  # By output, on the calibration data.
+    float16: bool = False  # It was narrowed, so it is less precise than ONNX's types say.

@@ -11,7 +11,7 @@ from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.pins import Pins
 from tosa_tools.ir.graph import Graph
-from tosa_tools.ir.precision_report import NodePrecision, Widening
+from tosa_tools.ir.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.model import Model
 from tosa_tools.pipeline.options import Options
@@ -39,6 +39,7 @@ class Conversion:
     caches: Caches = field(default_factory=Caches)
     precision: dict[str, NodePrecision] = field(default_factory=dict)
     widened: list[Widening] = field(default_factory=list)
+    fp32_nodes: list[Fp32Node] = field(default_factory=list)
     held_out: frozenset[int] = frozenset()  # The samples that nothing is fitted to.
     passes_done: int = 0  # Over the samples.
     pins: Pins = field(init=False)  # import_onnx

@@ -32,6 +32,7 @@ def convert(
     quantize: str | None = None,
     calibration: Sources | None = None,
     states: Mapping[str, str] | None = None,
+    float16: bool = False,
     progress: Progress | None = None,
     min_snr: float | None = None,
     precision: Mapping[str, str] | None = None,
@@ -56,6 +57,7 @@ def convert(
         min_snr=min_snr,
         precision=precision or {},
         io_types=io_types or {},
+        float16=float16,
     )
     if isinstance(model, onnx.ModelProto):
         source, folder = model, None

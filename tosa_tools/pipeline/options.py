@@ -12,7 +12,7 @@ from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.messages import Message, Option
 from tosa_tools.targets.registry import Target
 
-_UNROLL = Option("rnn", "unroll")
+_UNROLL, _FLOAT16 = Option("rnn", "unroll"), Option("float16", True)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Options:
     min_snr: float | None
     precision: Mapping[str, str]
     io_types: Mapping[str, str]
+    float16: bool = False
 
     def __post_init__(self) -> None:
         check_choice("rnn", self.rnn, ("auto", "unroll", "loop"))
@@ -44,14 +45,24 @@ class Options:
         if self.rnn == "loop" and self.quantize:
             reason = " gives each step its own scales, so it needs "
             raise UsageError(Message(Option("quantize"), reason, _UNROLL))
-        if (self.quantize is None) != (self.calibration is None):
+        if self.float16:
+            self._check_float16()
+        elif (self.quantize is None) != (self.calibration is None):
             both = Option("quantize"), " and ", Option("calibration")
             raise UsageError(Message(*both, " need each other"))
         check_choice("io_layout", self.io_layout, ("onnx", "nhwc"))
         self._check_precisions()
 
+    def _check_float16(self) -> None:
+        if self.quantize:
+            raise UsageError(Message("choose either ", _FLOAT16, " or ", Option("quantize")))
+        if self.target.is_integer:
+            raise UsageError(Message(f"target '{self.target.name}' has no floats for ", _FLOAT16))
+        if self.min_snr is not None and self.calibration is None:
+            raise UsageError(Message(Option("min_snr"), " needs ", Option("calibration")))
+
     def _check_precisions(self) -> None:
-        if self.min_snr is not None and self.quantize != "auto":
+        if self.min_snr is not None and self.quantize != "auto" and not self.float16:
             raise UsageError(Message(Option("min_snr"), " needs ", Option("quantize", "auto")))
         if self.min_snr is not None and not 0 < self.min_snr < math.inf:
             raise wrong_option("min_snr", f"it must be above 0 dB, not {self.min_snr}")

@@ -33,7 +33,7 @@ from tosa_tools.passes.legalize import (
     wrapping,
 )
 from tosa_tools.passes.rewriting import rewrite
-from tosa_tools.pipeline import advice, precisions, quantization, steps
+from tosa_tools.pipeline import advice, float16, precisions, quantization, steps
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.quantizer.expansion import expand_qdq
 from tosa_tools.targets.registry import Target
@@ -143,6 +143,14 @@ def _needs_legalizing(conversion: Conversion) -> bool:
     return conversion.is_quantized or conversion.options.target.is_vulkan
 
 
+def _has_samples(conversion: Conversion) -> bool:
+    return conversion.options.calibration is not None
+
+
+def _is_narrowed(conversion: Conversion) -> bool:
+    return conversion.options.float16
+
+
 def _is_calibrated(conversion: Conversion) -> bool:
     return conversion.options.quantize is not None
 
@@ -191,12 +199,13 @@ STAGES = (
     Stage(steps.import_onnx),
     Stage(steps.apply_io_layout),
     Stage(steps.record_states),
-    Stage(quantization.read_calibration, _is_calibrated),
+    Stage(quantization.read_calibration, _has_samples),
     Stage(_optimize_floats),
     Stage(quantization.decide_on_quantization),
     Stage(quantization.prepare, _is_quantized),
     Stage(_legalize, _needs_legalizing),
     Stage(_optimize_floats, _needs_legalizing),
+    Stage(float16.narrow, _is_narrowed),
     Stage(quantization.keep_float_graph, _is_calibrated),
     Stage(quantization.moderate_masks, _is_calibrated),
     Stage(quantization.scale_embedding_rows, _is_calibrated),

@@ -61,6 +61,7 @@ def finalize(conversion: Conversion) -> None:
     conversion.model = model = Model(finalizing.finalize(conversion.graph))
     model.warnings, model.float_nodes = conversion.warnings, conversion.float_nodes
     model.precision, model.widened = conversion.precision, conversion.widened
+    model.fp32_nodes = conversion.fp32_nodes
 
 
 def validate(conversion: Conversion) -> None:

@@ -59,7 +59,8 @@ def _label_to_json(label: Label) -> dict[str, Any]:
 
 def _record_to_json(record: Record) -> dict[str, Any]:
     ports_by_key = {"inputs": record.inputs, "outputs": record.outputs}
-    return vars(record) | {
+    fields = {key: item for key, item in vars(record).items() if key != "float16" or item}
+    return fields | {
         key: {name: _port_to_json(port) for name, port in ports.items()}
         for key, ports in ports_by_key.items()
     }
@@ -198,4 +199,5 @@ def _record(stored: dict[str, Any], block: Block) -> Record:
         states={name: _checked(str, item) for name, item in entries("states")},
         quantize=_optional(str, stored.get("quantize")),
         snr_db={name: _number(item) for name, item in entries("snr_db")},
+        float16=_checked(bool, stored.get("float16", False)),
     )
