@@ -81,8 +81,8 @@ def choose_by_rule(build: Build, conversion: Conversion) -> None:
     best, accuracy, outputs = full, _measured(conversion, full, build), _judged_outputs(conversion)
     if can_clip:
         other = _measured(conversion, clipped := full.clipped(), build)
-        surely = min(other.overall[name] - other.uncertainty[name] for name in outputs)
-        if surely > min(accuracy.overall[name] for name in outputs):
+        surely = min(other.usual(name, errors=1) for name in outputs)
+        if surely > min(accuracy.usual(name) for name in outputs):
             best, accuracy = clipped, other
     _adopt(conversion, best, accuracy.overall)
 

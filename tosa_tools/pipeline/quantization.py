@@ -157,6 +157,7 @@ def calibrate(conversion: Conversion) -> None:
         conversion.held_out,
         options.quantize != "int16",
     )
+    statistics = masks.allow_for_masks(conversion.graph.main, statistics)
     conversion.config = replace(conversion.config, statistics=statistics)
 
 

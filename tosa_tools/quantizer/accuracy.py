@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tosa_tools.data.samples import Progress, Samples
-from tosa_tools.data.snr import OutputSnr
+from tosa_tools.data.snr import OutputSnr, SignalToNoise
 from tosa_tools.data.states import StateFeedback
 from tosa_tools.data.stored import coerce_inputs, with_signedness
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Record
+from tosa_tools.quantizer.calibration.distribution import OUTLIER_SHARE
 from tosa_tools.quantizer.calibration.running import require_finite, run_samples
 from tosa_tools.spec.types import Array
 
@@ -49,12 +50,19 @@ class Accuracy:
 
     overall: dict[str, float]
     held_out: dict[str, float]
-    uncertainty: dict[str, float]  # The standard error of `overall`.
+    noises: dict[str, Array]  # The energy of each sample's error.
 
     def assured(self, name: str) -> float:
         """Return a ratio that other samples of the same kind are likely to reach."""
-        error = self.uncertainty[name]
+        error = _uncertainty(self.noises[name])
         return min(self.held_out[name] - error, self.overall[name] - 2 * error)
+
+    def usual(self, name: str, errors: float = 0) -> float:
+        """Return the ratio without the noise of rare samples, less so many standard errors."""
+        noises = self.noises[name]
+        kept = np.sort(np.argsort(noises)[: len(noises) - round(len(noises) * OUTLIER_SHARE)])
+        gain = SignalToNoise(noises.sum(), noises[kept].sum()).db
+        return self.overall[name] + gain - errors * _uncertainty(noises[kept])
 
 
 class Judge:
@@ -114,7 +122,7 @@ class Judge:
         return Accuracy(
             {name: total.db for name, total in overall.items()},
             {name: total.db for name, total in held_out.items()},
-            {name: _uncertainty(np.array(each)) for name, each in noises.items()},
+            {name: np.array(each) for name, each in noises.items()},
         )
 
 

@@ -4,7 +4,8 @@ Before a softmax, a score is masked by adding or choosing a number such as -3.4e
 scale spans that and the scores too, and a far smaller number gives the same zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from tosa_tools.data.samples import Samples
 from tosa_tools.ir.builder import constant, filled
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
+from tosa_tools.quantizer.calibration.statistics import Statistics
 from tosa_tools.spec.declaration import Trait
 
 _MASKS = -9984.0  # -10000 as the 16-bit float types hold it, and all below.
@@ -31,6 +34,12 @@ def _finds_hidden_rows(operator: Operator) -> bool:
     return (data := operator.inputs[1].data) is not None and bool(np.isneginf(data).all())
 
 
+def _tests_for_mask(operator: Operator) -> bool:
+    """Return whether this finds the rows without a key, before or after masks are moderated."""
+    limit = operator.inputs[0].data if operator.kind == "GREATER" else None
+    return _finds_hidden_rows(operator) if limit is None else bool((limit == MASKED_SCORE).all())
+
+
 def _scores(block: Block) -> set[Value]:
     """Find the values that nothing but a softmax reads, moved or added to on the way."""
     users, scores = block.users(), set[Value]()
@@ -41,8 +50,7 @@ def _scores(block: Block) -> set[Value]:
             return False
         if reader.kind == "REDUCE_MAX":
             return all(
-                subtracted_maximum(each.output) is reader or _finds_hidden_rows(each)
-                for each in after
+                subtracted_maximum(each.output) is reader or _tests_for_mask(each) for each in after
             )
         return bool(subtracted_maximum(reader.output)) and all(each.kind == "EXP" for each in after)
 
@@ -91,3 +99,28 @@ def moderate_masks(block: Block, samples: Samples) -> None:
                 editor.set_inputs(op, [_moderated(value) for value in op.inputs])
             if op.kind == "ADD" and op.output in scores:
                 editor.set_inputs(op, [_clamped_if_given(editor, v, is_mask) for v in op.inputs])
+
+
+def _switches(product: Operator) -> Iterator[Value]:
+    """Yield the zeros and ones that a mask's constant is multiplied by, back to their source."""
+    operator: Operator | None = product
+    while operator and len(sources := [v for v in operator.inputs if v.data is None]) == 1:
+        yield sources[0]
+        operator = sources[0].made_by("SUB", "CAST", "RESHAPE", "TRANSPOSE", "TILE", "SLICE")
+
+
+def allow_for_masks(block: Block, statistics: Statistics) -> Statistics:
+    """Extend the ranges that a mask reaches, since the samples may have hidden nothing."""
+    scores, needed = _scores(block), dict[Value, Range]()
+    for op in block.operators:
+        is_start = op.output in scores and any(
+            value.data is not None and value.dtype.is_float and (value.data == _MODERATE).any()
+            for value in op.inputs
+        )
+        if is_start and op.kind == "MUL":
+            needed |= dict.fromkeys(_switches(op), Range(0, 1))
+        if is_start or any(value in needed and value in scores for value in op.inputs):
+            needed[op.output] = Range(_MODERATE, 0)
+    ranges = {v: seen.joined(needed.get(v, seen)) for v, seen in statistics.ranges.items()}
+    clipped = {value: each for value, each in statistics.clipped.items() if value not in needed}
+    return replace(statistics, ranges=ranges, clipped=clipped)

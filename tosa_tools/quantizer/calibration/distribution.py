@@ -15,7 +15,7 @@ _CENTERS = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | 1 << (_DROPPE
 )
 _SHARES = np.geomspace(1, 1 / 4, 17)  # Of each end of the range, tried in every combination.
 _CLIPPING_WEIGHT = 4  # A large activation matters more to the next layer than its square says.
-_OUTLIER_SHARE = 0.01  # Of the samples, at most.
+OUTLIER_SHARE = 0.01  # Of the samples, at most.
 _OUTLIER_FACTOR = 2  # Over the peak of the other samples.
 
 
@@ -37,7 +37,7 @@ class Distribution:
 
     def clipped_range(self) -> Range:
         """Leave out the rare samples that are far louder than the rest, then the rare values."""
-        rare = round(len(self._lows) * _OUTLIER_SHARE)
+        rare = round(len(self._lows) * OUTLIER_SHARE)
         usual = Range(sorted(self._lows)[rare], sorted(self._highs)[-1 - rare])
         whole = usual if 0 < usual.peak * _OUTLIER_FACTOR < self.range.peak else self.range
         return whole if self._counts is None else _least_error(self._counts, whole)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.ir.builder import Builder, constant, shape_constant
+from tosa_tools.ir.builder import Builder, constant, filled, shape_constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.quant_params import QuantParams, Range
 from tosa_tools.quantizer.analysis.filters import from_rows, is_dense, terms_of
@@ -84,10 +84,13 @@ def _convolve_stacked_limbs(
     results, _ = _convolve_limb(context, operator, stacked, bias / (1 + share), is_first=True)
     both, size = arithmetic.widen(arithmetic.sum_of(results)), shape_constant(shape)
     first, second = (
-        both.with_value(builder.emit("SLICE", both.value, shape_constant([0, 0, start, 0]), size))
+        builder.emit("SLICE", both.value, shape_constant([0, 0, start, 0]), size)
         for start in (0, shape[2])
     )
-    return arithmetic.add("ADD", first, second.times(share))
+    # A shift is much faster than a RESCALE of 32 bits.
+    places = filled(round(-math.log2(share)), DType.INT32, len(shape))
+    lesser = builder.emit("ARITHMETIC_RIGHT_SHIFT", second, places, round=True)
+    return both.with_value(builder.emit("ADD", first, lesser), both.max_steps * (1 + share) + 1)
 
 
 def multiply_tensors(context: Context, operator: Operator) -> FixedPoint:

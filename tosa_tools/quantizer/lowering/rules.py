@@ -1,6 +1,7 @@
 """Holds one rule for each float operator, which gives its integer form."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tosa_tools.spec.types import DType
 # Returns the integer form of a float result, or what replaces a result that is no float.
 Rule = Callable[[Context, Operator], FixedPoint | Value]
 RULES: dict[str, Rule] = {}
+_WIDEST_FACTORS = 256  # The largest over the least, up to which 16 bits hold a constant well.
 
 
 def _rule(*kinds: str) -> Callable[[Rule], Rule]:
@@ -132,11 +134,30 @@ def _absolute(context: Context, operator: Operator) -> FixedPoint:
     return x.with_value(context.builder.emit("ABS", x.value))
 
 
+def _scale_channels(context: Context, operator: Operator) -> FixedPoint | None:
+    """Leave factors of very different sizes to the next RESCALE, which has one for each channel."""
+    for source, other in (operator.inputs[:2], operator.inputs[1::-1]):
+        factors = other.data
+        if factors is None or source.shape != operator.output.shape or not other.rank:
+            continue
+        if (
+            other.size == other.shape[-1]
+            and 0 < factors.min() * _WIDEST_FACTORS < factors.max() < np.inf
+        ):
+            x = context.arithmetic.widen(context.operands.any_width(source))
+            relative = tuple((factors.ravel() / factors.max()).tolist())
+            x = replace(x, params=replace(x.params, channel_scales=relative))
+            return x.times(float(factors.max()))
+    return None
+
+
 @_rule("MUL")
 def _multiply(context: Context, operator: Operator) -> FixedPoint:
     if (pair := _scalar_operand(operator)) and 0 < abs(factor := pair[1]) < np.inf:
         x = context.tensors.unrounded(pair[0])
         return (x if factor > 0 else context.arithmetic.negate(x)).times(abs(factor))
+    if not context.arithmetic.is_exact and (scaled := _scale_channels(context, operator)):
+        return scaled
     if quotient := divide(context, operator):
         return quotient
     return context.arithmetic.multiply(*context.operands.factors(operator))

@@ -87,7 +87,7 @@ class Tolerance:
     absolute: float | None = None  # If given, it holds instead.
 
     def at(self, exact: Array) -> Array:
-        sizes = np.maximum(np.abs(exact), np.abs(exact).max() / 8)
+        sizes = np.maximum(np.abs(exact), np.abs(exact).max(initial=0) / 8)
         return np.asarray(self.absolute or sizes * self.relative)
 
 
