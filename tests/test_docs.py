@@ -14,6 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
+FIRMWARE_BLOCK = re.compile(r"^```cpp\n(.*?)^```", re.M | re.S)
 # CI installs the project and runs the tests itself, and benchmarks are no tests.
 NOT_RUN = re.compile(r"pip install [^&\n]*(&&)?|pytest .*|python -m benchmarks.*")
 
@@ -47,7 +48,13 @@ def test_the_examples_run(page, tmp_path):
         )
         if "No matching distribution" in done.stderr and "CI" not in os.environ:
             pytest.skip("this page downloads a model from PyPI")
+        if "no Vulkan driver" in done.stderr and "CI" not in os.environ:
+            pytest.skip("this page needs a Vulkan driver")
         assert done.returncode == 0, code + done.stdout + done.stderr
+    for code in FIRMWARE_BLOCK.findall(page.read_text()):
+        (stem,) = re.findall(r'#include "(\w+)\.h"', code)
+        declared = re.findall(r"\w+", next(tmp_path.rglob(f"{stem}.h")).read_text())
+        assert set(re.findall(rf"\b{stem}_\w+", code, re.I)) <= set(declared)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

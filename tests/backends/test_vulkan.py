@@ -45,7 +45,9 @@ def test_every_kind_of_input_and_output_keeps_its_place():
 
 
 def test_the_commands_run_on_the_device_and_name_it():
-    assert call_json("run", "m.tosa", "--inputs=x.npz", "-o=y.npz", "--executor=vulkan")["device"]
+    assert call_json("run", "m.tosa", "--inputs=x.npz", "--out=y.npz", "--executor=vulkan")[
+        "device"
+    ]
     for factor, status in ((2.0, 0), (2.1, 1)):
         onnx.save(parse(SCALED.format(factor)), "m.onnx")
         printed = call("diff", "m.onnx", "m.tosa", "--executor=vulkan", status=status).stdout

@@ -101,6 +101,8 @@ def _write(compiled: "Compiled", path: Path, folder: Path | None, html: Path | N
     from tosa_tools.backends.page import render
 
     contents = {folder / name: data for name, data in compiled.files.items()} if folder else {}
+    if html and html.absolute() in {destination.absolute() for destination in contents}:
+        raise UsageError(f"--html {html} is one of the compiled files; choose another name")
     if html:
         contents[html] = render(compiled, path.name).encode()
     for destination in contents:
