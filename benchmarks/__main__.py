@@ -1,4 +1,4 @@
-"""Runs the benchmarks: `python -m benchmarks [WORKLOAD...]`, or `python -m benchmarks npu FOLDER`.
+"""Runs the benchmarks: `python -m benchmarks [WORKLOAD...]`, or `... npu|accuracy FOLDER`.
 
 It prints a Markdown table, and exits with status 1 if a target is missed.
 """
@@ -15,18 +15,20 @@ from pathlib import Path
 def main(names: list[str]) -> int:
     # BLAS reads these when numpy is first imported.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
+    from benchmarks.accuracy import accuracy
     from benchmarks.npu import npu
     from benchmarks.workloads import WORKLOADS
 
-    workloads = dict(WORKLOADS)
-    if names[:1] == ["npu"] and len(names) == 2:
-        workloads, names = {"npu": partial(npu, Path(names[1]))}, names[:1]
+    workloads, on_folders = dict(WORKLOADS), {"npu": npu, "accuracy": accuracy}
+    if len(names) == 2 and names[0] in on_folders:
+        workloads, names = {names[0]: partial(on_folders[names[0]], Path(names[1]))}, names[:1]
 
     # pip byte-compiled the peers when it installed them, so do the same for a fair comparison.
     compileall.compile_dir(Path(import_module("tosa_tools").__path__[0]), quiet=1)
     if unknown := set(names) - set(workloads):
         print(
-            f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}, npu FOLDER",
+            f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}, "
+            "npu FOLDER and accuracy FOLDER",
             file=sys.stderr,
         )
         return 2
