@@ -28,15 +28,16 @@ _INTRODUCTION = f"""\
 
 <!-- Written by scripts/list_operators.py. Change a lowering's `note`, and run that again. -->
 
-`tosa-convert` takes these operators from opset 7 to opset {NEWEST_OPSET}. It handles each
+`tosa-convert` takes these operators from opset 1 to opset {NEWEST_OPSET}. It handles each
 attribute, or refuses the node and names the attribute.
 
 - An input that decides a shape must follow from constants and shapes. `--const` makes a model's
   input a constant.
 - A node that reads only constants is computed during conversion. That also holds for an operator
   that is not listed, if onnxruntime can run it and it draws no random numbers.
-- NonMaxSuppression, NonZero and Unique give shapes that depend on values, which TOSA cannot
-  express. The error lists the `--output` flags that cut the model before them.
+- NonMaxSuppression, Unique and most uses of NonZero give shapes that depend on values, which TOSA
+  cannot express. The error lists the flags that [cut the model](recipes.md#convert-a-part) there.
+- QONNX's operators are also taken from the domains `onnx.brevitas` and `finn.custom_op.general`.
 """
 
 _FUNCTIONS = """\

@@ -1,6 +1,8 @@
 """Describes one error in a TOSA graph, or one reason why an ONNX model does not convert."""
 
-from dataclasses import KW_ONLY, dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -8,6 +10,7 @@ from tosa_tools.messages import Message
 
 _ONNX_FIELDS = ("node", "op_type", "opset", "hint")
 _TOSA_FIELDS = ("operator", "block", "index", "tensor", "source")
+_FEWEST_GROUPED, _MOST_NAMED = 3, 3
 
 
 class Code(StrEnum):
@@ -92,3 +95,25 @@ class Diagnostic:
 
     def __str__(self) -> str:
         return str(self.text)
+
+
+def summarized(diagnostics: Sequence[Diagnostic]) -> list[Message]:
+    """Return the lines to show. ONNX nodes with the same reason share one, and no hint repeats."""
+    groups: dict[object, list[Diagnostic]] = {}
+    for index, item in enumerate(diagnostics):
+        reason = item.code, item.op_type, re.sub(r"\d+", "", item.message)
+        groups.setdefault(reason if item.op_type else index, []).append(item)
+    lines, hints = [], list[str]()
+    for group in groups.values():
+        alone = group if len(group) < _FEWEST_GROUPED else [group[0]]
+        for item in alone:
+            if others := [f"'{other.node}'" for other in group[len(alone) :]]:
+                named = ", ".join(others[:_MOST_NAMED]) + ", ..." * (len(others) > _MOST_NAMED)
+                item = replace(
+                    item, message=f"{item.message} (likewise {len(others)} more: {named})"
+                )
+            if item.op_type and item.hint and any(hint.endswith(item.hint) for hint in hints):
+                item = replace(item, hint=None)
+            hints.append(item.hint or "")
+            lines.append(item.text)
+    return lines

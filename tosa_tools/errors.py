@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.diagnostics import Diagnostic, summarized
 from tosa_tools.messages import Message, Option
 
 OUR_BUG = "This is a bug in onnx-tosa-tools; please report it"
@@ -13,7 +13,7 @@ class TosaToolsError(Exception):
     code = "error"
 
     def __init__(self, message: str, errors: Sequence[Diagnostic] = ()) -> None:
-        super().__init__(message + "".join(f"\n  {error}" for error in errors))
+        super().__init__(message + "".join(f"\n  {line}" for line in summarized(errors)))
         self.headline = message
         self.errors = list(errors)
 

@@ -6,6 +6,18 @@ from tosa_tools.frontend.registry import LOWERINGS
 
 # The attributes that a lowering ignores, each with the reason why it cannot change a result.
 UNREAD = {
+    ("EmbedLayerNormalization", "mask_index_type"): "it serves only shape inference",
+    ("FloatQuant", "has_nan"): "it matters only without saturation, which is refused",
+    ("FloatQuant", "has_subnormal"): "QONNX always keeps subnormal numbers",
+    ("GroupQueryAttention", "qk_norm_epsilon"): "the inputs that it is for are refused",
+    ("LinearClassifier", "multi_class"): "it only says how the model was trained",
+    ("MatMulBnb4", "training_mode"): "it only keeps weights for a backward pass",
+    ("MultiThreshold", "out_dtype"): "it only annotates the result, which stays float",
+    **{(name, "output_sequence"): "it only makes Y optional" for name in ("GRU", "LSTM", "RNN")},
+    **{
+        (f"Random{name}", "seed"): "no number is drawn"
+        for name in ("Normal", "NormalLike", "Uniform", "UniformLike")
+    },
     ("BatchNormalization", "momentum"): "it is for training mode, which is refused",
     ("SequenceEmpty", "dtype"): "the tensors that go in bring their own type",
     ("TopK", "sorted"): "0 allows any order, so also a sorted one",

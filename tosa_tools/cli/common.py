@@ -25,6 +25,7 @@ from typer.core import TyperCommand
 
 from tosa_tools import __version__
 from tosa_tools.cli.flags import with_flags
+from tosa_tools.diagnostics import summarized
 from tosa_tools.errors import ExecutionError, TosaToolsError, UsageError, printable
 
 if TYPE_CHECKING:
@@ -151,8 +152,8 @@ def _report(error: TosaToolsError, as_json: bool) -> int:
         print_json({"ok": False, "message": error.headline, "errors": errors_to_json(error)})
     else:
         _write(sys.stderr, f"error: {printable(with_flags(error.headline), lines=True)}", "red")
-        for detail in error.errors:
-            _write(sys.stderr, f"  {printable(with_flags(detail.text))}", None)
+        for line in summarized(error.errors):
+            _write(sys.stderr, f"  {printable(with_flags(line))}", None)
     return error.exit_status
 
 

@@ -75,6 +75,9 @@ def main(
     output: Annotated[
         Words, Option("--output", metavar="TENSOR", help="Cut the model at this ONNX tensor.")
     ] = None,
+    start: Annotated[
+        Words, Option("--from", metavar="TENSOR", help="Start the model at this ONNX tensor.")
+    ] = None,
     target: Annotated[
         str, Option("--target", metavar="NAME", help="The kind of device to convert for.")
     ] = "generic",
@@ -152,6 +155,7 @@ def main(
         "dims": parse_dims(dim or ()),
         "constants": parse_constants(const or ()),
         "outputs": output,
+        "from_tensors": start,
         "quantize": quantize,
         "calibration": calibration,
         "min_snr": min_snr,

@@ -11,6 +11,7 @@ _FLAGS = {
     "dims": "--dim",
     "constants": "--const",
     "outputs": "--output",
+    "from_tensors": "--from",
     "states": "--state",
     "io_types": "--io-type",
     "vela_flags": "Vela's flags",

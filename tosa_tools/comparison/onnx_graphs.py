@@ -69,7 +69,10 @@ def varying_tensors(nodes: Sequence[onnx.NodeProto], inputs: Iterable[str]) -> s
 
 def is_rounding(op_type: str) -> bool:
     """Return whether an operator rounds to a quantised tensor."""
-    return "Quantize" in op_type or op_type.startswith(("QLinear", "QGemm"))
+    if op_type in ("BipolarQuant", "FloatQuant", "IntQuant", "MultiThreshold", "Quant", "Trunc"):
+        return True
+    is_lookup = op_type == "GatherBlockQuantized"
+    return ("Quantize" in op_type and not is_lookup) or op_type.startswith(("QLinear", "QGemm"))
 
 
 def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from tosa_tools.comparison.bindings import Binding, Bindings
+from tosa_tools.comparison.following import as_converted
 from tosa_tools.comparison.runners.base import Executor, Runner, SavedRunner, TosaRunner
 from tosa_tools.comparison.runners.executors import EXECUTORS, executor_for
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
@@ -162,6 +163,7 @@ def is_onnx_path(path: PathLike) -> bool:
 def _with_onnx(
     source: onnx.ModelProto, folder: Path | None, model: Model, executor: Executor
 ) -> Pair:
+    source = as_converted(source, model.graph)
     bindings = Bindings(source.graph, model.graph)
     runner = OnnxRunner(source, folder, [binding.name for binding in bindings.outputs])
     expected = bindings.expected(runner.tensors_read)

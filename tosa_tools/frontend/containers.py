@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.selections import Counted, NoStaticForm, Selected
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +22,15 @@ class Absent:
     """Represents an empty optional. An optional with a value is represented by that value."""
 
 
-Item = Tensor | TensorList | Absent
+Item = Tensor | TensorList | Absent | Selected | Counted
 
 
 def only_tensors(items: Sequence[Item], what: str) -> list[Tensor]:
     """Return the items as tensors, or raise Unsupported. `what` names them in the error."""
     tensors = [item for item in items if isinstance(item, Tensor)]
+    for item in items:
+        if isinstance(item, Selected | Counted):
+            raise NoStaticForm(item.selection)
     if len(tensors) < len(items):
         raise Unsupported(
             f"{what} cannot be a sequence or an empty optional: TOSA has only tensors"

@@ -1,6 +1,7 @@
 """Builds the working graph of a whole ONNX model, with its inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,12 @@ from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import cannot_convert
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported
+from tosa_tools.frontend.functions import type_proto
 from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import Pins
+from tosa_tools.frontend.storage import storage_for
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.caches import find_window
 from tosa_tools.frontend.tensors.core import Workspace, builder, working_in
 from tosa_tools.frontend.walker import Walker
 from tosa_tools.ir.builder import Builder
@@ -41,8 +45,9 @@ def import_model(
     pins: Pins,
     outputs: Sequence[str],
     options: LoweringOptions,
+    states: Mapping[str, str] | None = None,
 ) -> Imported:
-    """Build the working graph that computes `outputs`."""
+    """Build the working graph that computes `outputs`. `states` pairs inputs with outputs."""
     place, main = Workspace(Builder(), []), Block(MAIN)
     walker = Walker(model, folder, options)
     record = Record(options.target.name)
@@ -50,7 +55,7 @@ def import_model(
     diagnostics = list(pins.refused.values())
     tensors: dict[str, Tensor | None] = dict.fromkeys([*pins.refused, *pins.inputs])
     tensors |= {name: t.constant(data) for name, data in pins.constants.items()}
-    with working_in(place):
+    with working_in(place), t.storing(storage_for(model, options)):
         for name, (dtype, shape) in pins.inputs.items():
             try:
                 tensors[name] = _graph_input(main, name, dtype, shape)
@@ -63,9 +68,12 @@ def import_model(
             raise cannot_convert([Diagnostic(error.code, str(error))]) from None
         diagnostics += walker.diagnostics
         given = {value.name: value for value in main.inputs}
+        pasts = {output: tensors.get(name) for name, output in (states or {}).items()}
         for name, result in zip(outputs, results, strict=True):
             if result is not None:
                 try:
+                    result = _within_window(name, result, pasts.get(name), record)
+                    walker.shapes[name] = result.shape
                     main.outputs.append(given.get(name) or _graph_output(result))
                     record.outputs[name] = Port(result.dtype.name)
                 except Unsupported as error:
@@ -76,8 +84,47 @@ def import_model(
     met = walker.dtypes_met | {x.dtype for x in results if x is not None}
     met |= {dtype for dtype, _ in pins.inputs.values()}
     warnings = [*(text for dtype, text in _NARROWED.items() if dtype in met), *walker.warnings]
+    if record.windows:
+        first, others = next(iter(record.windows)), len(record.windows) - 1
+        grown = f"'{first}' and {others} more grow" if others else f"'{first}' grows"
+        warnings.append(f"the state {grown} with each run, so the oldest entries are dropped")
     graph = Graph([main, *place.regions], record, output_names=list(outputs))
     return Imported(graph, warnings, walker.shapes)
+
+
+def trial_types(
+    model: onnx.ModelProto,
+    folder: Path | None,
+    pins: Pins,
+    names: Sequence[str],
+    options: LoweringOptions,
+) -> dict[str, onnx.TypeProto]:
+    """Lower the nodes that compute these tensors, and return the types and shapes that result."""
+    tensors: dict[str, Tensor | None] = dict.fromkeys([*pins.refused, *pins.inputs])
+    tensors |= {name: t.constant(data) for name, data in pins.constants.items()}
+    with working_in(Workspace(Builder(), [])), t.storing(storage_for(model, options)):
+        for name, (dtype, shape) in pins.inputs.items():
+            with suppress(Unsupported):
+                tensors[name] = _graph_input(Block(MAIN), name, dtype, shape)
+        try:
+            results = Walker(model, folder, options).lower_model(tensors, names)
+        except Unsupported:
+            return {}
+    return {name: type_proto(x) for name, x in zip(names, results, strict=True) if x is not None}
+
+
+def _within_window(name: str, present: Tensor, past: Tensor | None, record: Record) -> Tensor:
+    """Cut a state's output to the length of its input, if it is a cache that has grown."""
+    if past is None or past.source is None or (window := find_window(past, present)) is None:
+        return present
+    assert present.source is not None
+    record.windows[name] = window
+    # The name now stands for the window, so nothing may be compared with the whole cache.
+    present.source.labels = tuple(x for x in present.source.labels if x.tensor != name)
+    if present.source.producer:
+        builder().inherit(present.source.producer)
+    end = window.start + past.shape[window.axis]
+    return t.slice_axis(present, window.axis, window.start, end)
 
 
 def _graph_input(main: Block, name: str, dtype: np.dtype[Any], shape: Shape) -> Tensor:

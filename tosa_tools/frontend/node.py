@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import onnx
 
+from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.containers import Item
+from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.targets.registry import Target
 
 LONGEST_UNROLLED = 1024
@@ -35,6 +37,9 @@ class Node:
     # Tries one way to lower a subgraph. If that is unsupported, it undoes it and returns None.
     attempt: Callable[[Callable[[], list[Item]]], list[Item] | None]
     warn: Callable[[str], None]
+    # Describes a fault of this node, for when only later nodes can show whether it matters.
+    diagnose: Callable[[Unsupported], Diagnostic]
+    result_name: str | None  # The name of its first output, if the node is in the main graph.
 
     @property
     def output_count(self) -> int:

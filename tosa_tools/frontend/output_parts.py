@@ -1,6 +1,7 @@
 """Finds the parts of an ONNX output that joins tensors, such as a detector's boxes and scores."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
@@ -36,11 +37,16 @@ def output_parts(
 
     def numbered(name: str, depth: int) -> Array:
         if name not in found:
-            is_one_part = not is_joined(name, depth)
-            found[name] = (
-                np.full(shape_of(name), next(numbers)) if is_one_part else traced(name, depth)
-            )
+            parts = joined(name, depth)
+            found[name] = np.full(shape_of(name), next(numbers)) if parts is None else parts
         return found[name]
+
+    def joined(name: str, depth: int) -> Array | None:
+        # A conversion that starts at this tensor, or keeps a window of it, does not hold its parts.
+        with suppress(KeyError):
+            if is_joined(name, depth) and (parts := traced(name, depth)).shape == shape_of(name):
+                return parts
+        return None
 
     def traced(name: str, depth: int) -> Array:
         node = producers[name]
@@ -54,4 +60,4 @@ def output_parts(
             return source.transpose(attributes["perm"].ints if "perm" in attributes else None)
         return source.reshape(shape_of(name))
 
-    return traced(output, 0) if is_joined(output, 0) else None
+    return joined(output, 0)

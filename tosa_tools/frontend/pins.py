@@ -46,7 +46,9 @@ def pin_inputs(
                 )
     pinned = {name: _checked_shape(name, shapes[name], declared[name]) for name in shapes}
     sizes = _named_sizes(declared, pinned, dims)
-    defaulted = {tensor.name for tensor in graph.initializer} - constants.keys()
+    defaulted = {tensor.name for tensor in graph.initializer}
+    defaulted |= {sparse.values.name for sparse in graph.sparse_initializer}
+    defaulted -= constants.keys()
     pins = Pins()
     for name, about in declared.items():
         if name in defaulted:

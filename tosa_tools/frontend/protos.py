@@ -1,4 +1,4 @@
-"""Inspects ONNX protos without converting them: names, attributes, liveness and schemas."""
+"""Works on ONNX protos without converting them: names, attributes, liveness and schemas."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -10,11 +10,13 @@ from onnx import AttributeProto, NodeProto, defs, helper
 
 from tosa_tools.frontend.errors import Malformed, Unsupported
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
-from tosa_tools.frontend.registry import NEWEST_OPSET
+from tosa_tools.frontend.registry import NEWEST_OPSET, QONNX
+
+_OTHER_NAMES = {"ai.onnx": "", "finn.custom_op.general": QONNX, "onnx.brevitas": QONNX}
 
 
 def domain_of(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return _OTHER_NAMES.get(name, name)
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -27,6 +29,22 @@ def node_name(node: NodeProto) -> str:
 
 def subgraphs(node: NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def computed_from_values(nodes: Sequence[NodeProto], inputs: Iterable[str]) -> set[str]:
+    """Return the tensors that depend on the values of `inputs`, and not just on their shapes."""
+    varying = set(inputs)
+    for node in nodes:
+        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(names_read(node)):
+            varying.update(filter(None, node.output))
+    return varying
 
 
 def names_read(node: NodeProto) -> set[str]:
@@ -102,11 +120,16 @@ def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
 
 def check_against_schema(node: NodeProto, opset: int) -> None:
     """Reject a node that breaks its ONNX schema, or whose definition is newer than we know."""
-    if domain_of(node.domain):
-        return
-    schema = find_schema("", node.op_type, opset)
-    if opset > NEWEST_OPSET and (
-        schema is None or schema.since_version > NEWEST_OPSET or opset > defs.onnx_opset_version()
+    domain = domain_of(node.domain)
+    schema = find_schema(domain, node.op_type, opset)
+    if (
+        not domain
+        and opset > NEWEST_OPSET
+        and (
+            schema is None
+            or schema.since_version > NEWEST_OPSET
+            or opset > defs.onnx_opset_version()
+        )
     ):
         raise Unsupported(f"its meaning after opset {NEWEST_OPSET} is not known")
     if schema is None or opset > defs.onnx_opset_version():
@@ -126,3 +149,19 @@ def check_against_schema(node: NodeProto, opset: int) -> None:
         wanted: Any = declared[attribute.name].type
         if attribute.type != wanted.value:
             raise Malformed(f"attribute {attribute.name} must be of type {wanted.name}")
+
+
+def renamed_result(graph: onnx.GraphProto, name: str, *, for_readers: bool = False) -> str:
+    """Give a node's output an unused name, and return that. `for_readers` makes them follow."""
+    taken = {text for node in graph.node for text in (*node.input, *node.output)}
+    fresh = f"{name}/computed"
+    while fresh in taken:
+        fresh += "_"
+    pending = [graph]
+    for each in pending:
+        for node in each.node:
+            node.output[:] = [fresh if text == name else text for text in node.output]
+            if for_readers:
+                node.input[:] = [fresh if text == name else text for text in node.input]
+                pending += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return fresh

@@ -7,6 +7,7 @@ first parameter is `node`, it also gets the node's context.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,8 +15,10 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.containers import Item, plain_inputs
+from tosa_tools.frontend.errors import NotConstant
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.weights import StoredWeights
 
 Result = Item | Sequence[Item | None]
 Function = TypeVar("Function", bound=Callable[..., Result])
@@ -23,6 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Result])
 # The newest opset whose changes the lowerings were checked against.
 NEWEST_OPSET = 29
 MICROSOFT = "com.microsoft"  # The domain of onnxruntime's own operators.
+ML = "ai.onnx.ml"
+QONNX = "qonnx.custom_op.general"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Lowering:
     since: int
     precise: bool
     containers: bool
+    takes_stored: bool
     note: str
 
     @property
@@ -54,9 +60,22 @@ class Lowering:
         if half is not None:
             inputs = _recast(inputs, half, np.dtype(np.float32))
         context = [node()] if self.takes_node else []
-        result = self.function(*context, *inputs, **attributes)
+        result = self._call(context, inputs, attributes)
         results: list[Item | None] = list(result) if isinstance(result, Sequence) else [result]
         return results if half is None else _recast(results, np.dtype(np.float32), half)
+
+    def _call(
+        self, context: list[Node], inputs: Sequence[Item | None], attributes: Mapping[str, Any]
+    ) -> Result:
+        """Call the function. Stored weights are widened at run time, unless it needs constants."""
+        is_folded = all(x.source is None for x in inputs if isinstance(x, Tensor))
+        if not (self.takes_stored or is_folded) and any(
+            isinstance(x, StoredWeights) for x in inputs
+        ):
+            with suppress(NotConstant):
+                wide = [t.widened(x) if isinstance(x, Tensor) else x for x in inputs]
+                return self.function(*context, *wide, **attributes)
+        return self.function(*context, *inputs, **attributes)
 
 
 def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:
@@ -70,7 +89,10 @@ def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:
 def _recast(
     items: Sequence[Item | None], source: np.dtype[np.generic], target: np.dtype[np.generic]
 ) -> list[Item | None]:
-    return [t.cast(x, target) if isinstance(x, Tensor) and x.dtype == source else x for x in items]
+    return [
+        t.cast_weights(x, target) if isinstance(x, Tensor) and x.dtype == source else x
+        for x in items
+    ]
 
 
 LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
@@ -82,17 +104,21 @@ def lowering(
     domain: str = "",
     precise: bool = False,
     containers: bool = False,
+    takes_stored: bool = False,
     note: str = "",
 ) -> Callable[[Function], Function]:
     """Register a function for these operators, from opset `since` until a later one takes over.
 
     `precise` runs a formula of several steps in fp32 when its first input is a 16-bit float, and
     rounds only its results. `containers` lets its inputs be sequences and optionals too.
+    `takes_stored` says that it widens `StoredWeights` itself.
     `note` states limits or an approximation's error, for the docs.
     """
 
     def register(function: Function) -> Function:
-        entry = Lowering(function, inspect.signature(function), since, precise, containers, note)
+        entry = Lowering(
+            function, inspect.signature(function), since, precise, containers, takes_stored, note
+        )
         for op_type in op_types:
             variants = LOWERINGS.setdefault((domain, op_type), [])
             assert all(other.since != since for other in variants), f"{op_type} is lowered twice"

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +13,25 @@ from onnx import FunctionProto, GraphProto, NodeProto
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import ExecutionError, TosaToolsError
-from tosa_tools.frontend import functions, inference, lowerings, ort_folding, protos
+from tosa_tools.frontend import functions, inference, lowerings, ort_folding, protos, storage
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.advice.constants import constant_hint
+from tosa_tools.frontend.advice.cuts import cut_hint
 from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
-from tosa_tools.frontend.errors import InternalError, Malformed, Unsupported, require
-from tosa_tools.frontend.hints import cut_hint, hint_for
+from tosa_tools.frontend.errors import InternalError, Malformed, NotConstant, Unsupported, require
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.node import LoweringOptions, Node
-from tosa_tools.frontend.registry import Lowering, find_lowering
+from tosa_tools.frontend.registry import QONNX, Lowering, find_lowering
+from tosa_tools.frontend.selections.call import NodeCall
+from tosa_tools.frontend.selections.rules import lower_on_selection
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder, workspace
+from tosa_tools.frontend.tensors.noise import NoiseFlow
+from tosa_tools.frontend.tensors.selections import SHAPED_BY_VALUES, Counted, NoStaticForm, Selected
 from tosa_tools.ir.builder import BuildError
+from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Label, Origin
+from tosa_tools.messages import Message
 from tosa_tools.spec.types import Shape
 
 lowerings.register_all()
@@ -31,7 +39,7 @@ lowerings.register_all()
 _MAX_DEPTH = 64
 # Loops in loops, and functions that call functions, can make a small file stand for endless work.
 _MAX_EXPANDED_NODES = 1 << 19
-_SHAPED_BY_VALUES = ("NonMaxSuppression", "NonZero", "Unique")
+_SHAPED_BY_VALUES = ("NonMaxSuppression", "Unique")
 
 
 class _Blocked(Exception):
@@ -50,6 +58,7 @@ class Scope:
     depth: int = 0
     # Names repeat in a function or a loop, so operators and diagnostics cite the calling node.
     caller: NodeProto | None = None
+    condition: Value | None = None  # Of the outermost If around it that is decided at run time.
 
 
 class Walker:
@@ -64,25 +73,53 @@ class Walker:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._expanded_nodes = 0
         self._refused_results: set[str] = set()  # Of the main graph's nodes.
+        self._refused_inputs: list[Value | None] = []
+        self._input_count = 0
+        self._undecided: set[str] = set()  # These may become constants once all inputs are pinned.
 
     def lower_model(
         self, inputs: Mapping[str, Tensor | None], outputs: Sequence[str]
     ) -> list[Tensor | None]:
-        scope = Scope(ChainMap(dict(inputs)), protos.opsets_of(self._model.opset_import))
+        # Brevitas leaves QONNX's opset out, and QONNX then takes the first.
+        scope = Scope(
+            ChainMap(dict(inputs)), {QONNX: 1} | protos.opsets_of(self._model.opset_import)
+        )
+        varying = [name for name, x in inputs.items() if x is None or x.source is not None]
+        self._input_count, is_pinned = len(varying), all(x is not None for x in inputs.values())
+        if not is_pinned:
+            nodes, readers = protos.live_nodes(self._model.graph.node, outputs)
+            self._undecided = readers.keys() - protos.computed_from_values(nodes, varying)
         results = self._lower_graph(self._model.graph, scope, outputs)
+        for index, result in enumerate(results):
+            if isinstance(result, Selected | Counted):
+                self.diagnostics[result.selection.diagnostic], results[index] = None, None
         self.shapes = {name: x.shape for name, x in scope.tensors.items() if isinstance(x, Tensor)}
-        if self.diagnostics:
-            self._suggest_cut(scope, outputs)
+        noise = self._needed_noise(scope, results)
+        if is_pinned and (noise or self.diagnostics):
+            self._suggest_cut(scope, outputs, noise)
+        else:
+            self.diagnostics = dict.fromkeys(noise) | self.diagnostics
         for name, result in zip(outputs, results, strict=True):
             only_tensors([] if result is None else [result], f"output '{name}'")
         return [result if isinstance(result, Tensor) else None for result in results]
 
-    def _suggest_cut(self, scope: Scope, outputs: Sequence[str]) -> None:
-        nodes, _ = protos.live_nodes(self._model.graph.node, outputs)
-        hint = cut_hint(nodes, self._refused_results, scope.tensors, outputs)
+    def _needed_noise(self, scope: Scope, results: Sequence[Item | None]) -> list[Diagnostic]:
+        """Return the diagnostics of the random nodes that an output or a refused node needs."""
+        flow = NoiseFlow(builder().operators)
+        outputs = [x.source for x in results if isinstance(x, Tensor)]
+        needed = flow.diagnostics([*self._refused_inputs, *outputs])
+        for name, x in scope.tensors.items() if needed else ():
+            if isinstance(x, Tensor) and needed.keys() & flow.diagnostics([x.source]):
+                self._refused_results.add(name)
+        return list(needed)
+
+    def _suggest_cut(self, scope: Scope, outputs: Sequence[str], noise: list[Diagnostic]) -> None:
+        hint = cut_hint(self._model.graph, self._refused_results, scope.tensors, outputs)
+        if hint and noise:
+            noise[0] = replace(noise[0], hint=Message(noise[0].hint or "", "; ", hint))
         self.diagnostics = {
             item if item.hint or item.code == Malformed.code else replace(item, hint=hint): None
-            for item in self.diagnostics
+            for item in (*noise, *self.diagnostics)
         }
 
     def _lower_graph(
@@ -116,7 +153,11 @@ class Walker:
                 node, [readers.get(name, set()) for name in node.output], scope
             )
             if len(self.diagnostics) > refused and not scope.depth:
-                self._refused_results.update(filter(None, node.output))
+                # Where only some of its outputs are unsupported, those are None.
+                missing = [
+                    name for name in node.output if name in results and results[name] is None
+                ]
+                self._refused_results.update(missing or filter(None, node.output))
             for name in filter(None, node.output):
                 scope.tensors[name] = result = results.get(name)
                 if isinstance(result, Tensor) and result.source is not None:
@@ -135,6 +176,9 @@ class Walker:
         try:
             return dict(zip(node.output, self._lower_node(node, readers, scope), strict=False))
         except _Blocked:
+            return {}
+        except NoStaticForm as error:
+            self.diagnostics[error.diagnostic] = None
             return {}
         except (BuildError, ExecutionError) as error:
             return self._refuse(node, scope, Unsupported(str(error)))
@@ -170,16 +214,24 @@ class Walker:
         sound = len(known) == len(read) and not isinstance(error, Malformed)
         if sound and (folded := ort_folding.fold(node, known, scope.opsets)):
             return {n: x for n, x in zip(node.output, folded, strict=True) if x is not None}
+        self.diagnostics[self._diagnose(node, scope, error)] = None
+        self._refused_inputs += [x.source for x in known.values()]
         opset = scope.opsets.get(protos.domain_of(node.domain), 0)
-        message = str(error)
+        return inference.placeholders(node, known, opset) if sound else {}
+
+    def _diagnose(self, node: NodeProto, scope: Scope, error: Unsupported) -> Diagnostic:
+        message, hint = str(error), error.hint
         if scope.caller:
             message += f" (inside {scope.caller.op_type} '{protos.node_name(scope.caller)}')"
-        name, hint = protos.node_name(node), hint_for(error)
-        diagnostic = Diagnostic(
+        if not hint and isinstance(error, NotConstant):
+            hint = constant_hint(error.value, self._input_count)
+        if not hint and (condition := _condition(node, scope)):
+            start = "to convert only the branch that is taken, use "
+            hint = constant_hint(condition, self._input_count, start)
+        name, opset = protos.node_name(node), scope.opsets.get(protos.domain_of(node.domain), 0)
+        return Diagnostic(
             error.code, message, node=name, op_type=node.op_type, opset=opset, hint=hint
         )
-        self.diagnostics[diagnostic] = None
-        return inference.placeholders(node, known, opset) if sound else {}
 
     def _lower_node(
         self, node: NodeProto, readers: list[set[str]], scope: Scope
@@ -199,8 +251,10 @@ class Walker:
             function = functions.standard_function(node, opset, inputs)
             if function.node:
                 return self._expand(function, node, readers, scope)
+        if not scope.depth and self._undecided.issuperset(filter(None, node.input)):
+            self._inputs(node, scope)
         if not domain and node.op_type in _SHAPED_BY_VALUES:
-            raise Unsupported("the shape of its result depends on run-time values")
+            raise Unsupported(SHAPED_BY_VALUES)
         raise Unsupported(f"this operator{f' of {domain}' if domain else ''} has no lowering")
 
     def _inputs(self, node: NodeProto, scope: Scope) -> list[Item | None]:
@@ -213,14 +267,32 @@ class Walker:
     def _apply(
         self, found: Lowering, node: NodeProto, readers: list[set[str]], scope: Scope
     ) -> Sequence[Item | None]:
-        if node.attribute and (unknown := {a.name for a in node.attribute} - {*found.attributes}):
+        # Before opset 6, consumed_inputs said which buffers a runtime may overwrite.
+        given = [a for a in node.attribute if a.name != "consumed_inputs"]
+        if given and (unknown := {a.name for a in given} - {*found.attributes}):
             raise Unsupported(f"attribute {', '.join(sorted(unknown))} is not supported")
-        attributes = {a.name: protos.attribute_value(a, self._folder) for a in node.attribute}
+        attributes = {a.name: protos.attribute_value(a, self._folder) for a in given}
         inputs = self._inputs(node, scope)
-        results = found.apply(inputs, attributes, lambda: self._context(node, readers, scope))
-        for index, name in enumerate(node.output):
-            if readers[index] and (index >= len(results) or results[index] is None):
-                raise Unsupported(f"its output '{name}' is not supported")
+        lower = partial(
+            found.apply, attributes=attributes, node=lambda: self._context(node, readers, scope)
+        )
+        if any(isinstance(x, Selected | Counted) for x in inputs):
+            op_type = (
+                f"{node.domain}.{node.op_type}" if protos.domain_of(node.domain) else node.op_type
+            )
+            call = NodeCall(op_type, scope.opsets.get("", 0), inputs, attributes, lower)
+            results = list(lower_on_selection(call))
+        elif storage.carries_weights(node.op_type, inputs):
+            results = storage.carry_weights(lower, inputs)
+        else:
+            results = lower(inputs)
+        results += [None] * (len(node.output) - len(results))
+        for name, users, result in zip(node.output, readers, results, strict=False):
+            if users and result is None:
+                error = Unsupported(f"its output '{name}' is not supported")
+                if _is_constant(inputs):  # onnxruntime may be able to fold it.
+                    raise error
+                self.diagnostics[self._diagnose(node, scope, error)] = None
         return results
 
     def _context(self, node: NodeProto, readers: list[set[str]], scope: Scope) -> Node:
@@ -237,6 +309,7 @@ class Walker:
             inner = replace(scope, tensors=scope.tensors.new_child(given), depth=scope.depth + 1)
             if node.op_type != "If" or builder() is not top:
                 inner = replace(inner, caller=scope.caller or node)
+            inner = replace(inner, condition=_condition(node, scope))
             chosen = graph.output if wanted is None else [graph.output[i] for i in wanted]
             results = self._lower_graph(graph, inner, [about.name for about in chosen])
             constants[id(graph)] = {name: given[name] for name in _literals(graph) & given.keys()}
@@ -248,7 +321,11 @@ class Walker:
             self.warnings[f"node '{protos.node_name(node)}' ({node.op_type}): {text}"] = None
 
         opset = scope.opsets[protos.domain_of(node.domain)]
-        return Node(node.op_type, opset, self._options, readers, lower_graph, self._attempt, warn)
+        return Node(
+            *(node.op_type, opset, self._options, readers, lower_graph, self._attempt, warn),
+            diagnose=partial(self._diagnose, node, scope),
+            result_name=None if scope.depth else next(iter(node.output), None),
+        )
 
     def _attempt(self, lower: Callable[[], list[Item]]) -> list[Item] | None:
         """Call `lower`. If it fails, discard its operators and diagnostics, and return None."""
@@ -271,12 +348,25 @@ class Walker:
         pairs = zip(function.input, call.input, strict=False)
         given = {formal: scope.tensors[actual] for formal, actual in pairs if actual}
         opsets = {**scope.opsets, **protos.opsets_of(function.opset_import)}
-        inner = Scope(ChainMap(given), opsets, scope.depth + 1, scope.caller or call)
+        inner = Scope(
+            ChainMap(given), opsets, scope.depth + 1, scope.caller or call, scope.condition
+        )
         wanted = [name for name, users in zip(function.output, readers, strict=False) if users]
         require(len(wanted) == sum(map(bool, readers)), "it has more outputs than its function")
         nodes, inner_readers = protos.live_nodes(functions.bound_body(function, call), wanted)
         self._lower_nodes(nodes, inner_readers, inner, wanted)
         return [inner.tensors.get(name) for name in function.output]
+
+
+def _is_constant(items: Sequence[Item | None]) -> bool:
+    return all(x is None or (isinstance(x, Tensor) and x.source is None) for x in items)
+
+
+def _condition(node: NodeProto, scope: Scope) -> Value | None:
+    """Return the run-time condition that decides whether this node's subgraphs run."""
+    if scope.condition or node.op_type != "If" or not node.input:
+        return scope.condition
+    return x.source if isinstance(x := scope.tensors.get(node.input[0]), Tensor) else None
 
 
 def _literals(graph: GraphProto) -> set[str]:

@@ -62,6 +62,14 @@ class Port:
     perm: tuple[int, ...] | None = None  # Where set, stored is ONNX's tensor transposed by this.
 
 
+@dataclass(frozen=True)
+class Window:
+    """Says which part of ONNX's output the file gives, for a cache that keeps a fixed length."""
+
+    axis: int
+    start: int
+
+
 @dataclass
 class Record:
     """Records how the file was converted, so that a comparison needs no flag repeated."""
@@ -76,3 +84,4 @@ class Record:
     quantize: str | None = None  # 'int8' or 'int16' if it was calibrated.
     snr_db: dict[str, float] = field(default_factory=dict)  # By output, on the calibration data.
     float16: bool = False  # It was narrowed, so it is less precise than ONNX's types say.
+    windows: dict[str, Window] = field(default_factory=dict)  # By output.

@@ -23,6 +23,7 @@ class Options:
     dims: Mapping[str, int]
     constants: Mapping[str, ArrayLike]
     outputs: Sequence[str] | None
+    from_tensors: Sequence[str]
     target: Target
     rnn: str
     io_layout: str

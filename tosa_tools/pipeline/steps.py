@@ -9,6 +9,7 @@ from tosa_tools.errors import ConversionError, UnreadableFileError, nearest_hint
 from tosa_tools.frontend.dynamic_quantization import with_float_products
 from tosa_tools.frontend.importer import import_model
 from tosa_tools.frontend.pins import pin_inputs
+from tosa_tools.frontend.starting import start_at
 from tosa_tools.ir import finalize as finalizing
 from tosa_tools.model import Model
 from tosa_tools.passes.layout.io import put_channels_last
@@ -17,12 +18,18 @@ from tosa_tools.pipeline.conversion import Conversion
 
 def import_onnx(conversion: Conversion) -> None:
     source, options = conversion.source, conversion.options
-    conversion.pins = pin_inputs(source.graph, options.shapes, options.dims, options.constants)
     outputs = _output_names(source.graph, options.outputs)
+    given = options.shapes, options.dims, options.constants
+    if names := options.from_tensors:
+        source, conversion.pins = start_at(
+            source, conversion.folder, names, outputs, given, options.for_lowerings
+        )
+    else:
+        conversion.pins = pin_inputs(source.graph, *given)
     if options.quantize:
         source = with_float_products(source)
     imported = import_model(
-        source, conversion.folder, conversion.pins, outputs, options.for_lowerings
+        source, conversion.folder, conversion.pins, outputs, options.for_lowerings, options.states
     )
     conversion.graph, conversion.warnings = imported.graph, imported.warnings
     conversion.onnx_shapes = imported.shapes

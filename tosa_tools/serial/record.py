@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.ir.provenance import Label, Origin, Port, Record
+from tosa_tools.ir.provenance import Label, Origin, Port, Record, Window
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.types import DType
@@ -59,7 +59,10 @@ def _label_to_json(label: Label) -> dict[str, Any]:
 
 def _record_to_json(record: Record) -> dict[str, Any]:
     ports_by_key = {"inputs": record.inputs, "outputs": record.outputs}
-    fields = {key: item for key, item in vars(record).items() if key != "float16" or item}
+    fields = vars(record) | {"windows": {name: vars(x) for name, x in record.windows.items()}}
+    fields = {
+        key: item for key, item in fields.items() if item or key not in ("float16", "windows")
+    }
     return fields | {
         key: {name: _port_to_json(port) for name, port in ports.items()}
         for key, ports in ports_by_key.items()
@@ -177,6 +180,11 @@ def _port(item: Any, value: Value | None) -> Port:
     return Port(dtype, params, perm)
 
 
+def _window(item: Any) -> Window:
+    stored = _checked(dict, item)
+    return Window(_integer(stored.get("axis")), _integer(stored.get("start")))
+
+
 def _constant(item: Any) -> Any:
     if np.asarray(item).dtype.kind not in "biuf":
         raise ValueError("not an array of numbers")
@@ -197,6 +205,7 @@ def _record(stored: dict[str, Any], block: Block) -> Record:
         outputs=ports("outputs", block.outputs),
         constants={name: _constant(item) for name, item in entries("constants")},
         states={name: _checked(str, item) for name, item in entries("states")},
+        windows={name: _window(item) for name, item in entries("windows")},
         quantize=_optional(str, stored.get("quantize")),
         snr_db={name: _number(item) for name, item in entries("snr_db")},
         float16=_checked(bool, stored.get("float16", False)),

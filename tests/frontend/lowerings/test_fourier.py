@@ -49,5 +49,6 @@ def test_stft_agrees_with_numpy(step, length, kind, windowed):
     check(model, {"x": x}, as_pairs(spectrum[..., : length // 2 + 1 if onesided else length]))
 
 
-def test_a_huge_basis_is_refused():
-    assert "length 50000" in str(refusal(single("DFT", {"x": random((1, 50_000, 1))})))
+def test_a_huge_transform_is_refused():
+    model = single("DFT", {"x": random((1, 8, 1))}, {"length": np.int64(2**21)})
+    assert "length 2097152" in str(refusal(model))

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
+from tosa_tools.comparison.inputs.domains import Range
 from tosa_tools.comparison.inputs.seeding import (
-    Range,
     ranges_by_tosa_trial,
     ranges_by_trial,
     seeded_samples,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from tosa_tools.comparison.inputs.domains import MASK, Range, index_ranges
 from tosa_tools.comparison.runners.base import Runner
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
 from tosa_tools.comparison.runners.ort.runtime import NodeCall
@@ -16,9 +17,7 @@ from tosa_tools.errors import NoReferenceError, UnpredictableError
 from tosa_tools.ir.graph import Graph
 from tosa_tools.spec.types import Array, is_float
 
-Range = tuple[float, float]
-
-_POSITIVE, _WITHIN_ONE, _MASK = (0.5, 4.0), (-0.9, 0.9), (0.0, 1.0)
+_POSITIVE, _WITHIN_ONE = (0.5, 4.0), (-0.9, 0.9)
 _DEVIATIONS = 8.0  # Standard deviations from zero to the end of a quantised input's range.
 _WIDE_INTEGERS = (-100.0, 100.0)  # Small, so that sums and products still fit in 32 bits.
 # The valid range of an operand, by operator and operand index.
@@ -39,6 +38,7 @@ _DOMAINS: dict[str, dict[int, Range]] = {
 }
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+_INDEX_ARITHMETIC = ("Add", "Mul", "Range", "ReduceSum", "Sub")  # May compute one from an input.
 # These operators only move the values of their first input.
 _DATA_MOVEMENT = frozenset(
     {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"}
@@ -96,7 +96,7 @@ def _draw(generator: np.random.Generator, port: Expected, within: Range | None) 
         return generator.uniform(*within, port.shape)
     low, high = _integer_range(port, within)
     values = generator.integers(low, high, port.shape, endpoint=True)
-    if within == _MASK and values.size:
+    if within == MASK and values.size:
         values.flat[0] = high  # A mask that hides everything would test nothing.
     elif 0 < low < high and values.size and values.min() == high:
         values.flat[-1] = generator.integers(low, high)  # Full lengths alone would test no padding.
@@ -140,7 +140,7 @@ def ranges_by_tosa_trial(
     fixed = {port.name: port.fixed for port in expected if port.fixed is not None}
     indices = _index_ranges(graph)
     wide = [port.name for port in free if port.dtype.kind in "iu" and port.dtype.itemsize > 2]
-    small = dict.fromkeys([*wide, *indices], _MASK)
+    small = dict.fromkeys([*wide, *indices], MASK)
     positive = {port.name: _POSITIVE for port in free if is_float(port.dtype)}
     ones = dict.fromkeys(small, (1.0, 1.0))
     for ranges in (indices, small | indices, small, indices | positive, ones, ones | positive):
@@ -194,10 +194,12 @@ class _Tracer:
     def __call__(self, call: NodeCall) -> Callable[[list[Any]], None]:
         for operand, within in _operand_ranges(call):
             for name, is_direct in self._of(call.input(operand)).items():
-                if is_direct and (within != _MASK or name in self._integers):
+                if is_direct and (within != MASK or name in self._integers):
                     self._narrow(name, within)
-                elif call.op_type in _INDEXED:
+                elif call.op_type in (*_INDEXED, "Slice"):
                     self._narrow(name, (0.0, min(1.0, within[1])))
+                elif call.domain:  # A count of tokens is the sum of a mask.
+                    self._narrow(name, (min(1.0, within[0]), 1.0))
         return lambda results: self._follow(call, results)
 
     def _narrow(self, name: str, within: Range) -> None:
@@ -212,7 +214,7 @@ class _Tracer:
             else call.inputs[: call.op_type in _DATA_MOVEMENT]
         )
         sources = {name: own for x in moved for name, own in self._of(x).items()}
-        if call.op_type in ("Add", "Mul", "Sub"):  # An index may be computed from an input.
+        if call.op_type in _INDEX_ARITHMETIC:
             sources = {n: False for x in call.inputs for n in self._of(x) if n in self._integers}
         if call.op_type == "TopK":  # A packed sequence sorts its lengths with TopK.
             results = results[:1]
@@ -226,6 +228,7 @@ def _operand_ranges(call: NodeCall) -> Iterator[tuple[int, Range]]:
     first, second = call.input(0), call.input(1)
     if not isinstance(first, np.ndarray):
         return
+    yield from index_ranges(call)
     if call.op_type in _INDEXED and first.ndim and second is not None:
         yield 1, (0, _indexed_size(call) - 1)
     elif call.op_type == "OneHot" and second is not None:
@@ -241,9 +244,9 @@ def _operand_ranges(call: NodeCall) -> Iterator[tuple[int, Range]]:
         if second is not None and (second.size > 1 or not second.item() >= 2 or second.item() % 1):
             yield 0, _POSITIVE
     elif call.op_type == "Cast" and call.get("to") == onnx.TensorProto.BOOL:
-        yield 0, _MASK
+        yield 0, MASK
     elif call.op_type == "Sub" and first.size == 1 and is_float(first.dtype) and first.item() == 1:
-        yield 1, _MASK
+        yield 1, MASK
 
 
 def _indexed_size(call: NodeCall) -> int:

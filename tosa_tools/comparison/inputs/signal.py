@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from tosa_tools.comparison.inputs.seeding import Range
+from tosa_tools.comparison.inputs.domains import Range
 from tosa_tools.comparison.runners.base import Runner
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.samples import Samples

@@ -73,12 +73,14 @@ from tosa_tools.frontend.tensors.updates import (
     update_rows,
     write_block,
 )
+from tosa_tools.frontend.tensors.weights import Storage, cast_weights, stored, storing, widened
 from tosa_tools.spec.shapes import with_size
 
 __all__ = [
     "COMBINE",
     "MAX_RANK",
     "Operand",
+    "Storage",
     "Tensor",
     "absolute",
     "add",
@@ -92,6 +94,7 @@ __all__ = [
     "broadcast_shape",
     "broadcast_to",
     "cast",
+    "cast_weights",
     "check_size",
     "clamp",
     "concat",
@@ -130,6 +133,8 @@ __all__ = [
     "stack",
     "storage_offset",
     "storage_type",
+    "stored",
+    "storing",
     "take",
     "tile",
     "tile_at_run_time",
@@ -139,6 +144,7 @@ __all__ = [
     "where",
     "while_loop",
     "widen",
+    "widened",
     "with_size",
     "wrap",
     "write_block",

@@ -38,6 +38,11 @@ def without_saturation(call: NodeCall) -> NodeCall:
     return replace(call, inputs=inputs)
 
 
+def at_full_accuracy(call: NodeCall) -> NodeCall:
+    """Drop MatMulNBits' `accuracy_level`, which only permits a runtime to round its input."""
+    return call.with_attributes(accuracy_level=None) if call.op_type == "MatMulNBits" else call
+
+
 def _is_signed(x: object) -> bool:
     return isinstance(x, np.ndarray) and x.dtype == np.int8
 

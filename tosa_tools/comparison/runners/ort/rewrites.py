@@ -99,7 +99,7 @@ def _pad_needs_rewrite(call: NodeCall) -> bool:
 def _pad(call: NodeCall, run: Run) -> list[Any]:
     """Run a Pad, cropping first. A pad that is longer than its dimension repeats, as in numpy."""
     x, mode = call.inputs[0], call.get("mode", "constant")
-    pads = call.get("pads", call.get("paddings", [])) if call.opset < 11 else call.inputs[1]
+    pads = call.get("pads", []) if call.opset < 11 else call.inputs[1]
     if not x.ndim and not np.size(pads):
         return [x]
     if mode not in ("edge", "reflect", "wrap"):

@@ -15,7 +15,7 @@ from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from tosa_tools.errors import NoReferenceError
-from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.spec.types import Array, is_float
 
 _OLDEST_OPSET, _IR_VERSION, _FATAL_ONLY = 7, 10, 4
 # onnxruntime's exception classes share no base but Exception.
@@ -131,24 +131,12 @@ class Kernels:
         key = (
             *(call.domain, call.op_type, call.opset, *call.outputs),
             *(attribute.SerializeToString() for attribute in call.attributes.values()),
-            *((name, *_type_of(value, _is_too_old(call))) for name, value in feeds.items()),
+            *((name, *_type_of(value)) for name, value in feeds.items()),
         )
         if key not in self._sessions:
-            model = _model_of(call, feeds)
-            self._sessions[key] = Session(_upgraded(model) if _is_too_old(call) else model)
+            self._sessions[key] = Session(_model_of(call, feeds))
         results = iter(self._sessions[key].run(feeds))
         return [next(results) if wanted else None for wanted in call.outputs]
-
-
-def _is_too_old(call: NodeCall) -> bool:
-    return not call.domain and call.opset < _OLDEST_OPSET
-
-
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    try:
-        return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
-        return model  # onnxruntime has kernels for many old operators, and refuses the rest.
 
 
 def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
@@ -156,7 +144,7 @@ def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
     outputs = [f"output{i}" if wanted else "" for i, wanted in enumerate(call.outputs)]
     node = helper.make_node(call.op_type, inputs, outputs, domain=call.domain)
     node.attribute.extend(call.attributes.values())
-    declared = [_declare(name, *_type_of(x, _is_too_old(call))) for name, x in feeds.items()]
+    declared = [_declare(name, *_type_of(x)) for name, x in feeds.items()]
     results = [onnx.ValueInfoProto(name=name) for name in outputs if name]
     opset, schema = call.opset, call.schema
     if schema and not call.domain and _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
@@ -169,14 +157,12 @@ def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
     )
 
 
-def _type_of(value: Any, with_shape: bool) -> tuple[bool, np.dtype[Any], Shape | None]:
+def _type_of(value: Any) -> tuple[bool, np.dtype[Any]]:
     if isinstance(value, list):
-        return True, value[0].dtype if value else np.dtype(np.float32), None
-    return False, value.dtype, value.shape if with_shape else None
+        return True, value[0].dtype if value else np.dtype(np.float32)
+    return False, value.dtype
 
 
-def _declare(
-    name: str, is_sequence: bool, dtype: np.dtype[Any], shape: Shape | None
-) -> onnx.ValueInfoProto:
+def _declare(name: str, is_sequence: bool, dtype: np.dtype[Any]) -> onnx.ValueInfoProto:
     make = helper.make_tensor_sequence_value_info if is_sequence else helper.make_tensor_value_info
-    return make(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+    return make(name, helper.np_dtype_to_tensor_dtype(dtype), None)

@@ -15,7 +15,9 @@ import numpy as np
 import onnx
 
 from tosa_tools.comparison.onnx_graphs import describe, domain_of, needed_for, reads
-from tosa_tools.comparison.runners.ort.products import without_saturation
+from tosa_tools.comparison.runners.ort import qonnx
+from tosa_tools.comparison.runners.ort.legacy import in_opset_7
+from tosa_tools.comparison.runners.ort.products import at_full_accuracy, without_saturation
 from tosa_tools.comparison.runners.ort.rewrites import REWRITES
 from tosa_tools.comparison.runners.ort.runtime import Kernels, NodeCall
 from tosa_tools.comparison.runners.ort.widening import run_widening
@@ -123,7 +125,9 @@ class Stepper:
         return results
 
     def _operator(self, call: NodeCall) -> list[Any]:
-        call = without_saturation(call)
+        call = at_full_accuracy(without_saturation(in_opset_7(call)))
+        if call.domain in qonnx.DOMAINS and call.op_type in qonnx.QUANTIZERS:
+            return qonnx.run_quantizer(call)
         if call.domain:
             return self._run_kernel(call)
         if call.op_type == "Constant" and "value" in call.attributes:

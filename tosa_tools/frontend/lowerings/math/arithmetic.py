@@ -10,6 +10,7 @@ from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.noise import has_noise_as_factor
 
 
 @lowering("Add", since=7)
@@ -24,15 +25,23 @@ def sub(a: Tensor, b: Tensor) -> Tensor:
 
 @lowering("Mul", since=7)
 def mul(a: Tensor, b: Tensor) -> Tensor:
+    for x, factor in ((a, b), (b, a)):
+        is_zero = factor.source is None and x.source and not factor.known("a factor").any()
+        if is_zero and x.source and has_noise_as_factor(x.source):
+            return t.full(t.broadcast_shape(a.shape, b.shape), 0, t.alike(a, b)[0].dtype)
     return a * b
 
 
 @lowering("Div", since=7, note="Floats multiply by the reciprocal: up to 1.5 ulp of error.")
 def div(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return divide_for_rounding(a, b) if node.feeds_discontinuous_op else a / b
+
+
+def divide_for_rounding(a: Tensor, b: Tensor) -> Tensor:
+    """Divide so that multiples of 0.5 are exact, as Floor needs. 41 * (1 / 41) falls short of 1."""
     quotient = a / b
-    if not a.is_float or quotient.data is not None or not node.feeds_discontinuous_op:
+    if not a.is_float or quotient.data is not None:
         return quotient
-    # 41 * (1 / 41) falls short of 1. A consumer such as Floor needs multiples of 0.5 exact.
     nearest = t.apply("FLOOR", quotient * 2 + 0.5) * 0.5
     return t.where(t.equal(nearest * b, a), nearest, quotient)
 

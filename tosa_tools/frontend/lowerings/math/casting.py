@@ -18,7 +18,7 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     return _cast(x, numpy_dtype(to), saturate, round_mode)
 
 
-@lowering("CastLike")
+@lowering("CastLike", takes_stored=True)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return _cast(x, like.dtype, saturate, round_mode)
 
@@ -33,7 +33,7 @@ def _cast(x: Tensor, dtype: np.dtype[Any], saturate: int, round_mode: str) -> Te
     if saturate and is_float(dtype) and dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)
         x = t.clamp(t.cast(x, np.float32), -largest, largest)
-    return t.cast(x, dtype)
+    return t.cast_weights(x, dtype)
 
 
 @lowering(

@@ -1,5 +1,7 @@
 """Lowers CumSum and CumProd."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
@@ -26,7 +28,12 @@ def cumulative(
         flipped = (along,) if reverse else ()
         exact = (np.add if is_sum else np.multiply).accumulate(np.flip(total.data, flipped), along)
         return t.constant(np.flip(exact, flipped), x.dtype)
-    total = t.widen(total)
-    for level in range((x.shape[along] - 1).bit_length()):
-        total = combine(total, t.shift(total, along, way << level, neutral))
-    return t.cast(total, x.dtype)
+    return t.cast(running_total(t.widen(total), along, combine, neutral, way), x.dtype)
+
+
+def running_total(
+    x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], neutral: int, way: int = 1
+) -> Tensor:
+    for level in range((x.shape[axis] - 1).bit_length()):
+        x = combine(x, t.shift(x, axis, way << level, neutral))
+    return x

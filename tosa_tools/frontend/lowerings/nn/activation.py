@@ -15,7 +15,7 @@ def relu(x: Tensor) -> Tensor:
     return t.clamp(x, 0)
 
 
-@lowering("Clip", since=6)
+@lowering("Clip")
 def clip_by_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
     return t.clamp(x, min, max)
 

@@ -46,7 +46,11 @@ def attention(
     node.warn_unless_fp32("softmax_precision", softmax_precision)
     packed = q.rank == 3
     if packed:
-        q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+        q, k, v = (
+            split_heads(q, q_num_heads),
+            split_heads(k, kv_num_heads),
+            split_heads(v, kv_num_heads),
+        )
     offset = t.constant(0 if past_key is None else past_key.shape[2], np.int32)
     if past_key is not None and past_value is not None:
         k, v = t.concat([past_key, k], 2), t.concat([past_value, v], 2)
@@ -57,24 +61,28 @@ def attention(
     visible = _visible(q.shape[2], k.shape[2], offset, key_counts, window)
     bias = _bias(mask, visible, node.opset)
     scaled = t.cast(q, np.float32) * (q.shape[3] ** -0.5 if scale is None else scale)
-    raw = _grouped_product(scaled, t.transpose(t.cast(k, np.float32), (0, 1, 3, 2)))
+    raw = grouped_product(scaled, t.transpose(t.cast(k, np.float32), (0, 1, 3, 2)))
     capped = t.apply("TANH", raw / softcap) * softcap if softcap > 0 else raw
     biased = capped + bias
     require(biased.shape == raw.shape, f"attn_mask does not broadcast to {list(raw.shape)}")
     keyless = t.equal(t.reduce("MAX", bias, [-1]), -math.inf)
     weights = t.where(keyless, 0, softmax(biased, -1))
-    y = t.cast(_grouped_product(weights, t.cast(v, np.float32)), q.dtype)
+    y = t.cast(grouped_product(weights, t.cast(v, np.float32)), q.dtype)
     if packed:
-        y = t.transpose(y, (0, 2, 1, 3)).reshape(q.shape[0], q.shape[2], -1)
+        y = join_heads(y)
     return y, k, v, t.cast((raw, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
 
 
-def _heads(x: Tensor, count: int) -> Tensor:
-    require(count > 0, "inputs of rank 3 need q_num_heads and kv_num_heads")
+def join_heads(x: Tensor) -> Tensor:
+    return t.transpose(x, (0, 2, 1, 3)).reshape(x.shape[0], x.shape[2], -1)
+
+
+def split_heads(x: Tensor, count: int) -> Tensor:
+    require(count > 0, "inputs of rank 3 need a positive number of heads")
     return t.transpose(x.reshape(*x.shape[:2], count, -1), (0, 2, 1, 3))
 
 
-def _grouped_product(a: Tensor, b: Tensor) -> Tensor:
+def grouped_product(a: Tensor, b: Tensor) -> Tensor:
     """Multiply head by head, where several heads of `a` may share one head of `b`.
 
     The heads that share become extra rows, so `b` is not repeated.

@@ -73,7 +73,7 @@ def batch_normalization(
     return t.cast(_affine(_in_fp32(x), factor, bias - mean * factor), x.dtype)
 
 
-@lowering("InstanceNormalization", since=6, precise=True)
+@lowering("InstanceNormalization", precise=True)
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:

@@ -14,24 +14,35 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.lowerings.math.casting import cast_like
+from tosa_tools.frontend.lowerings.quantized.blocks import scale_blocks
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.weights import Load
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.types import is_float
 
 
+def _check_finite(parameter: Tensor) -> None:
+    if parameter.data is not None and not np.isfinite(parameter.data.astype(np.float32)).all():
+        raise Unsupported("a scale is not finite, as happens when calibration meets an infinity")
+
+
+def _check_blocks(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> None:
+    blocks = t.with_size(x.shape, axis, -(-x.shape[axis] // block_size))
+    fits = parameter.size == 1 or parameter.shape == blocks
+    require(fits, f"a blocked scale needs shape {list(blocks)}")
+
+
 def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """Return a scale or zero point as an fp32 tensor that broadcasts against `x`."""
     parameter = t.cast(parameter, np.float32)
-    if parameter.data is not None and not np.isfinite(parameter.data).all():
-        raise Unsupported("a scale is not finite, as happens when calibration meets an infinity")
+    _check_finite(parameter)
     if parameter.size == 1:
         return parameter.reshape()
     axis = x.axis(axis)
     if block_size:
-        blocks = t.with_size(x.shape, axis, -(-x.shape[axis] // block_size))
-        require(parameter.shape == blocks, f"a blocked scale needs shape {list(blocks)}")
+        _check_blocks(parameter, x, axis, block_size)
         return t.take(parameter, np.arange(x.shape[axis]) // block_size, axis)
     require(parameter.shape == (x.shape[axis],), f"a scale needs 1 or {x.shape[axis]} entries")
     return parameter.reshape(*t.with_size((1,) * x.rank, axis, -1))
@@ -113,12 +124,36 @@ def dequantize(
 ) -> Tensor:
     dtype = numpy_dtype(output_dtype) if output_dtype else scale.dtype
     given = t.constant(0, np.float32) if zero_point is None else zero_point
+    if x.dtype.itemsize < 4 and all(item.data is not None for item in (x, scale, given)):
+        return _weights(x, scale, given, axis, block_size, dtype)
     scale, zero = (_broadcastable(item, x, axis, block_size) for item in (scale, given))
     if x.data is None and (params := _per_tensor(x.dtype, scale, zero)):
         return t.cast(
             t.elementwise("DEQUANTIZE", None, [x], dtype=np.float32, params=params), dtype
         )
     return t.cast((t.cast(x, np.float32) - zero) * scale, dtype)
+
+
+def _weights(
+    x: Tensor, scale: Tensor, zero: Tensor, axis: int, block_size: int, dtype: DTypeLike
+) -> Tensor:
+    """Dequantise a constant, in a form that can stay at its stored size."""
+    is_blocked = bool(block_size) and scale.size > 1
+    if not is_blocked:
+        scale, zero = (_broadcastable(item, x, axis, 0) for item in (scale, zero))
+    else:
+        axis = x.axis(axis)
+        for parameter in (scale, zero):
+            _check_finite(parameter)
+            _check_blocks(parameter, x, axis, block_size)
+
+    def formula(load: Load) -> Tensor:
+        if is_blocked:
+            return t.cast(scale_blocks(load(x), load(scale), load(zero), axis, block_size), dtype)
+        return t.cast((load(x) - load(zero)) * load(scale), dtype)
+
+    by_rows = not is_blocked or axis > 0
+    return t.stored(dtype, x.shape, formula, is_blocked=is_blocked, by_rows=by_rows)
 
 
 @lowering("DynamicQuantizeLinear", note="Float arithmetic, so not for integer targets.")

@@ -9,6 +9,7 @@ from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.tracing import ElementTracer
 from tosa_tools.spec.types import Array
 
 
@@ -51,9 +52,16 @@ def size(x: Tensor) -> Tensor:
     return t.constant(x.size, np.int64)
 
 
-@lowering("Range", note="All three inputs must be constants.")
+@lowering("Range", note="`delta` must be a constant, and `limit` a fixed number past `start`.")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    first, last, step = start.item("start"), limit.item("limit"), delta.item("delta")
+    step = delta.item("delta")
+    if start.data is None and start.size == limit.size == 1:
+        tracer = ElementTracer()
+        span = tracer.difference(tracer.ids(limit).item(), tracer.ids(start).item())
+        if span is not None:
+            zero, end = (t.constant(number, start.dtype) for number in (0, span))
+            return start.reshape(1) + range_(zero, end, delta, stash_type=stash_type)
+    first, last = start.item("start"), limit.item("limit")
     require(step, "delta is zero")
     require(stash_type == 1, "stash_type must be float")
     count = max(

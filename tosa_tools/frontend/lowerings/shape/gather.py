@@ -8,6 +8,7 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.weights import StoredWeights
 from tosa_tools.spec.types import Array, Shape
 
 _INDICES = "A run-time index must be in range, as ONNX demands."
@@ -63,9 +64,12 @@ def take_along(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     return picked.reshape(*indices.shape)
 
 
-@lowering("Gather", note=_INDICES)
+@lowering("Gather", takes_stored=True, note=_INDICES)
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return t.take(data, from_start(indices, data.shape[data.axis(axis)]), axis)
+    places = from_start(indices, data.shape[data.axis(axis)])
+    if not isinstance(data, StoredWeights) or places.data is not None:
+        return t.take(data, places, axis)
+    return t.take(t.widened(data), places, axis) if data.axis(axis) else data.rows(places)
 
 
 @lowering("GatherElements", note=_INDICES)

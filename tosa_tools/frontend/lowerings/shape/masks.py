@@ -1,12 +1,15 @@
-"""Lowers Trilu and OneHot, which choose elements by their position."""
+"""Lowers Trilu, OneHot and NonZero, which relate elements to their positions."""
 
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.selections import SHAPED_BY_VALUES, Selected, Selection
+
+_MOST_POSITIONS = 1 << 25
 
 
 @lowering("Trilu")
@@ -35,3 +38,17 @@ def one_hot(
     places = np.arange(count).reshape(count, *(1,) * (indices.rank - axis))
     off, on = t.split(values.reshape(2), 0, [1, 1])
     return t.where(t.equal(t.unsqueeze(chosen, axis), places), on, off)
+
+
+@lowering(
+    "NonZero",
+    note="Of a run-time tensor, only within "
+    "[`x[mask] = f(x[mask])`](limits.md#shapes-that-look-dynamic).",
+)
+def non_zero(node: Node, x: Tensor) -> Tensor | Selected:
+    if x.data is not None and x.rank:
+        return t.constant(np.array(np.nonzero(x.data)), np.int64)
+    if x.size < 2 or x.size * x.rank > _MOST_POSITIONS:
+        raise Unsupported(SHAPED_BY_VALUES)
+    selection = Selection(t.cast(x, bool).reshape(-1), node.diagnose(Unsupported(SHAPED_BY_VALUES)))
+    return Selected(t.constant(np.indices(x.shape).reshape(x.rank, -1), np.int64), 1, selection)

@@ -9,6 +9,9 @@ from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.tracing import ElementTracer
+
+_ONE_EACH = "starts, ends, axes and steps need one entry for each of some distinct axes"
 
 
 @lowering("Slice")
@@ -16,11 +19,59 @@ def slice_by_attributes(
     x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Tensor:
     named = None if axes is None else t.constant(axes, np.int64)
-    return slice_(x, t.constant(starts, np.int64), t.constant(ends, np.int64), named)
+    return _crop(x, t.constant(starts, np.int64), t.constant(ends, np.int64), named)
 
 
-@lowering("Slice", since=10, note="Its bounds must be constants.")
+@lowering("DynamicSlice")
+@lowering(
+    "Slice",
+    since=10,
+    note="An end must be a constant, or a fixed number past a run-time start. "
+    "Such a slice must lie within its axis.",
+)
 def slice_(
+    node: Node,
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    if starts.data is not None or ends.data is not None:
+        return _crop(x, starts, ends, axes, steps)
+    named = list(range(starts.size)) if axes is None else axes.integers("axes")
+    strides = [1] * len(named) if steps is None else steps.integers("steps")
+    fits = starts.shape == ends.shape == (len(strides),) == (len({*map(x.axis, named)}),)
+    require(fits and len(named) == len(strides), _ONE_EACH)
+    require(all(strides), "a step is zero")
+    tracer = ElementTracer()
+    bounds = zip(tracer.ids(starts).tolist(), tracer.ids(ends).tolist(), strict=True)
+    for index, (axis, step, (start, end)) in enumerate(zip(named, strides, bounds, strict=True)):
+        first, span = tracer.difference(start), tracer.difference(end, start)
+        count = len(range(0, span or 0, step))
+        if first is not None and span is not None:
+            x = _crop(x, *(t.constant([number]) for number in (first, first + span, axis, step)))
+        elif span is not None and count > 0 and (count - 1) * abs(step) < x.shape[axis]:
+            node.warn("its start is known only at run time, and the slice must lie within the axis")
+            x = _moving_window(x, t.pick(t.cast(starts, np.int32), 0, index), span, axis, step)
+        else:
+            (starts if first is None else ends).known("starts" if first is None else "ends")
+    return x
+
+
+def _moving_window(x: Tensor, start: Tensor, span: int, axis: int, step: int) -> Tensor:
+    """Gather a slice whose start is known only at run time.
+
+    Where ONNX's result would be shorter, an index is out of range, so the run fails.
+    """
+    size = x.shape[axis]
+    first = t.where(start < min(0, -span), start + size, start)
+    if step < 0:  # A negative end counts from the other side.
+        first = t.where((start >= 0) & (start < -span), size, first)
+    return t.take(x, first + np.arange(0, span, step), axis)
+
+
+def _crop(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
     firsts, lasts = starts.integers("starts"), ends.integers("ends")
@@ -29,7 +80,7 @@ def slice_(
     ]
     strides = [1] * len(named) if steps is None else steps.integers("steps")
     alike = len(firsts) == len(lasts) == len(named) == len(strides) == len(set(named))
-    require(alike, "starts, ends, axes and steps need one entry for each of some distinct axes")
+    require(alike, _ONE_EACH)
     require(all(strides), "a step is zero")
     corner, sizes, strided = [0] * x.rank, list(x.shape), {}
     for axis, start, end, step in zip(named, firsts, lasts, strides, strict=True):
@@ -48,7 +99,7 @@ def slice_(
     return x
 
 
-@lowering("Split", since=2)
+@lowering("Split")
 def split(
     node: Node,
     x: Tensor,
@@ -59,7 +110,7 @@ def split(
     num_outputs: int | None = None,
 ) -> list[Tensor]:
     size, count = x.shape[x.axis(axis)], node.output_count
-    sizes = split if given is None else given.integers("split")
+    sizes = split if given is None else _lengths(node, given)
     require(num_outputs in (None, count), f"num_outputs must be {count}")
     if not sizes:
         require(num_outputs or size % count == 0, f"{size} does not divide into {count} parts")
@@ -68,6 +119,11 @@ def split(
     fits = len(sizes) == count and sum(sizes) == size and min(sizes) >= 0
     require(fits, f"{list(sizes)} does not split {size} into {count} parts")
     return t.split(x, axis, sizes)
+
+
+def _lengths(node: Node, given: Tensor) -> list[int]:
+    """Read Split's second input, which in opset 1 has the type of the data."""
+    return (t.cast(given, np.int64) if node.opset < 2 else given).integers("split")
 
 
 @lowering("Concat", since=4)

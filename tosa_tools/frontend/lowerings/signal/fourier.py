@@ -1,4 +1,4 @@
-"""Lowers DFT and STFT to products with a constant basis.
+"""Lowers DFT and STFT to products with constant bases.
 
 TOSA's own FFT is an extension, and takes only lengths that are powers of two.
 """
@@ -9,52 +9,55 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.nn.conv import conv
 from tosa_tools.frontend.lowerings.nn.windows import channels_first, channels_last
+from tosa_tools.frontend.lowerings.signal.factoring import dense_basis, transform
+from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.spec.types import Array
 
-_LONGEST = 4096
-_NOTE = f"Lengths up to {_LONGEST}. The basis is stored, and grows with the square of the length."
+_LONGEST, _LONGEST_DENSE = 1 << 20, 4096
+_LARGEST_BASIS = 300_000  # Elements. A real transform of 512 points has fewer.
+_NOTE = (
+    f"Lengths up to {_LONGEST:,}. A basis of over {_LARGEST_BASIS:,} numbers is factored into "
+    f"short transforms; for integer files, only above a length of {_LONGEST_DENSE}."
+)
 
 
-def _basis(length: int, inputs: int, parts: int, outputs: int, sign: int) -> Array:
-    """Return the DFT basis, as [inputs, parts, outputs, 2].
-
-    `parts` is 1 for a real input and 2 for a complex one. The last axis holds the output's real and
-    imaginary parts.
-    """
+def _is_factored(node: Node, length: int, inputs: int, parts: int, outputs: int) -> bool:
+    """Check a transform, and return whether its basis is too large to store."""
     require(length > 0, "the length of the transform must be positive")
     require(parts in (1, 2), "the last dimension must be 1 for real numbers, or 2 for complex ones")
     if length > _LONGEST:
-        raise Unsupported(
-            f"a transform of length {length} needs too large a basis; the most is {_LONGEST}"
-        )
-    roots = np.exp(sign * 2j * np.pi * np.arange(length) / length)
-    pairs = np.array([[roots.real, roots.imag], [-roots.imag, roots.real]])[:parts]
-    exact = pairs.round(12).astype(np.float32)  # So that the sine of pi is 0.
-    turns = np.multiply.outer(np.arange(inputs), np.arange(outputs)) % length
-    return np.asarray(exact[:, :, turns].transpose(2, 0, 3, 1))
+        raise Unsupported(f"a transform of length {length} is too long; the most is {_LONGEST}")
+    if node.options.for_integers:  # One product rounds once, where each factor would round again.
+        return length > _LONGEST_DENSE
+    return 2 * inputs * parts * outputs > _LARGEST_BASIS
 
 
-def _real_inverse_basis(length: int, inputs: int, parts: int) -> Array:
-    """Return the basis that turns a one-sided spectrum into a real signal.
+def _copies(length: int, bins: int) -> Array:
+    """Return how often each bin of a one-sided spectrum counts towards a real signal.
 
-    Each bin counts twice, to stand in for its mirror image, unless it is its own mirror image.
+    It counts twice, to stand in for its mirror image, unless it is its own mirror image.
     """
-    copies = np.where(2 * np.arange(inputs) % length, 2, 1).astype(np.float32)
-    real_parts = _basis(length, inputs, parts, length, 1)[..., :1]
-    return np.asarray(real_parts * copies.reshape(-1, 1, 1, 1))
+    return np.where(2 * np.arange(bins) % length, 2, 1).astype(np.float32)
 
 
 @lowering("DFT", since=17, precise=True, note=_NOTE)
 def dft_by_attribute(
-    x: Tensor, length: Tensor | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+    node: Node,
+    x: Tensor,
+    length: Tensor | None = None,
+    *,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Tensor:
-    return dft(x, length, t.constant(axis), inverse=inverse, onesided=onesided)
+    return dft(node, x, length, t.constant(axis), inverse=inverse, onesided=onesided)
 
 
 @lowering("DFT", since=20, precise=True, note=_NOTE)
 def dft(
+    node: Node,
     x: Tensor,
     dft_length: Tensor | None = None,
     axis: Tensor | None = None,
@@ -73,18 +76,25 @@ def dft(
     length = usual if dft_length is None else dft_length.item("dft_length")
     bins = length // 2 + 1 if onesided else length
     used = min(size, bins if to_real else length)
-    if to_real:
-        basis = _real_inverse_basis(length, used, parts)
-    else:
-        basis = _basis(length, used, parts, bins, 1 if inverse else -1)
+    outputs, sign = length if to_real else bins, 1 if inverse else -1
+    is_factored = _is_factored(node, length, used, parts, outputs)
+    weights = _copies(length, used) if to_real else np.ones(1, np.float32)
     rows = t.move_axis(t.slice_axis(x, at, 0, used), at, -2)
-    matrix = t.constant(basis / length if inverse else basis, x.dtype).reshape(used * parts, -1)
-    y = rows.reshape(-1, used * parts) @ matrix
-    return t.move_axis(y.reshape(*rows.shape[:-2], *basis.shape[2:]), -2, at)
+    if is_factored and rows.size:
+        scaled = rows.reshape(-1, used, parts) * (weights[:, None] / (length if inverse else 1))
+        y = transform(t.pad_axis(scaled, 1, 0, length - used), sign)
+        y = t.crop(y, (0, 0, 0), (y.shape[0], outputs, 1 if to_real else 2))
+    else:
+        basis = dense_basis(length, used, parts, outputs, sign)
+        basis = basis[..., :1] * weights.reshape(-1, 1, 1, 1) if to_real else basis
+        matrix = t.constant(basis / length if inverse else basis, x.dtype).reshape(used * parts, -1)
+        y = rows.reshape(-1, used * parts) @ matrix
+    return t.move_axis(y.reshape(*rows.shape[:-2], outputs, 1 if to_real else 2), -2, at)
 
 
 @lowering("STFT", since=17, precise=True, note=_NOTE)
 def stft(
+    node: Node,
     signal: Tensor,
     frame_step: Tensor,
     window: Tensor | None = None,
@@ -98,9 +108,24 @@ def stft(
     length = usual if frame_length is None else frame_length.item("frame_length")
     require(window is None or window.size == length, "the window must be as long as a frame")
     parts, bins = signal.shape[2], length // 2 + 1 if onesided else length
-    basis = _basis(length, length, parts, bins, -1).reshape(length, parts, -1)
+    step = frame_step.item("frame_step")
+    if _is_factored(node, length, length, parts, bins):
+        frames = _frames(signal, length, step)
+        frames = frames if window is None else frames * window.reshape(length, 1)
+        y = t.slice_axis(transform(frames, -1), 1, 0, bins)
+        return y.reshape(signal.shape[0], -1, bins, 2)
+    basis = dense_basis(length, length, parts, bins, -1).reshape(length, parts, -1)
     filters = t.constant(basis.transpose(2, 1, 0), signal.dtype)
     if window is not None:
         filters *= window.reshape(length)
-    y = conv(channels_first(signal), filters, strides=[frame_step.item("frame_step")])
+    y = conv(channels_first(signal), filters, strides=[step])
     return channels_last(y).reshape(signal.shape[0], -1, bins, 2)
+
+
+def _frames(signal: Tensor, length: int, step: int) -> Tensor:
+    """Cut a signal into [frames, length, parts]. The positions are added up at run time."""
+    require(step > 0 and length <= signal.shape[1], "the signal must hold at least one frame")
+    starts = t.constant(np.arange(0, signal.shape[1] - length + 1, step)[:, None], np.int32)
+    t.check_size((starts.size, length))
+    places = t.tile_at_run_time(starts, (1, length)) + t.positions(length)
+    return t.take(signal, places, 1).reshape(-1, length, signal.shape[2])

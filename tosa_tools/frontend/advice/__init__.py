@@ -1,0 +1,1 @@
+"""Suggests the options that would get a user past a conversion error."""

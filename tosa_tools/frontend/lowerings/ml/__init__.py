@@ -1,0 +1,1 @@
+"""Lowers the numeric operators of ai.onnx.ml, as onnxruntime computes them."""

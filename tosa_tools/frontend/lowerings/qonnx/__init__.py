@@ -1,0 +1,1 @@
+"""Lowers the quantisers of QONNX, which Brevitas and QKeras export."""
