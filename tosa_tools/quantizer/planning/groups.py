@@ -19,7 +19,8 @@ _INT8_CLIPPED = tuple(Precision(each.dtype, each.is_wide, is_clipped=True) for e
 _INT16 = Precision(DType.INT16), Precision(DType.INT16, is_wide=True)
 _INT32 = Precision(DType.INT32, is_wide=True)
 LEVELS = (*_INT8, *_INT8_CLIPPED, *_INT16, _INT32)  # The first is the cheapest.
-WEIGHT_BITS = (2, 3, 4, 5, 6, 7, 8, 16)
+# With 2 bits, a comparison could not tell rounded weights from those that only select and add.
+WEIGHT_BITS = (3, 4, 5, 6, 7, 8, 16)
 
 
 @dataclass(frozen=True, eq=False)

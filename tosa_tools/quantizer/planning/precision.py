@@ -31,7 +31,7 @@ class Precisions:
 
     default: Precision
     chosen: Mapping[Value, Precision] = field(default_factory=dict)
-    weight_bits: Mapping[Value, int] = field(default_factory=dict)  # 2 to 8, or 16. By default 8.
+    weight_bits: Mapping[Value, int] = field(default_factory=dict)  # 3 to 8, or 16. By default 8.
 
     def __getitem__(self, value: Value) -> Precision:
         return self.chosen.get(value, self.default)
