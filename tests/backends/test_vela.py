@@ -15,9 +15,11 @@ from tosa_tools import CompilationError, InvalidModelError, UsageError
 from tosa_tools.backends import ethos_u
 from tosa_tools.backends.page import render
 from tosa_tools.backends.result import Compiled, LiveTensor, NodeCost
-from tosa_tools.backends.vela.running import VelaInput
+from tosa_tools.backends.vela.failures import explain
+from tosa_tools.backends.vela.running import VelaInput, VelaRun, run_vela
 from tosa_tools.backends.vela.scheduling import schedule
 from tosa_tools.backends.vela.settings import NPU_TARGETS, vela_options
+from tosa_tools.comparison.runners.programs import Finished
 
 U55 = "ethos-u55-128"
 
@@ -62,6 +64,16 @@ def test_a_budget_out_of_reach_names_the_tensors_at_the_peak():
         tosa_tools.compile(small_cnn(), accelerator=U55, sram=8192)
     found = {(error.node, error.message) for error in caught.value.errors}
     assert found >= {("narrow", "'a' takes 16,384 bytes"), ("wide", "'b' takes 16,384 bytes")}
+
+
+def test_a_failed_allocation_names_them_too():
+    """No small model makes Vela's allocator fail, so its message is added to a real run's."""
+    source, options = VelaInput(small_cnn().graph), vela_options(U55, [])
+    printed = run_vela(source, options).process.output
+    printed += "RuntimeError: Failed to allocate tensors. Memory used 40000, limit 32768)"
+    error = explain(VelaRun(Finished(1, printed), 0), source, options)
+    assert "needs 40,000 bytes of SRAM, and its memory mode has 32,768" in error.headline
+    assert "wide" in {each.node for each in error.errors}
 
 
 def test_a_loop_is_reported_without_its_body():

@@ -22,7 +22,7 @@ def repeated_outputs(outputs: Sequence[tuple[str, Value]]) -> list[int]:
     first_names: dict[Value, str] = {}
     repeated = []
     for index, (name, value) in enumerate(outputs):
-        while identity := value.made_by("IDENTITY"):
+        while (identity := value.made_by("IDENTITY")) and not identity.is_stateful:
             value = identity.inputs[0]
         is_computed = value.producer is not None and value.data is None
         if is_computed and first_names.setdefault(value, name) != name:
