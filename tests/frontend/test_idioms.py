@@ -87,6 +87,9 @@ MASKED = {
     "values in order": f"mask = Greater(x, zero) new = Identity(w) {ASSIGN}",
     "fill": f"{SELECT} s = Shape(v) u = Expand(half, s) y = ScatterND(x, at, u)",
     "zeros": f"{ROWS} s = Shape(v) u = ConstantOfShape(s) y = ScatterND(x, at, u)",
+    "counted by a sum": f"""{ROWS} k = Cast<to=7>(m) n = ReduceSum(k) s = Concat<axis=0>(n, n4)
+        row = Gather(w, i0) a = Expand(row, s) b = Expand(v, s) u = Mul(a, b)
+        y = ScatterND(x, at, u)""",
     "accumulate": f'{ROWS} y = ScatterND<reduction="add">(x, at, v)',
     "multiply": f'{SELECT} y = ScatterND<reduction="mul">(x, at, v)',
     "indices": f"{ROWS} i = Squeeze(nz, n0) g = Gather(w, i) y = ScatterND(x, at, g)",

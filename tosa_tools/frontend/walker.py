@@ -27,7 +27,13 @@ from tosa_tools.frontend.selections.rules import lower_on_selection
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder, workspace
 from tosa_tools.frontend.tensors.noise import NoiseFlow
-from tosa_tools.frontend.tensors.selections import SHAPED_BY_VALUES, Counted, NoStaticForm, Selected
+from tosa_tools.frontend.tensors.selections import (
+    SHAPED_BY_VALUES,
+    Counted,
+    NoStaticForm,
+    Selected,
+    as_counted,
+)
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Label, Origin
@@ -273,6 +279,8 @@ class Walker:
             raise Unsupported(f"attribute {', '.join(sorted(unknown))} is not supported")
         attributes = {a.name: protos.attribute_value(a, self._folder) for a in given}
         inputs = self._inputs(node, scope)
+        if node.op_type in ("Expand", "Reshape") and isinstance(shape := inputs[-1], Tensor):
+            inputs[-1] = self._counted(shape, node, scope) if len(inputs) == 2 else shape
         lower = partial(
             found.apply, attributes=attributes, node=lambda: self._context(node, readers, scope)
         )
@@ -294,6 +302,12 @@ class Walker:
                     raise error
                 self.diagnostics[self._diagnose(node, scope, error)] = None
         return results
+
+    def _counted(self, shape: Tensor, node: NodeProto, scope: Scope) -> Tensor | Counted:
+        if shape.source is None or shape.size > t.MAX_RANK:
+            return shape
+        error = NotConstant("the shape", shape.source)
+        return as_counted(shape, partial(self._diagnose, node, scope, error)) or shape
 
     def _context(self, node: NodeProto, readers: list[set[str]], scope: Scope) -> Node:
         top = builder()

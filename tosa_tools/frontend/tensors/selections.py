@@ -1,16 +1,17 @@
 """Represents tensors whose length, or whose values, depend on how many elements a mask selects."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.errors import Unsupported
-from tosa_tools.frontend.tensors.core import Tensor
+from tosa_tools.frontend.tensors.core import Tensor, constant, wrap
 from tosa_tools.frontend.tensors.logic import where
 from tosa_tools.frontend.tensors.tracing import ElementTracer
 from tosa_tools.spec.shapes import with_size
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, DType
 
 SHAPED_BY_VALUES = "the shape of its result depends on run-time values"
 OWN_ROW = -(2**31)
@@ -63,3 +64,26 @@ class NoStaticForm(Unsupported):
     def __init__(self, selection: Selection) -> None:
         super().__init__(SHAPED_BY_VALUES)
         self.diagnostic = selection.diagnostic
+
+
+def as_counted(shape: Tensor, diagnose: Callable[[], Diagnostic]) -> Counted | None:
+    """Recognise a run-time shape that is constant but for one entry: the sum of a mask.
+
+    PyTorch's newer exporter counts the selected elements in that way.
+    """
+    tracer = ElementTracer()
+    ids = tracer.ids(shape).ravel().tolist()
+    sizes = [tracer.difference(element) for element in ids]
+    if shape.rank != 1 or sizes.count(None) != 1:
+        return None
+    value, _ = tracer.locate(ids[sizes.index(None)])
+    if value.size > 1 or not value.made_by("REDUCE_SUM"):
+        return None
+    while step := value.made_by("REDUCE_SUM", "RESHAPE"):
+        value = step.inputs[0]
+    cast = value.made_by("CAST")
+    if cast is None or cast.inputs[0].dtype is not DType.BOOL or value.size < 2:
+        return None
+    selection = Selection(wrap(cast.inputs[0], bool).reshape(-1), diagnose())
+    dense = constant([value.size if size is None else size for size in sizes], shape.dtype)
+    return Counted(dense, np.array([size is None for size in sizes]), selection)

@@ -63,15 +63,16 @@ class ElementTracer:
     def _has_fractions(self) -> bool:
         """Return whether a sum has a float term, whose rounding would make a length vary."""
         opaque = (element for element, terms in self._sums.items() if element in terms)
-        return any(self._locate(element)[0].dtype.is_float for element in opaque)
+        return any(self.locate(element)[0].dtype.is_float for element in opaque)
 
-    def _locate(self, element: int) -> tuple[Value, int]:
+    def locate(self, element: int) -> tuple[Value, int]:
+        """Return the value that first holds an element, and the flat index there."""
         index = bisect_right(self._starts, element) - 1
         return self._sources[index], element - self._starts[index]
 
     def _sum(self, element: int, depth: int = 0) -> _Sum:
         if element not in self._sums:
-            found = self._expand(*self._locate(element), depth)
+            found = self._expand(*self.locate(element), depth)
             self._sums[element] = {element: 1} if found is None else found
         return self._sums[element]
 
