@@ -6,6 +6,7 @@ from tosa_tools.frontend.registry import LOWERINGS
 
 # The attributes that a lowering ignores, each with the reason why it cannot change a result.
 UNREAD = {
+    ("Attention", "rotary_embedding_dim"): "it is for do_rotary, which is refused",
     ("EmbedLayerNormalization", "mask_index_type"): "it serves only shape inference",
     ("FloatQuant", "has_nan"): "it matters only without saturation, which is refused",
     ("FloatQuant", "has_subnormal"): "QONNX always keeps subnormal numbers",

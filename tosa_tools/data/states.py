@@ -7,6 +7,11 @@ from tosa_tools.spec.types import Array
 
 Run = Callable[[Mapping[str, Array]], dict[str, Array]]
 
+_GROWING = (
+    "; a cache keeps its length only if it is named as a state at conversion, "
+    "and grows by a Concat at one end"
+)
+
 
 def check_states(
     states: Mapping[str, str], inputs: Mapping[str, str], outputs: Mapping[str, str]
@@ -21,10 +26,11 @@ def check_states(
                 hint = nearest_hint(name, known)
                 raise wrong_option("states", f"no {role} is named '{name}'; {hint}")
         if inputs[state] != outputs[output]:
+            is_same_type = inputs[state].partition("[")[0] == outputs[output].partition("[")[0]
             raise wrong_option(
                 "states",
                 f"output '{output}' ({outputs[output]}) "
-                f"does not fit input '{state}' ({inputs[state]})",
+                f"does not fit input '{state}' ({inputs[state]}){_GROWING * is_same_type}",
             )
 
 

@@ -54,6 +54,28 @@ def test_attention_with_wider_values():
     assert tosa_tools.diff(model, check(model, inputs)).ok
 
 
+def test_quantised_attention_and_embeddings():
+    operands = {
+        "x": random((2, 4, 6), np.uint8),
+        "w": random((6, 24), np.uint8),
+        "b": random((24,)),
+    }
+    operands |= {
+        "xs": np.float32(0.01),
+        "ws": abs(random((24,))) / 99,
+        "mask": mask_of("ends", 4, 4),
+    }
+    operands |= {"xz": np.uint8(120), "wz": np.full(24, 128, np.uint8)}
+    check(*fused("QAttention", operands, list(operands)[1:], num_heads=2, unidirectional=1))
+    shapes = [(300, 8), (6, 8), (2, 8), (8,), (8,)]
+    tables = {f"t{i}": random(shape, np.uint8, seed=i) for i, shape in enumerate(shapes)}
+    parameters = {f"s{i}": np.float32(0.01 + i / 99) for i in range(5)}
+    parameters |= {f"z{i}": np.uint8(120 + i) for i in range(5)}
+    operands = {"ids": np.int32([[8, 0, 299]]), "kind": np.int32([[0, 1, 1]])}
+    operands |= tables | {"mask": np.int32([[1, 1, 0]])} | parameters
+    check(*fused("QEmbedLayerNormalization", operands, tables | parameters, ["y", "n"]))
+
+
 @pytest.mark.parametrize("name", ["do_rotary", "past_present_share_buffer"])
 def test_attention_refuses(name):
     assert "is not supported" in str(refusal(attention(**{name: 1})[0]))

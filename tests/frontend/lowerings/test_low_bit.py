@@ -102,7 +102,7 @@ def test_gather_block_quantized(dtype, bits, shape, gather_axis, quantize_axis, 
     model = single(
         "GatherBlockQuantized", inputs, constants, order=order, block_size=16, **attributes, **MS
     )
-    result = tosa_tools.diff(model, check(model, inputs))
+    result = tosa_tools.diff(model, check(model, inputs), layers=True)
     assert result.ok and not result.is_quantized
 
 

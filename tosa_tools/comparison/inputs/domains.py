@@ -11,9 +11,16 @@ MASK = (0.0, 1.0)
 _LOOKUPS = {
     "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
     "GroupQueryAttention": {9: 7},
+    "QEmbedLayerNormalization": {0: 2, 1: 4},
     "RotaryEmbedding": {1: 2},
 }
-_MASKS = {"Attention": 3, "EmbedLayerNormalization": 7, "MultiHeadAttention": 4}
+_MASKS = {
+    "Attention": 3,
+    "EmbedLayerNormalization": 7,
+    "MultiHeadAttention": 4,
+    "QAttention": 5,
+    "QEmbedLayerNormalization": 7,
+}
 
 
 def index_ranges(call: NodeCall) -> Iterator[tuple[int, Range]]:

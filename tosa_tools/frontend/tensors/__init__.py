@@ -73,7 +73,14 @@ from tosa_tools.frontend.tensors.updates import (
     update_rows,
     write_block,
 )
-from tosa_tools.frontend.tensors.weights import Storage, cast_weights, stored, storing, widened
+from tosa_tools.frontend.tensors.weights import (
+    Storage,
+    cast_weights,
+    stored,
+    storing,
+    take_weights,
+    widened,
+)
 from tosa_tools.spec.shapes import with_size
 
 __all__ = [
@@ -136,6 +143,7 @@ __all__ = [
     "stored",
     "storing",
     "take",
+    "take_weights",
     "tile",
     "tile_at_run_time",
     "transpose",

@@ -73,13 +73,6 @@ class StoredWeights(Tensor):
         self.data = self.formula(_fold).data
         return self.data
 
-    def rows(self, indices: Tensor) -> Tensor:
-        """Gather rows at run time. Where it can, it widens only those."""
-        if not self.by_rows or self.shape[0] == 1:
-            return take(widened(self), indices, 0)
-        picked = self.formula(partial(_widen, rows=indices.reshape(indices.size)))
-        return picked.reshape(*indices.shape, *self.shape[1:])
-
 
 def stored(
     dtype: DTypeLike,
@@ -115,6 +108,16 @@ def widened(x: Tensor) -> Tensor:
     return x.formula(_widen) if isinstance(x, StoredWeights) else x
 
 
+def take_weights(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Gather as `take` does, but leave stored weights unfolded if the indices are not constant."""
+    if not isinstance(x, StoredWeights) or indices.data is not None:
+        return take(x, indices, axis)
+    if x.axis(axis) or not x.by_rows or x.shape[0] == 1:
+        return take(widened(x), indices, axis)
+    picked = x.formula(partial(_widen, rows=indices.reshape(indices.size)))
+    return picked.reshape(*indices.shape, *x.shape[1:])
+
+
 def look_up(table: Array, codes: Tensor) -> Tensor:
     """Return the table's entries at codes that were loaded as floats."""
     indices = cast(codes, np.int32) if codes.data is not None else _emit_cast(codes, np.int32)
@@ -131,7 +134,7 @@ def _widen(x: Tensor, rows: Tensor | None = None) -> Tensor:
         return table if rows is None or is_shared else take(table, rows, 0)
 
     if isinstance(x, StoredWeights):
-        return cast(widened(x) if rows is None else x.rows(rows), np.float32)
+        return cast(widened(x) if rows is None else take_weights(x, rows, 0), np.float32)
     data = x.known("weights")
     if x.size < _FEWEST_ELEMENTS or x.dtype.itemsize >= 4 or x.dtype.kind == "b":
         return pick(_fold(x))

@@ -5,19 +5,21 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from tosa_tools.errors import NoReferenceError
 from tosa_tools.spec.types import Array, is_float
 
 _OLDEST_OPSET, _IR_VERSION, _FATAL_ONLY = 7, 10, 4
+_PACKED_TYPES = ("float4_e2m1fn", "int2", "int4", "uint2", "uint4")
 # onnxruntime's exception classes share no base but Exception.
 _FAILURES: tuple[type[Exception], ...] = (
     *(c for c in vars(native).values() if isinstance(c, type) and issubclass(c, Exception)),
@@ -128,18 +130,31 @@ class Kernels:
 
     def run(self, call: NodeCall) -> list[Any]:
         feeds = {f"input{i}": value for i, value in enumerate(call.inputs) if value is not None}
+        packed = [
+            numpy_helper.from_array(feeds.pop(name), name)
+            for name in list(feeds)
+            if _is_packed(feeds[name])
+        ]
         key = (
+            *(sha256(tensor.SerializeToString()).digest() for tensor in packed),
             *(call.domain, call.op_type, call.opset, *call.outputs),
             *(attribute.SerializeToString() for attribute in call.attributes.values()),
             *((name, *_type_of(value)) for name, value in feeds.items()),
         )
         if key not in self._sessions:
-            self._sessions[key] = Session(_model_of(call, feeds))
+            self._sessions[key] = Session(_model_of(call, feeds, packed))
         results = iter(self._sessions[key].run(feeds))
         return [next(results) if wanted else None for wanted in call.outputs]
 
 
-def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
+def _is_packed(value: Any) -> bool:
+    """Return whether a value has less than a byte for each element. Those cannot be fed."""
+    return isinstance(value, np.ndarray) and value.dtype.name in _PACKED_TYPES
+
+
+def _model_of(
+    call: NodeCall, feeds: Mapping[str, Any], constants: Sequence[onnx.TensorProto]
+) -> onnx.ModelProto:
     inputs = ["" if value is None else f"input{i}" for i, value in enumerate(call.inputs)]
     outputs = [f"output{i}" if wanted else "" for i, wanted in enumerate(call.outputs)]
     node = helper.make_node(call.op_type, inputs, outputs, domain=call.domain)
@@ -151,7 +166,7 @@ def _model_of(call: NodeCall, feeds: Mapping[str, Any]) -> onnx.ModelProto:
         # Use the oldest opset with this version of the operator; the model's may be too new.
         opset = max(schema.since_version, _OLDEST_OPSET)
     return helper.make_model(
-        helper.make_graph([node], "node", declared, results),
+        helper.make_graph([node], "node", declared, results, constants),
         opset_imports=[helper.make_opsetid(call.domain, opset)],
         ir_version=_IR_VERSION,
     )

@@ -9,10 +9,12 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.nn.attention import grouped_product, join_heads, split_heads
 from tosa_tools.frontend.lowerings.nn.softmax import softmax
+from tosa_tools.frontend.lowerings.quantized.integer_products import matmul_integer_to_float
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
 
 _SHARED_BUFFER = "a cache that shares its buffer with the past is not supported"
+_NOTE = "Not `do_rotary`, `past_present_share_buffer` or a mask of rank 4."
 
 
 def scaled_scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
@@ -60,7 +62,7 @@ def _attend(
     "Attention",
     domain=MICROSOFT,
     precise=True,
-    note="Not `do_rotary`, `past_present_share_buffer` or a mask of rank 4.",
+    note=_NOTE,
 )
 def attention(
     x: Tensor,
@@ -80,34 +82,73 @@ def attention(
     rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
 ) -> tuple[Tensor, Tensor | None]:
-    if do_rotary:
-        raise Unsupported(
-            f"do_rotary (on {rotary_embedding_dim or 'all'} features) is not supported"
-        )
-    if past_present_share_buffer:
-        raise Unsupported(_SHARED_BUFFER)
+    _refuse_rotary_or_sharing(do_rotary, past_present_share_buffer)
     require(x.rank == 3 and weights.rank == 2, "the input needs rank 3, and the weights rank 2")
     sizes = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     fits = len(sizes) == 3 and sum(sizes) == weights.shape[1] and min(sizes) > 0
     require(fits, "the weights must hold the columns of Q, K and V")
-    biases = [None] * 3 if bias is None else t.split(bias, 0, sizes)
-    q, k, v = (
-        split_heads(x @ part if shift is None else x @ part + shift, num_heads)
-        for part, shift in zip(t.split(weights, 1, sizes), biases, strict=True)
+    biases = t.split(t.full((sum(sizes),), 0, x.dtype) if bias is None else bias, 0, sizes)
+    # Three products, so that the quantiser can give Q, K and V a scale each.
+    parts = zip(t.split(weights, 1, sizes), biases, strict=True)
+    heads = [split_heads(x @ part + shift, num_heads) for part, shift in parts]
+    settings = {"scale": scale, "fill": mask_filter_value}
+    return _self_attention(heads, mask, past, attention_bias, unidirectional, **settings)
+
+
+@lowering("QAttention", domain=MICROSOFT, note=_NOTE)
+def quantized_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Tensor | None]:
+    _refuse_rotary_or_sharing(do_rotary, past_present_share_buffer)
+    require(x.rank == 3 and weights.rank == 2, "the input needs rank 3, and the weights rank 2")
+    joined = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    heads = t.split(split_heads(t.cast(joined, np.float32), 3 * num_heads), 1, [num_heads] * 3)
+    past = None if past is None else t.cast(past, np.float32)
+    results = _self_attention(
+        heads, mask, past, None, unidirectional, scale=scale, fill=mask_filter_value
     )
+    return [None if y is None else t.cast(y, bias.dtype) for y in results]
+
+
+def _refuse_rotary_or_sharing(do_rotary: int, shares_buffer: int) -> None:
+    if do_rotary or shares_buffer:
+        raise Unsupported("do_rotary is not supported" if do_rotary else _SHARED_BUFFER)
+
+
+def _self_attention(
+    heads: Sequence[Tensor],
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None,
+    is_causal: int,
+    *,
+    scale: float,
+    fill: float,
+) -> tuple[Tensor, Tensor | None]:
+    """Return the result, and the cache that holds both keys and values."""
+    q, k, v = heads
     if past is not None:
         require(past.rank == 5 and past.shape[0] == 2, "past must hold the keys and the values")
         k, v = (t.concat([t.pick(past, 0, index), new], 2) for index, new in enumerate((k, v)))
     if mask is not None and mask.rank == 2 and mask.shape[1] == 1:
-        mask = None  # It hides all keys or none, and onnxruntime drops it.
-    y, _ = _attend(
-        (q, k, v),
-        mask,
-        attention_bias,
-        scale=scale,
-        fill=mask_filter_value,
-        past_length=k.shape[2] - q.shape[2] if unidirectional else None,
-    )
+        mask = None  # It hides all keys or none, which is the same to a softmax.
+    past_length = k.shape[2] - q.shape[2] if is_causal else None
+    y, _ = _attend((q, k, v), mask, bias, scale=scale, fill=fill, past_length=past_length)
     return y, t.stack([k, v], 0) if k.shape == v.shape else None
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.errors import Unsupported, require
+from tosa_tools.frontend.errors import Malformed, Unsupported, require
 from tosa_tools.frontend.lowerings.nn.normalization import layer_normalization
+from tosa_tools.frontend.lowerings.quantized.quantization import dequantize
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -39,13 +40,33 @@ def embed_layer_normalization(
     return t.cast(y, words.dtype), lengths, t.cast(total, words.dtype)
 
 
+@lowering("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_normalization(
+    node: Node,
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    *rest: Tensor | None,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Lower the form whose three tables, gamma and beta each have a scale and a zero point."""
+    require(len(rest) == 16, "it needs 18 inputs")
+    words, places, segments, gamma, beta = (
+        None if codes is None or scale is None else dequantize(codes, scale, zero)
+        for codes, scale, zero in zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    )
+    if words is None or places is None or gamma is None or beta is None:
+        raise Malformed("a table or its scale is missing")
+    tables = words, places, segments, gamma, beta
+    return embed_layer_normalization(node, ids, segment_ids, *tables, rest[5], epsilon=epsilon)
+
+
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
     """Look up rows of a table, and return them as fp32."""
     require(table.rank == 2, "a table must have rank 2")
     if indices.data is not None:
         inside = ((indices.data >= 0) & (indices.data < table.shape[0])).all()
         require(inside, f"an index is outside a table of {table.shape[0]} rows")
-    return t.cast(t.take(table, indices, 0), np.float32)
+    return t.cast(t.take_weights(table, indices, 0), np.float32)
 
 
 def rotate(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:

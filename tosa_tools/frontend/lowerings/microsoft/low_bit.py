@@ -12,7 +12,7 @@ from tosa_tools.frontend.lowerings.quantized.blocks import scale_blocks
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.frontend.tensors.weights import Load, StoredWeights, look_up
+from tosa_tools.frontend.tensors.weights import Load, look_up
 from tosa_tools.spec.types import Array, is_float
 
 _microsoft = partial(lowering, domain=MICROSOFT)
@@ -186,10 +186,7 @@ def gather_block_quantized(
     table = t.stored(scales.dtype, codes.shape, formula, is_blocked=True, by_rows=along > 0)
     size, given = codes.shape[axis], t.cast(indices, np.int32)
     places = t.clamp(t.where(given < 0, given + size, given), 0, size - 1)
-    if indices.data is not None or not isinstance(table, StoredWeights):
-        rows = t.take(table, places, axis)
-    else:
-        rows = t.take(t.widened(table), places, axis) if axis else table.rows(places)
+    rows = t.take_weights(table, places, axis)
     if node.options.for_integers:
         node.warn("an index must be in range; onnxruntime would give zeros for one that is not")
         return rows

@@ -8,7 +8,6 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.frontend.tensors.weights import StoredWeights
 from tosa_tools.spec.types import Array, Shape
 
 _INDICES = "A run-time index must be in range, as ONNX demands."
@@ -66,10 +65,7 @@ def take_along(data: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 @lowering("Gather", takes_stored=True, note=_INDICES)
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    places = from_start(indices, data.shape[data.axis(axis)])
-    if not isinstance(data, StoredWeights) or places.data is not None:
-        return t.take(data, places, axis)
-    return t.take(t.widened(data), places, axis) if data.axis(axis) else data.rows(places)
+    return t.take_weights(data, from_start(indices, data.shape[data.axis(axis)]), axis)
 
 
 @lowering("GatherElements", note=_INDICES)
