@@ -60,6 +60,12 @@ def test_a_length_that_varies_is_refused(end):
     assert "must be known at conversion" in str(refusal(model))
 
 
+def test_seeded_positions_move_a_range_within_its_table():
+    body = "end = Add(at, three) r = Range(at, end, i1) y = Gather<axis=1>(table, r)"
+    model = model_of("int64 at", body, three=np.int64(3), table=random((3, 64)))
+    assert tosa_tools.diff(model, tosa_tools.convert(model)).ok
+
+
 def test_a_range_of_fixed_length():
     body = "end = Sub(at, five) y = Range(at, end, step)"
     check(model_of("int64 at", body, five=np.int64(5), step=np.int64(-2)), {"at": np.array(7)})

@@ -162,6 +162,13 @@ def test_bidirectional_attention_and_constant_lengths():
     check(*grouped(*STEPS["later prompt"], causal=0, fixed=["last"]))
 
 
+def test_a_long_causal_mask_is_not_stored():
+    assert len(check(*grouped(300, 0, [300], 300)).to_bytes()) < 20_000
+    operands = {name: random((1, 300, 4), seed=ord(name)) for name in "qkv"}
+    model, inputs = fused("MultiHeadAttention", operands, num_heads=1, unidirectional=1)
+    assert len(check(model, inputs).to_bytes()) < 20_000
+
+
 def test_a_padded_prompt():
     check(*grouped(4, 0, [4, 2], 4))
 

@@ -184,6 +184,7 @@ class _Tracer:
     def __init__(self, inputs: Mapping[str, Array], ranges: dict[str, Range]) -> None:
         self._ranges = ranges
         self._integers = {name for name, x in inputs.items() if not is_float(x.dtype)}
+        self._positions = {name for name in self._integers if inputs[name].size == 1}
         # Keep each array alive so that its id is not reused. True means that it holds the
         # input's own values, and False that it was computed from them.
         self._sources = {id(x): (x, {name: True}) for name, x in inputs.items()}
@@ -197,7 +198,10 @@ class _Tracer:
                 if is_direct and (within != MASK or name in self._integers):
                     self._narrow(name, within)
                 elif call.op_type in (*_INDEXED, "Slice"):
-                    self._narrow(name, (0.0, min(1.0, within[1])))
+                    # The trial gave it 1, so a step of it moves the index by at most the index.
+                    index = max(1, int(call.inputs[operand].max(initial=0)))
+                    most = max(1.0, within[1] // index) if name in self._positions else 1.0
+                    self._narrow(name, (0.0, min(most, within[1])))
                 elif call.domain:  # A count of tokens is the sum of a mask.
                     self._narrow(name, (min(1.0, within[0]), 1.0))
         return lambda results: self._follow(call, results)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tosa_tools.frontend.tensors.core import Tensor
-from tosa_tools.frontend.tensors.tracing import ElementTracer
+from tosa_tools.frontend.tensors.tracing import MOST_TRACED, ElementTracer
 from tosa_tools.ir.provenance import Window
 
 
@@ -13,6 +13,8 @@ def find_window(past: Tensor, present: Tensor) -> Window | None:
         return None
     axes = [axis for axis in range(past.rank) if past.shape[axis] != present.shape[axis]]
     if len(axes) != 1 or (growth := present.shape[axes[0]] - past.shape[axes[0]]) < 0:
+        return None
+    if present.size > MOST_TRACED:
         return None
     axis, length = axes[0], past.shape[axes[0]]
     tracer = ElementTracer(transparent=("CAST", "DEQUANTIZE", "QUANTIZE"))

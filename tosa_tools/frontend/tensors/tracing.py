@@ -14,6 +14,7 @@ _MOVEMENT = ("CONCAT", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE")
 # These limit the search. A fact that lies deeper is not proven.
 _DEEPEST_MOVEMENT, _DEEPEST_FORMULA, _DEEPEST_SUM = 16, 4, 12
 _LARGEST_COMPARED = 4096
+MOST_TRACED = 1 << 25  # Elements of one tensor.
 
 # A whole number, as the coefficient of each element's id. None stands for the number 1.
 _Sum = dict[int | None, int]
@@ -39,7 +40,8 @@ class ElementTracer:
     def _trace(self, value: Value, depth: int = 0) -> Array:
         if value not in self._ids:
             operator = value.made_by(*_MOVEMENT, *self._transparent)
-            if operator and depth < _DEEPEST_MOVEMENT:
+            is_small = operator and all(x.size <= MOST_TRACED for x in operator.inputs)
+            if operator and is_small and depth < _DEEPEST_MOVEMENT:
                 parts = [self._trace(part, depth + 1) for part in operator.data_inputs]
                 self._ids[value] = _moved(operator, parts)
             else:
@@ -82,6 +84,8 @@ class ElementTracer:
             return {None: int(number)} if number.is_integer() else None
         operator = value.made_by("ADD", "SUB", "MUL", "CAST")
         if not operator or depth > _DEEPEST_SUM or value.dtype not in (DType.INT32, DType.FP32):
+            return None
+        if value.size > _LARGEST_COMPARED:
             return None
         if operator.kind == "CAST" and not operator.inputs[0].dtype.is_integer:
             return None

@@ -46,6 +46,8 @@ def as_block(flat: Array, shape: Shape) -> list[Array] | None:
 
     The indices of each axis are distinct.
     """
+    if flat.size == prod(shape) and np.array_equal(flat, np.arange(flat.size)):
+        return [*map(np.arange, shape)]
     axes = []
     for along in np.unravel_index(flat, shape) if shape else ():
         axes.append(along[np.sort(np.unique(along, return_index=True)[1])])

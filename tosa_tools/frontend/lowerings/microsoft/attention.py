@@ -14,12 +14,22 @@ from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
 
 _SHARED_BUFFER = "a cache that shares its buffer with the past is not supported"
+_LARGEST_STORED_MASK = 1 << 16
 _NOTE = "Not `do_rotary`, `past_present_share_buffer` or a mask of rank 4."
 
 
 def scaled_scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     """Return each query's product with each key. A scale of 0 stands for the default."""
     return grouped_product(q * (scale or q.shape[3] ** -0.5), t.transpose(k, (0, 1, 3, 2)))
+
+
+def for_each_key(positions: Tensor, keys: int) -> Tensor:
+    """Repeat a long column of constant positions at run time, so no large mask enters the file."""
+    if positions.data is None or positions.size * keys <= _LARGEST_STORED_MASK:
+        return positions
+    return t.tile_at_run_time(
+        positions, t.with_size((1,) * positions.rank, positions.rank - 1, keys)
+    )
 
 
 def _kept_keys(mask: Tensor, batch: int, queries: int, keys: int) -> Tensor:
@@ -53,7 +63,8 @@ def _attend(
     if mask is not None:
         masking = t.where(_kept_keys(mask, batch, queries, keys), masking, fill)
     if past_length is not None and queries > 1:
-        masking = t.where(np.tri(queries, keys, past_length, bool), masking, -math.inf)
+        own = for_each_key(t.positions(queries).reshape(-1, 1) + past_length, keys)
+        masking = t.where(t.positions(keys) <= own, masking, -math.inf)
     scores += masking
     return join_heads(grouped_product(softmax(scores, -1), v)), scores
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
-from tosa_tools.frontend.lowerings.microsoft.attention import scaled_scores
+from tosa_tools.frontend.lowerings.microsoft.attention import for_each_key, scaled_scores
 from tosa_tools.frontend.lowerings.microsoft.embeddings import rotate
 from tosa_tools.frontend.lowerings.nn.attention import grouped_product, join_heads, split_heads
 from tosa_tools.frontend.lowerings.nn.softmax import softmax
@@ -84,7 +84,7 @@ def group_query_attention(
     if attention_bias is not None:
         bias = t.slice_axis(t.cast(attention_bias, np.float32), -1, 0, size)
         scores += t.pad_axis(bias, -1, 0, size - bias.shape[-1])
-    places = t.positions(size)
+    places, own = t.positions(size), for_each_key(own, size)
     visible = (places < counts) & (places <= own) if causal else places < counts
     if local_window_size > 0:
         visible &= places > t.minimum(own, counts - 1) - min(local_window_size, size)

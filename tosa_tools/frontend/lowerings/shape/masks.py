@@ -8,8 +8,7 @@ from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.selections import SHAPED_BY_VALUES, Selected, Selection
-
-_MOST_POSITIONS = 1 << 25
+from tosa_tools.frontend.tensors.tracing import MOST_TRACED
 
 
 @lowering("Trilu")
@@ -48,7 +47,7 @@ def one_hot(
 def non_zero(node: Node, x: Tensor) -> Tensor | Selected:
     if x.data is not None and x.rank:
         return t.constant(np.array(np.nonzero(x.data)), np.int64)
-    if x.size < 2 or x.size * x.rank > _MOST_POSITIONS:
+    if x.size < 2 or x.size * x.rank > MOST_TRACED:
         raise Unsupported(SHAPED_BY_VALUES)
     selection = Selection(t.cast(x, bool).reshape(-1), node.diagnose(Unsupported(SHAPED_BY_VALUES)))
     return Selected(t.constant(np.indices(x.shape).reshape(x.rank, -1), np.int64), 1, selection)

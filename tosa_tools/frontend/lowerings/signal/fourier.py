@@ -15,7 +15,7 @@ from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.spec.types import Array
 
-_LONGEST, _LONGEST_DENSE = 1 << 20, 4096
+_LONGEST, _LONGEST_DENSE = 1 << 20, 1024
 _LARGEST_BASIS = 300_000  # Elements. A real transform of 512 points has fewer.
 _NOTE = (
     f"Lengths up to {_LONGEST:,}. A basis of over {_LARGEST_BASIS:,} numbers is factored into "
