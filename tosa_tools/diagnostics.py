@@ -101,7 +101,7 @@ def summarized(diagnostics: Sequence[Diagnostic]) -> list[Message]:
     """Return the lines to show. ONNX nodes with the same reason share one, and no hint repeats."""
     groups: dict[object, list[Diagnostic]] = {}
     for index, item in enumerate(diagnostics):
-        reason = item.code, item.op_type, re.sub(r"\d+", "", item.message)
+        reason = item.code, item.op_type, item.hint, re.sub(r"\d+", "", item.message)
         groups.setdefault(reason if item.op_type else index, []).append(item)
     lines, hints = [], list[str]()
     for group in groups.values():

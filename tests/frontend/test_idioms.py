@@ -119,7 +119,7 @@ def test_masked_assignment(name):
     x[:, 0] = [1, -0.5, 2, -1]
     converted = check(model, {"x": x})
     assert not count_operators(converted)["SCATTER"]
-    for other in (abs(x), -abs(x)) if name != "mean" else ():
+    for other in (abs(x), -abs(x)):
         assert tosa_tools.diff(model, converted, inputs={"x": other}).ok
 
 

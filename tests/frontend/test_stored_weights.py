@@ -32,6 +32,15 @@ FORMS = {
         [node("DequantizeLinear", ["w", "s"], ["wide"])],
         {"w": random(SHAPE).astype(ml_dtypes.float8_e4m3fn), "s": np.float32(0.5)},
     ),
+    "bf16 in reordered halves": (
+        [
+            node("Cast", ["w"], ["f"], to=1),
+            node("Slice", ["f", "a", "b"], ["top"]),
+            node("Slice", ["f", "b", "c"], ["bottom"]),
+            node("Concat", ["bottom", "top"], ["wide"], axis=0),
+        ],
+        {"w": random(SHAPE).astype(ml_dtypes.bfloat16), "a": [0], "b": [96], "c": [192]},
+    ),
     "by hand": (
         [
             node("Cast", ["w"], ["f"], to=1),
@@ -55,6 +64,14 @@ def test_weights_keep_their_size(form, reader, inputs):
     nodes, constants = FORMS[form]
     model = make_model([*nodes, reader], inputs, constants=constants)
     assert_small(model, check(model, inputs, atol=1e-4))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int2, ml_dtypes.float4_e2m1fn, np.uint16])
+def test_other_narrow_types(dtype):
+    weights = (random(SHAPE) * 3).astype(np.int8).astype(dtype)
+    nodes = [node("Cast", ["w"], ["wide"], to=1), LOOKUP]
+    model = make_model(nodes, IDS, constants={"w": weights}, opset=25)
+    assert_small(model, check(model, IDS, weights.astype(np.float32)[IDS["x"]]))
 
 
 def test_only_the_rows_that_are_gathered_are_widened():

@@ -13,6 +13,7 @@ def as_converted(source: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
     if (record := graph.record) is None:
         return source
     inner = {name for node in source.graph.node for name in node.output}
+    codes = {helper.tensor_dtype_to_np_dtype(c).name: c for c in helper.get_all_tensor_dtypes()}
     starts = {name: port for name, port in record.inputs.items() if name in inner}
     windows = {name: window for name, window in record.windows.items() if name in inner}
     if not starts and not windows:
@@ -21,7 +22,7 @@ def as_converted(source: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
     edited.CopyFrom(source)
     for name, port in starts.items():
         renamed_result(edited.graph, name)
-        code = helper.np_dtype_to_tensor_dtype(np.dtype(port.onnx_dtype))
+        code = codes.get(port.onnx_dtype, onnx.TensorProto.UNDEFINED)
         edited.graph.input.append(helper.make_tensor_value_info(name, code, None))
     for value in graph.main.outputs:
         if (window := windows.get(value.name)) and 0 <= window.axis < value.rank:

@@ -19,7 +19,7 @@ _ROUNDING = ("QuantizeLinear", "QLinear", "QGemm")
 # Exporters put these between a weight and the node that uses it.
 _CARRYING = frozenset(
     {"Add", "Div", "Mul", "Sub"}
-    | {"Flatten", "Reshape", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+    | {"Concat", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 )
 
 
@@ -59,6 +59,9 @@ def carry_weights(lower: Lower, inputs: Sequence[Item | None]) -> list[Item | No
     examples = t.dry_run(
         lambda: results(lambda x: t.wrap(Value(t.storage_type(x.dtype), x.shape), x.dtype))
     )
+    kept = sum(x.size for x in inputs if isinstance(x, StoredWeights))
+    if 4 * sum(x.size for x in examples) < kept:  # So little of it is smaller when folded.
+        return lower(inputs)
     return [
         StoredWeights(x.dtype, x.shape, partial(formula, index), by_rows=False)
         for index, x in enumerate(examples)

@@ -76,10 +76,13 @@ def reshape(call: NodeCall) -> Results:
         call.need(call.axes(1, x.dense))  # Without them, a count of 1 would be dropped too.
     if call.op_type == "Reshape":
         wanted = call.inputs[1]
+        sizes = (wanted.dense if isinstance(wanted, Counted) else call.plain(1)).integers(
+            "the shape"
+        )
+        call.need(axis == x.axis or sizes[x.axis : x.axis + 1] != [0])  # A 0 copies the count.
         if isinstance(wanted, Counted):
             call.need(_count_axis(call, wanted) == axis - y.rank and repeats == 1)
         else:
-            sizes = call.plain(1).integers("the shape")
             call.need(sizes[axis] == -1 or (sizes[axis] == 0 and axis == x.axis))
     else:
         call.need(len(call.selections) == 1)
