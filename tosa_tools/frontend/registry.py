@@ -6,7 +6,7 @@ first parameter is `node`, it also gets the node's context.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.containers import Item, plain_inputs
-from tosa_tools.frontend.errors import NotConstant
+from tosa_tools.frontend.errors import Malformed, NotConstant, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.weights import StoredWeights
@@ -47,6 +47,20 @@ class Lowering:
     @property
     def attributes(self) -> list[str]:
         return [p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+    def check_arguments(self, inputs: Sequence[str], attributes: Collection[str]) -> None:
+        """Require what the function cannot do without. ONNX has no schema for some domains."""
+        try:
+            bound = self.signature.bind(
+                *["node"] * self.takes_node, *inputs, **dict.fromkeys(attributes)
+            )
+        except TypeError as error:
+            raise Malformed(
+                f"its inputs and attributes do not fit its definition ({error})"
+            ) from None
+        for name, given in bound.arguments.items():
+            is_needed = self.signature.parameters[name].annotation is Tensor
+            require(given != "" or not is_needed, f"its input {name} is missing")
 
     def apply(
         self, items: Sequence[Item | None], attributes: Mapping[str, Any], node: Callable[[], Node]

@@ -278,6 +278,8 @@ class Walker:
         if given and (unknown := {a.name for a in given} - {*found.attributes}):
             raise Unsupported(f"attribute {', '.join(sorted(unknown))} is not supported")
         attributes = {a.name: protos.attribute_value(a, self._folder) for a in given}
+        if protos.domain_of(node.domain):
+            found.check_arguments(node.input, attributes)
         inputs = self._inputs(node, scope)
         if node.op_type in ("Expand", "Reshape") and isinstance(shape := inputs[-1], Tensor):
             inputs[-1] = self._counted(shape, node, scope) if len(inputs) == 2 else shape

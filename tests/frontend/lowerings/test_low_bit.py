@@ -68,6 +68,17 @@ def test_what_is_not_supported_is_named():
     assert "scales has shape" in str(refusal(n_bits(32, 4, more={"scales": random((3,))})[0]))
 
 
+@pytest.mark.parametrize(
+    ("order", "named"), [(["a", "b", "scales"], "'K'"), (["a", "", "b"], "input b")]
+)
+def test_a_missing_argument_is_the_fault_of_the_model(order, named):
+    attributes = {"N": 1, "block_size": 16} | ({} if named == "'K'" else {"K": 16})
+    constants = {"b": random((1, 1, 8), np.uint8), "scales": random((1,))}
+    model = single("MatMulNBits", {"a": random((16,))}, constants, order=order, **attributes, **MS)
+    (error,) = refusal(model).errors
+    assert error.code == "malformed" and named in error.message
+
+
 @pytest.mark.parametrize("quant_type", [0, 1])
 @pytest.mark.parametrize(("k", "n"), [(7, 9), (75, 41)])
 def test_matmul_bnb4(quant_type, k, n):
