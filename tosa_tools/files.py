@@ -39,6 +39,8 @@ def identify(data: Buffer) -> str | None:
         return "a TOSA file"
     if head[4:8] == b"TFL3":
         return "a TFLite model"
+    if head[4:8] == b"ORTM":
+        return "in onnxruntime's own .ort format (use the .onnx file that it was made from)"
     if head.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer (run `git lfs pull` to fetch the real file)"
     if head.startswith(b"PK\x03\x04"):

@@ -114,6 +114,10 @@ def main(
             "--io-type", metavar="NAME=int8|int16|int32", help="Fix the type of an input or output."
         ),
     ] = None,
+    budget: Annotated[
+        float,
+        Option(metavar="FACTOR", help="Multiply the limits on folding, unrolling and functions."),
+    ] = 1.0,
     float16: Annotated[
         bool, Option("--float16", help="Narrow weights and activations to FP16 where that is safe.")
     ] = False,
@@ -160,6 +164,7 @@ def main(
         "calibration": calibration,
         "min_snr": min_snr,
         "float16": float16,
+        "budget": budget,
         "precision": parse_types("--precision", precision or (), "PATTERN=int16"),
         "io_types": parse_types("--io-type", io_type or (), "NAME=int16"),
         "states": parse_states(state or ()),

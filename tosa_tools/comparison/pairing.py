@@ -4,6 +4,7 @@ One is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs.
 """
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,12 +25,14 @@ from tosa_tools.data.reader import Sources, read_outputs, read_samples
 from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.errors import UsageError, check_choice
 from tosa_tools.files import PathLike, identify, read_file
+from tosa_tools.frontend.external_data import locate_external_data
 from tosa_tools.frontend.loading import load_onnx, read_tensor
 from tosa_tools.ir.graph import Graph
 from tosa_tools.model import Model, as_model
 from tosa_tools.spec.types import Array, is_float
 
 Compared = onnx.ModelProto | Model | Sources
+_ONNX_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"ir(_v|V)ersion"')
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ def pair_up(
     if isinstance(second, Model):
         if isinstance(first, onnx.ModelProto):
             folder = (
-                Path(reference).absolute().parent
+                locate_external_data(first, reference)
                 if isinstance(reference, str | os.PathLike)
                 else None
             )
@@ -156,6 +159,8 @@ def is_onnx_path(path: PathLike) -> bool:
     Unrecognised files count as ONNX, so that the ONNX reader reports what is wrong with them.
     """
     is_data = Path(path).suffix.lower() in SUFFIXES or _kind(path) == "a numpy array"
+    if is_data and os.path.isfile(path) and _ONNX_AS_JSON.match(read_file(path)[:64]):
+        return True
     is_folder = os.path.isdir(path) or os.path.isdir(os.fspath(path).rpartition("=")[2])
     return not (is_data or is_folder or _is_tosa_path(path))
 

@@ -1,34 +1,64 @@
-"""Reads an ONNX file and its tensors, guarding against damage and unsafe external-data paths."""
+"""Reads an ONNX file and its tensors, and guards against damage."""
 
+import textwrap
+import warnings
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
+from onnx.serialization import registry
 
 from tosa_tools.errors import UnreadableFileError
-from tosa_tools.files import PathLike, identify, read_file
+from tosa_tools.files import Buffer, PathLike, identify, read_file
+from tosa_tools.frontend.external_data import read_external
 from tosa_tools.spec.types import Array
+
+_TEXT_ERRORS = (
+    json_format.Error,
+    text_format.Error,
+    onnx.parser.ParseError,
+    ValueError,
+    RuntimeError,
+    IndexError,
+    DecodeError,
+)
 
 
 def load_onnx(path: PathLike) -> onnx.ModelProto:
-    """Parse and check an ONNX file. External data stays on disk until `read_tensor` maps it."""
+    """Parse and check an ONNX file. External data stays on disk until `read_tensor` needs it."""
     data = read_file(path)
-    if (kind := identify(data)) not in (None, "an ONNX model"):
+    kind, form = identify(data), registry.get_format_from_file_extension(Path(path).suffix.lower())
+    if form not in (None, "protobuf") and kind in (None, "text"):
+        model = _parse_text(data, form, path)
+    elif kind in (None, "an ONNX model"):
+        model = onnx.ModelProto()
+        try:
+            model.ParseFromString(memoryview(data))
+        except (DecodeError, UnicodeDecodeError):
+            cause = "is cut short or damaged" if kind else "is not an ONNX model, or is damaged"
+            raise UnreadableFileError(f"{path} {cause}") from None
+    else:
         raise UnreadableFileError(f"{path} is not an ONNX model: it is {kind}")
-    model = onnx.ModelProto()
-    try:
-        model.ParseFromString(memoryview(data))
-    except (DecodeError, UnicodeDecodeError):
-        cause = "is cut short or damaged" if kind else "is not an ONNX model, or is damaged"
-        raise UnreadableFileError(f"{path} {cause}") from None
     if not model.HasField("graph") or not model.opset_import:
         raise UnreadableFileError(f"{path} is cut short or damaged: it lacks a graph or an opset")
     _check_names(model.graph, path)
     return model
+
+
+def _parse_text(data: Buffer, form: str, path: PathLike) -> onnx.ModelProto:
+    """Parse one of the text forms that `onnx.save` picks by a file's suffix."""
+    try:
+        text = str(data, "utf-8-sig")
+        with warnings.catch_warnings(action="ignore"):  # ONNX calls its own syntax experimental.
+            return onnx.load_model_from_string(text, form)
+    except _TEXT_ERRORS as error:
+        cause = textwrap.shorten(str(error), 200)
+        raise UnreadableFileError(f"{path} is not an ONNX model in {form} form: {cause}") from None
 
 
 def _check_names(graph: onnx.GraphProto, path: PathLike) -> None:
@@ -53,7 +83,7 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
 
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
-    """Return a tensor's data as an array, memory-mapped if it is external.
+    """Return a tensor's data as an array, memory-mapped if it is external and large.
 
     `folder` holds the model file. It is None for a model that exists only in memory.
     """
@@ -63,8 +93,8 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
             raise ValueError("a dimension is negative")
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor)
-        stored = _map_external(tensor, folder)
-        if stored.size == prod(tensor.dims) * dtype.itemsize:
+        stored = read_external(tensor, folder, whole := prod(tensor.dims) * dtype.itemsize)
+        if stored.size == whole:
             return stored.view(dtype).reshape(tuple(tensor.dims))
         packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type)
         packed.raw_data = stored.tobytes()  # Types of less than a byte need unpacking.
@@ -84,26 +114,3 @@ def read_sparse_tensor(sparse: onnx.SparseTensorProto, folder: Path | None) -> A
     except (ValueError, IndexError, MemoryError) as error:
         raise UnreadableFileError(f"tensor '{sparse.values.name}' is damaged: {error}") from None
     return dense
-
-
-def _map_external(tensor: onnx.TensorProto, folder: Path | None) -> Array:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    about = f"tensor '{tensor.name}' keeps its data in '{location}'"
-    if folder is None:
-        raise UnreadableFileError(f"{about}; give the model's path, so that it can be found")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
-        raise UnreadableFileError(f"{about}, which is outside the model's folder")
-    if not path.is_file():
-        raise UnreadableFileError(f"{about}, which is missing")
-    offset, size = int(entries.get("offset", 0)), path.stat().st_size
-    whole = prod(tensor.dims) * numpy_dtype(tensor.data_type).itemsize
-    length = int(entries.get("length", min(whole, size - offset)))
-    if min(offset, length) < 0 or offset + length > size:
-        raise UnreadableFileError(f"{about}, which is too short")
-    try:
-        mapped = np.memmap(path, np.uint8, "r", offset, (length,)) if length else b""
-    except OSError as error:
-        raise UnreadableFileError(f"{about}, which cannot be read: {error.strerror}") from None
-    return np.frombuffer(mapped, np.uint8)

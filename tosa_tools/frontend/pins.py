@@ -27,6 +27,7 @@ class Pins:
     inputs: dict[str, tuple[np.dtype[Any], Shape]] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
     refused: dict[str, Diagnostic] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 def pin_inputs(
@@ -52,6 +53,8 @@ def pin_inputs(
     pins = Pins()
     for name, about in declared.items():
         if name in defaulted:
+            if name in pinned:
+                pins.warnings.append(_has_initializer(graph, name, pinned[name]))
             continue
         if not about.HasField("tensor_type"):
             pins.refused[name] = Diagnostic("unsupported", f"input '{name}' is not a tensor")
@@ -65,6 +68,18 @@ def pin_inputs(
         else:
             pins.refused[name] = _unpinned(name, shape)
     return pins
+
+
+def _has_initializer(graph: onnx.GraphProto, name: str, given: Shape) -> str:
+    """Return the warning for a shape that is given for a constant. Another shape is an error."""
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    shapes |= {sparse.values.name: sparse.dims for sparse in graph.sparse_initializer}
+    about = f"'{name}' has an initializer of shape {list(shapes[name])}, so it is a constant"
+    if tuple(shapes[name]) != given:
+        raise wrong_option(
+            "shapes", Message(about, "; replace its value with ", Option("constants"))
+        )
+    return f"{about} and no input of the file"
 
 
 def _declared_shape(about: onnx.TypeProto) -> Declared | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,19 @@ from onnx import FunctionProto, GraphProto, NodeProto
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import ExecutionError, TosaToolsError
-from tosa_tools.frontend import functions, inference, lowerings, ort_folding, protos, storage
+from tosa_tools.frontend import (
+    estimates,
+    functions,
+    inference,
+    lowerings,
+    ort_folding,
+    protos,
+    storage,
+)
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.advice.constants import constant_hint
 from tosa_tools.frontend.advice.cuts import cut_hint
+from tosa_tools.frontend.budget import Budget, budget, spending
 from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
 from tosa_tools.frontend.errors import InternalError, Malformed, NotConstant, Unsupported, require
 from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
@@ -43,8 +53,6 @@ from tosa_tools.spec.types import Shape
 lowerings.register_all()
 
 _MAX_DEPTH = 64
-# Loops in loops, and functions that call functions, can make a small file stand for endless work.
-_MAX_EXPANDED_NODES = 1 << 19
 _SHAPED_BY_VALUES = ("NonMaxSuppression", "Unique")
 
 
@@ -77,7 +85,7 @@ class Walker:
         self.shapes: dict[str, Shape] = {}  # Of the main graph's tensors.
         self._model, self._folder, self._options = model, folder, options
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._expanded_nodes = 0
+        self._function_sizes = estimates.FunctionSizes(self._functions, _MAX_DEPTH)
         self._refused_results: set[str] = set()  # Of the main graph's nodes.
         self._refused_inputs: list[Value | None] = []
         self._input_count = 0
@@ -95,7 +103,10 @@ class Walker:
         if not is_pinned:
             nodes, readers = protos.live_nodes(self._model.graph.node, outputs)
             self._undecided = readers.keys() - protos.computed_from_values(nodes, varying)
-        results = self._lower_graph(self._model.graph, scope, outputs)
+        with spending(
+            Budget(self._options.budget, stored=estimates.new_bytes(inputs.values(), ()))
+        ):
+            results = self._lower_graph(self._model.graph, scope, outputs)
         for index, result in enumerate(results):
             if isinstance(result, Selected | Counted):
                 self.diagnostics[result.selection.diagnostic], results[index] = None, None
@@ -136,9 +147,11 @@ class Walker:
         nodes = [n for n in nodes if n.op_type != "Constant" or not wanted.isdisjoint(n.output)]
         for tensor in graph.initializer:
             if tensor.name in wanted:
-                scope.tensors[tensor.name] = t.constant(read_tensor(tensor, self._folder))
+                scope.tensors[tensor.name] = t.constant(data := read_tensor(tensor, self._folder))
+                budget().stored += 0 if scope.caller else data.nbytes
         for sparse in graph.sparse_initializer:
             if (name := sparse.values.name) in wanted:
+                budget().fold(4 * prod(sparse.dims))
                 scope.tensors[name] = t.constant(read_sparse_tensor(sparse, self._folder))
         return self._lower_nodes(nodes, readers, scope, outputs)
 
@@ -150,9 +163,7 @@ class Walker:
         outputs: Sequence[str],
     ) -> list[Item | None]:
         require(scope.depth <= _MAX_DEPTH, f"graphs and functions nest over {_MAX_DEPTH} deep")
-        self._expanded_nodes += len(nodes) + 1 if scope.caller else 0
-        if self._expanded_nodes > _MAX_EXPANDED_NODES and scope.caller:
-            raise Unsupported(f"loops and functions expand to over {_MAX_EXPANDED_NODES} nodes")
+        budget().expand(len(nodes) + 1 if scope.caller else 0)
         for node in nodes:
             refused = len(self.diagnostics)
             results = self._try_node(
@@ -178,7 +189,8 @@ class Walker:
         self, node: NodeProto, readers: list[set[str]], scope: Scope
     ) -> Mapping[str, Item | None]:
         outer, owner = builder().origins, scope.caller or node
-        builder().origins = (Origin(protos.node_name(owner), owner.op_type),)
+        budget().node = origin = Origin(protos.node_name(owner), owner.op_type)
+        builder().origins = (origin,)
         try:
             return dict(zip(node.output, self._lower_node(node, readers, scope), strict=False))
         except _Blocked:
@@ -243,8 +255,9 @@ class Walker:
         self, node: NodeProto, readers: list[set[str]], scope: Scope
     ) -> Sequence[Item | None]:
         domain = protos.domain_of(node.domain)
-        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+        if function := self._functions.get(key := estimates.function_key(node)):
             self._inputs(node, scope)
+            budget().check_operators(self._function_sizes.of(key))
             return self._expand(function, node, readers, scope)
         require(domain in scope.opsets, f"the model imports no opset for domain '{domain}'")
         opset = scope.opsets[domain]
@@ -283,6 +296,12 @@ class Walker:
         inputs = self._inputs(node, scope)
         if node.op_type in ("Expand", "Reshape") and isinstance(shape := inputs[-1], Tensor):
             inputs[-1] = self._counted(shape, node, scope) if len(inputs) == 2 else shape
+        if node.input and _is_constant(inputs):
+            known = {
+                name: x for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Tensor)
+            }
+            opset = scope.opsets[protos.domain_of(node.domain)]
+            budget().check_constant(estimates.folded_size(node, known, opset))
         lower = partial(
             found.apply, attributes=attributes, node=lambda: self._context(node, readers, scope)
         )
@@ -296,6 +315,10 @@ class Walker:
             results = storage.carry_weights(lower, inputs)
         else:
             results = lower(inputs)
+        if node.op_type == "Constant":
+            budget().stored += 0 if scope.caller else estimates.new_bytes(results, ())
+        else:
+            budget().fold(estimates.new_bytes(results, inputs))
         results += [None] * (len(node.output) - len(results))
         for name, users, result in zip(node.output, readers, results, strict=False):
             if users and result is None:

@@ -1,7 +1,6 @@
 """Converts an ONNX model into a validated TOSA model."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import onnx
 from numpy.typing import ArrayLike
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress
 from tosa_tools.files import PathLike
+from tosa_tools.frontend.external_data import locate_external_data
 from tosa_tools.frontend.loading import load_onnx
 from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.model import Model
@@ -34,6 +34,7 @@ def convert(
     calibration: Sources | None = None,
     states: Mapping[str, str] | None = None,
     float16: bool = False,
+    budget: float = 1.0,
     progress: Progress | None = None,
     min_snr: float | None = None,
     precision: Mapping[str, str] | None = None,
@@ -60,11 +61,12 @@ def convert(
         precision=precision or {},
         io_types=io_types or {},
         float16=float16,
+        budget=budget,
     )
     if isinstance(model, onnx.ModelProto):
         source, folder = model, None
     else:
-        source, folder = load_onnx(model), Path(model).parent
+        folder = locate_external_data(source := load_onnx(model), model)
     conversion = Conversion(source, folder, options, progress or (lambda *_: None))
     run_stages(STAGES, conversion)
     return conversion.model

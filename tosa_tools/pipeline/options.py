@@ -34,6 +34,7 @@ class Options:
     precision: Mapping[str, str]
     io_types: Mapping[str, str]
     float16: bool = False
+    budget: float = 1.0
 
     def __post_init__(self) -> None:
         check_choice("rnn", self.rnn, ("auto", "unroll", "loop"))
@@ -46,6 +47,8 @@ class Options:
         if self.rnn == "loop" and self.quantize:
             reason = " gives each step its own scales, so it needs "
             raise UsageError(Message(Option("quantize"), reason, _UNROLL))
+        if not 0 < self.budget < math.inf:
+            raise wrong_option("budget", f"it must be a number above 0, not {self.budget}")
         if self.float16:
             self._check_float16()
         elif (self.quantize is None) != (self.calibration is None):
@@ -78,5 +81,5 @@ class Options:
     def for_lowerings(self) -> LoweringOptions:
         if self.quantize or (self.target.avoids_control_flow and self.rnn != "loop"):
             flat = replace(self.target, features=self.target.features - {"EXT-CONTROLFLOW"})
-            return LoweringOptions(flat, "unroll", for_integers=True)
-        return LoweringOptions(self.target, self.rnn)
+            return LoweringOptions(flat, "unroll", for_integers=True, budget=self.budget)
+        return LoweringOptions(self.target, self.rnn, budget=self.budget)

@@ -31,7 +31,10 @@ def import_onnx(conversion: Conversion) -> None:
     imported = import_model(
         source, conversion.folder, conversion.pins, outputs, options.for_lowerings, options.states
     )
-    conversion.graph, conversion.warnings = imported.graph, imported.warnings
+    conversion.graph, conversion.warnings = (
+        imported.graph,
+        conversion.pins.warnings + imported.warnings,
+    )
     conversion.onnx_shapes = imported.shapes
 
 

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from tests.support.models import check, count_operators, make_graph, node, random, refusal, single
 from tests.support.onnx_text import parse
-from tosa_tools.frontend import walker
 from tosa_tools.frontend.lowerings.control import loop
 from tosa_tools.spec.profiles import ALL_FEATURES
 from tosa_tools.targets.registry import TARGETS, Target
@@ -139,14 +138,13 @@ def test_a_huge_trip_count_is_never_unrolled(monkeypatch):
     assert "after 50 iterations" in str(refusal(keras_loop(2**30)))
 
 
-def test_loops_in_loops_share_one_budget(monkeypatch):
+def test_loops_in_loops_share_one_budget():
     inner = """b = Loop(n, yes, a) <body = t (int64 j, bool e, float[] p) => (bool f, float[] q) {
         f = Identity(e)
         q = Neg(p)
     }>"""
     check(counting(3, inner), X, rnn="loop")
-    monkeypatch.setattr(walker, "_MAX_EXPANDED_NODES", 500)
-    assert "expand to over 500 nodes" in str(refusal(counting(1000, inner)))
+    assert "expand to over 250,000 operators" in str(refusal(counting(1000, inner)))
 
 
 def running_sum(state, element):

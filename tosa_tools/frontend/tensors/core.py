@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tosa_tools.executor.program import evaluate
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, require
 from tosa_tools.ir import builder as ir
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.builder import Builder
-from tosa_tools.ir.graph import Block, Value
+from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import Array, DType, Shape, is_float
 
@@ -295,7 +297,20 @@ def emit(
     if len(arrays) < len(values):
         return wrap(builder().append(operator).output, dtype)
     check_size(operator.output.shape)
+    budget().check_constant(
+        max(x.size * x.dtype.numpy.itemsize for x in (*values, operator.output))
+    )
+    budget().fold(0, operator.output.size * _terms(operator))
     return wrap(ir.constant(evaluate(operator, arrays)[0], operator.output.dtype), dtype)
+
+
+def _terms(operator: Operator) -> int:
+    """Return how many terms go into each element of an operator's result."""
+    if operator.has(Trait.CONVOLUTION):
+        return operator.inputs[1].size // operator.output.shape[-1]
+    if operator.kind == "MATMUL":
+        return operator.inputs[0].shape[-1]
+    return prod(operator.attributes.get("kernel", ()))
 
 
 def _stored(data: Array) -> Array:

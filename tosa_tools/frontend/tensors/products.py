@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape
 from tosa_tools.frontend.tensors.casts import cast
@@ -33,7 +34,10 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
     if a.data is not None and b.data is not None:
-        check_size((*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+        check_size(
+            shape := (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        )
+        budget().fold(0, prod(shape) * a.shape[-1])
         return constant(a.data @ b.data, a.dtype)
     return _in_batches(a, b, a.dtype, _batched)
 

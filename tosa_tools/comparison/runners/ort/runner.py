@@ -114,7 +114,7 @@ def _is_max_pool(node: onnx.NodeProto) -> bool:
 
 
 def _needs_rewrite(node: onnx.NodeProto) -> bool:
-    if node.op_type in (*WEIGHTS, "MatMulNBits"):
+    if node.op_type in (*WEIGHTS, "MatMulNBits", "Loop"):  # onnxruntime sets a Loop no limit.
         return True
     if domain_of(node) or node.op_type not in REWRITES:
         return False

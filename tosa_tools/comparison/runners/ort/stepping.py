@@ -35,7 +35,7 @@ Tap = Callable[[onnx.NodeProto, Callable[[str], Any], list[Any]], list[Any]]
 # The nodes in order, each with the tensors that nothing reads after it.
 _Plan = list[tuple[onnx.NodeProto, set[str]]]
 
-_MOST_ITERATIONS = 1_000_000
+_MOST_ITERATIONS = 100_000  # As many as the executor runs.
 _DEEPEST_CALL = 64
 
 
@@ -161,9 +161,11 @@ class Stepper:
         trips, condition, carried = call.input(0), call.input(1), list(call.inputs[2:])
         going = np.array(True) if condition is None else condition
         rows: list[list[Any]] = []
+        is_long = trips is None or trips.item() > _MOST_ITERATIONS
         while going.all() and (trips is None or len(rows) < trips.item()):
-            if len(rows) == _MOST_ITERATIONS:
-                raise NoReferenceError(f"it did not end within {_MOST_ITERATIONS} iterations")
+            is_endless = len(rows) == 1 and is_long and _never_stops(call.get("body"))
+            if is_endless or len(rows) == _MOST_ITERATIONS:
+                raise NoReferenceError(f"it does not end within {_MOST_ITERATIONS} iterations")
             inputs = [np.array(len(rows), np.int64), going, *carried]
             going, *results = self._graph(call.get("body"), inputs, scope)
             carried = results[: len(carried)]
@@ -212,3 +214,10 @@ def _stacked(rows: list[list[Any]], count: int) -> list[Any]:
     if count > 0 and not rows:
         raise NoReferenceError("it runs no iteration, so the shape of its outputs is unknown")
     return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
+def _never_stops(body: onnx.GraphProto) -> bool:
+    """Return whether a Loop's condition is the same in every iteration."""
+    needed = needed_for(body.node, [body.output[0].name])
+    read = {body.output[0].name}.union(*map(reads, needed))
+    return read.isdisjoint(about.name for about in (body.input[0], *body.input[2:]))

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import GraphProto
 
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.containers import Item, only_tensors
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
@@ -72,7 +73,9 @@ class Repetition:
             )
         states, rows = self.start, []
         for number in range(count):
+            before = budget().operators
             results = self.iteration(t.constant(number, np.int64), states)
+            budget().check_operators((budget().operators - before) * (count - number - 1))
             states = results[: len(states)]
             rows.append(only_tensors(results[len(states) :], "a scan output"))
         return [*states, *map(_stacked, zip(*rows, strict=True))]

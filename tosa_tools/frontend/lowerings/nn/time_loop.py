@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.core import builder
 
 # Takes one step's projected inputs and the states, and returns the next states. The first state is
 # also the output. All are [1, batch, width], which is the shape that MATMUL takes.
@@ -53,9 +55,13 @@ class TimeLoop:
 
         The outputs are [steps, batch, hidden], or None unless `collect` is set.
         """
-        order, outputs = -1 if self.backwards else 1, []
+        order, outputs = -1 if self.backwards else 1, list[Tensor]()
         for step in range(self.steps)[::order]:
+            before = len(builder().operators)
             output, states = self._advance(t.constant(step, np.int32), states)
+            count = max(len(builder().operators) - before, 1)
+            budget().check_operators(count * (self.steps - len(outputs)))
+            budget().expand(count)
             outputs.append(output)
         if not collect:
             return None, list(states)

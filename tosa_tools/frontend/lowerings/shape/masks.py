@@ -3,6 +3,7 @@
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
@@ -30,6 +31,7 @@ def one_hot(
     require(values.size == 2, "values must hold the off value and the on value")
     require(-indices.rank - 1 <= axis <= indices.rank, f"axis {axis} is outside the result")
     t.check_size((indices.size, count))
+    budget().fold(count * np.dtype(np.int64).itemsize)
     axis %= indices.rank + 1
     chosen = t.cast(indices, np.int64)
     if node.opset >= 11:  # In earlier opsets, a negative index is out of range.

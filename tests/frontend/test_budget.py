@@ -1,0 +1,91 @@
+"""A tiny model that stands for huge work is refused before the work."""
+
+import numpy as np
+import pytest
+
+import tosa_tools
+from tests.support.models import random, refusal
+from tests.support.onnx_text import parse
+
+HUGE = {
+    "ones": "c = ConstantOfShape <value = float[1] {1}> (long)  d = Erf (c)",
+    "tile": "d = Tile (one, long)",
+    "range": "d = Range (zero, far, step)",
+    "pad": "d = Pad (one, pads)",
+    "outer_sum": "c = Range (zero, near, step)  e = Unsqueeze (c, last)  d = Add (c, e)",
+    "product": "c = Expand (one, square)  d = MatMul (c, c)",
+    "convolution": "c = Expand (one, image)  e = Expand (one, kernel)  d = Conv (c, e)",
+    "one_hot": "i = Cast <to = 7> (x)  d = OneHot (i, long, pair)",
+    "doubling": "c0 = Identity (one)  "
+    + "  ".join(f"c{n + 1} = Concat <axis = 0> (c{n}, c{n})" for n in range(29))
+    + "  d = Identity (c29)",
+}
+CONSTANTS = {
+    "one": np.ones(1, "f4"),
+    "pair": np.ones(2, "f4"),
+    "zero": np.float32(0),
+    "step": np.float32(1),
+    "near": np.float32(20_000),
+    "far": np.float32(4e8),
+    "long": [400_000_000],
+    "pads": [0, 400_000_000],
+    "last": [1],
+    "square": [4000, 4000],
+    "image": [1, 1, 3000, 3000],
+    "kernel": [1, 1, 1000, 1000],
+}
+
+
+def adding(body):
+    text = f"g (float[1] x) => (y) {{ {body}  r = ReduceSum <keepdims = 0> (d)  y = Add (x, r) }}"
+    return parse(text, **CONSTANTS)
+
+
+def assert_over_budget(model, **options):
+    error = refusal(model, **options)
+    assert [each.code for each in error.errors] == ["over-budget"]
+    assert error.errors[0].node and "budget=" in str(error)
+
+
+@pytest.mark.parametrize("name", HUGE)
+def test_huge_constants(name):
+    assert_over_budget(adding(HUGE[name]))
+
+
+def test_the_factor_moves_the_limit():
+    model = adding("d = Range (zero, near, step)")
+    assert_over_budget(model, budget=1e-4)
+    assert tosa_tools.convert(model).run({"x": np.zeros(1, "f4")})["y"] == pytest.approx(2e8, 1e-3)
+    with pytest.raises(tosa_tools.UsageError, match="above 0"):
+        tosa_tools.convert(model, budget=0)
+
+
+def test_a_model_may_fold_its_own_weights():
+    text = "g (float[1, 512] x) => (y) { t = Neg (w)  y = MatMul (x, t) }"
+    assert tosa_tools.convert(parse(text, w=random((512, 512))), budget=0.014).outputs
+
+
+def test_functions_that_double():
+    header = '<domain: "local", opset_import: ["" : 19, "local" : 1]>'
+    functions = [
+        f"{header} f{n} (a) => (c) {{ b = local.f{n + 1} (a)  c = local.f{n + 1} (b) }}"
+        for n in range(40)
+    ]
+    last = f"{header} f40 (a) => (c) {{ c = Neg (a) }}"
+    assert_over_budget(
+        parse(" ".join(["g (float[4] x) => (y) { y = local.f0 (x) }", *functions, last]))
+    )
+
+
+def test_a_million_recurrent_steps():
+    text = "g (float[1000000, 1, 1] x) => (y) { a, y = LSTM <hidden_size = 1> (x, w, w) }"
+    assert_over_budget(parse(text, w=random((1, 4, 1))), rnn="unroll")
+
+
+def test_a_loop_of_a_billion_turns_has_no_reference():
+    text = """g (float[4] x) => (y) {
+        y = Loop (turns, yes, x) <body = b (int64 i, bool c, float[4] p) => (bool d, float[4] q) {
+            d = Identity (c)  q = Neg (p) }> }"""
+    model = parse(text, turns=np.int64(10**9), yes=np.array(True))
+    with pytest.raises(tosa_tools.TosaToolsError, match="does not end within"):
+        tosa_tools.diff(model, tosa_tools.convert(model))
