@@ -4,24 +4,29 @@
 # search path and imports nothing heavy until one of our names is used.
 from importlib import import_module
 from pkgutil import extend_path
-from typing import TYPE_CHECKING, Any
 
-from tosa_tools.errors import (
-    CompilationError,
-    ConversionError,
-    ExecutionError,
-    InvalidModelError,
-    NoReferenceError,
-    TosaToolsError,
-    UnpredictableError,
-    UnreadableFileError,
-    UsageError,
-)
+TYPE_CHECKING = False  # Importing typing would delay the moment from which Ctrl-C is clean.
+
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from tosa_tools.backends.compiling import compile
     from tosa_tools.comparison.runners.executors import run
     from tosa_tools.comparison.session import diff
+    from tosa_tools.data.dataset import Dataset
+    from tosa_tools.errors import (
+        CompilationError,
+        ConversionError,
+        ExecutionError,
+        InvalidModelError,
+        NoReferenceError,
+        TosaToolsError,
+        UnpredictableError,
+        UnreadableFileError,
+        UsageError,
+        VerificationError,
+    )
     from tosa_tools.model import Model, load, validate
     from tosa_tools.pipeline.convert import convert
 
@@ -30,6 +35,7 @@ __path__ = extend_path(__path__, __name__)
 __all__ = [
     "CompilationError",
     "ConversionError",
+    "Dataset",
     "ExecutionError",
     "InvalidModelError",
     "Model",
@@ -38,6 +44,7 @@ __all__ = [
     "UnpredictableError",
     "UnreadableFileError",
     "UsageError",
+    "VerificationError",
     "compile",
     "convert",
     "diff",
@@ -47,6 +54,8 @@ __all__ = [
 ]
 
 _LAZY_MODULES = {
+    **{name: "errors" for name in __all__ if name.endswith("Error")},
+    "Dataset": "data.dataset",
     "Model": "model",
     "load": "model",
     "run": "comparison.runners.executors",
@@ -57,7 +66,11 @@ _LAZY_MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

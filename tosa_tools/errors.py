@@ -1,6 +1,7 @@
 """Defines the package's exceptions. Each class carries the exit status that commands give it."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tosa_tools.diagnostics import Diagnostic, summarized
 from tosa_tools.messages import Message, Option
@@ -36,6 +37,13 @@ class ConversionError(TosaToolsError):
     """A model cannot be converted to TOSA correctly. `errors` lists each reason."""
 
     code = "unsupported"
+
+
+class VerificationError(ConversionError):
+    """A model was converted, but its comparison with the ONNX model did not find a match."""
+
+    code = "mismatch"
+    verification: Any = None  # The comparison, as `diff` returns it.
 
 
 class InvalidModelError(TosaToolsError):
@@ -93,6 +101,12 @@ def printable(text: object, *, lines: bool = False) -> str:
         c if c.isprintable() or (lines and c == "\n") else c.encode("unicode_escape").decode()
         for c in plain
     )
+
+
+def abridged(names: Iterable[object], most: int = 12) -> str:
+    """Join names with commas, and count those that are too many to show."""
+    every = list(map(str, names))
+    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:

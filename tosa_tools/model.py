@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.data.stored import coerce_inputs
 from tosa_tools.errors import InvalidModelError, UsageError
-from tosa_tools.files import PathLike, read_file, replacing
+from tosa_tools.files import PathLike, check_file_name, read_file, replacing
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Port, Record
@@ -23,6 +23,7 @@ from tosa_tools.validator.device import Names, features_of, level_named
 from tosa_tools.validator.report import Report
 
 if TYPE_CHECKING:
+    from tosa_tools.comparison.result import Result
     from tosa_tools.executor.program import Program
 
 
@@ -50,6 +51,8 @@ class Model:
         self.precision: dict[str, NodePrecision] = {}  # By ONNX node, after calibration.
         self.widened: list[Widening] = []  # By the search, the most needed first.
         self.fp32_nodes: list[Fp32Node] = []  # What narrowing to FP16 left alone.
+        self.preprocessing: list[str] = []  # How the calibration data was read.
+        self.verification: Result | None = None  # Set by `convert`, if it is asked to verify.
         self._known_valid = False
         self._program: Program | None = None
 
@@ -127,6 +130,7 @@ class Model:
 
         On any failure, an existing file is left unchanged.
         """
+        check_file_name(path, ".tosa")
         is_text = os.fspath(path).lower().endswith(".mlir")
         chunks = map(str.encode, self._mlir_lines()) if is_text else [self.serialized()]
         with replacing(path) as file:

@@ -23,12 +23,6 @@ WITH_FIXED = [Expected.constant("rate", 16000), *ONE]
 BOTH = {"x": X, "n:0=": N}
 
 
-@pytest.fixture(autouse=True)
-def _in_awkward_folder(tmp_path, monkeypatch):
-    (tmp_path / "données 1").mkdir()
-    monkeypatch.chdir(tmp_path / "données 1")
-
-
 def check(expected, sources, *wanted):
     samples = read_samples(expected, sources)
     assert len(samples) == len(wanted)

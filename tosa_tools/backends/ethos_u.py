@@ -56,7 +56,8 @@ def compile_for_npu(
         flash_bytes=len(tflite),
         nodes=reports.cycles_by_node(run, source),
         peak_tensors=reports.tensors_at_peak(run, source),
-        warnings=list(dict.fromkeys(_warnings(model, run))),
+        warnings=[*vector.warnings, *dict.fromkeys(_warnings(model, run))],
+        preprocessing=list(vector.preprocessing),
         log=run.process.output,
     )
 

@@ -42,6 +42,7 @@ class Compiled:
     nodes: list[NodeCost] = field(default_factory=list)  # The costliest comes first.
     peak_tensors: list[LiveTensor] = field(default_factory=list)  # The largest comes first.
     warnings: list[str] = field(default_factory=list)
+    preprocessing: list[str] = field(default_factory=list)  # Of the test vector's data.
     log: str = ""  # What the compiler printed.
 
     def __repr__(self) -> str:

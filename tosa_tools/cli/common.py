@@ -13,9 +13,7 @@ import gc
 import json
 import math
 import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO, TypeVar
@@ -25,8 +23,11 @@ from typer.core import TyperCommand
 
 from tosa_tools import __version__
 from tosa_tools.cli.flags import with_flags
+from tosa_tools.cli.signals import interruptible
+from tosa_tools.cli.wildcards import expanded
 from tosa_tools.diagnostics import summarized
 from tosa_tools.errors import ExecutionError, TosaToolsError, UsageError, printable
+from tosa_tools.files import remembering_pipes
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -88,9 +89,12 @@ class _GuardedCommand(TyperCommand):
         if args is None:  # We own the process, and most objects live until exit, so collect rarely.
             gc.set_threshold(100_000)
             atexit.register(gc.freeze)
+        if args is None and os.name == "nt":
+            with_values = [x for x in self.params if not getattr(x, "is_flag", True)]
+            words = list(expanded(words, [flag for x in with_values for flag in x.opts]))
+        _replace_closed_streams()
         try:
-            with _termination_as_interrupt():
-                status = self._run(words, options.get("prog_name"))
+            status = self._run(words, options.get("prog_name"))
             sys.stdout.flush()
         except OSError as error:
             status = _abandon_output(error)
@@ -100,7 +104,7 @@ class _GuardedCommand(TyperCommand):
         name = name or os.path.basename(sys.argv[0])
         as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
         try:
-            with self.make_context(name, words) as context:
+            with interruptible(), remembering_pipes(), self.make_context(name, words) as context:
                 self.invoke(context)
         except typer.Exit as stop:
             return int(stop.exit_code)
@@ -120,17 +124,11 @@ class _Interrupted(TosaToolsError):
     code = "interrupted"
 
 
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl-C, so that the stack unwinds and temporary files are removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def _replace_closed_streams() -> None:
+    """Open the null device for each closed standard stream, before a file gets its descriptor."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
 
 
 def _abandon_output(error: OSError) -> int:
@@ -195,6 +193,10 @@ def say(line: object = "", style: str | None = None) -> None:
 
 def warn(message: object) -> None:
     _write(sys.stderr, f"warning: {printable(with_flags(message))}", "yellow")
+
+
+def note(message: object) -> None:
+    _write(sys.stderr, f"note: {printable(message)}", "dim")
 
 
 def complain(message: object) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
     JsonFlag,
     VersionFlag,
@@ -15,13 +16,13 @@ from tosa_tools.cli.common import (
     relay,
     say,
     say_table,
-    warn,
 )
-from tosa_tools.cli.destinations import check_destination, check_folder
-from tosa_tools.cli.display import INPUTS_HELP, counted, format_size
+from tosa_tools.cli.data_flags import DATA_HELP, dataset, preprocessing_from, show_remarks
+from tosa_tools.cli.destinations import check_folder, checked_destination
+from tosa_tools.cli.display import ACCELERATOR_NAMES, counted, format_size
 from tosa_tools.cli.parsing import parse_size
 from tosa_tools.errors import UsageError
-from tosa_tools.files import refuse_overwriting, write_files
+from tosa_tools.files import check_file_name, refuse_overwriting, write_files
 
 if TYPE_CHECKING:
     from tosa_tools.backends.result import Compiled
@@ -43,7 +44,7 @@ def main(
     path: Annotated[Path, Argument(metavar="FILE", help="The TOSA file.")],
     accelerator: Annotated[
         str,
-        Option("--accelerator", metavar="NAME", help="An NPU such as ethos-u55-128, or vulkan."),
+        Option("--accelerator", metavar="NAME", help=f"{ACCELERATOR_NAMES}."),
     ],
     vela_flags: Annotated[
         list[str] | None, Argument(metavar="[-- VELA_FLAGS...]", help="Passed on to Vela.")
@@ -57,11 +58,21 @@ def main(
     ] = None,
     inputs: Annotated[
         list[str] | None,
-        Option("--inputs", metavar="DATA", help=f"For the test vector. {INPUTS_HELP}"),
+        Option("--inputs", metavar="DATA", help=f"For the test vector. {DATA_HELP}"),
     ] = None,
-    html: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Draw the costs on one page.")
+    page: Annotated[
+        str | None, Option("--html", metavar="FILE", help="Draw the costs on one page.")
     ] = None,
+    sample_rate: data_flags.SampleRateFlag = None,
+    hop: data_flags.HopFlag = None,
+    mean: data_flags.MeanFlag = None,
+    std: data_flags.StdFlag = None,
+    pixel_max: data_flags.PixelMaxFlag = None,
+    channel_order: data_flags.ChannelOrderFlag = None,
+    resize: data_flags.ResizeFlag = None,
+    columns: data_flags.ColumnsFlag = None,
+    decimal: data_flags.DecimalFlag = None,
+    header: data_flags.HeaderFlag = None,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
@@ -69,23 +80,26 @@ def main(
 
     For an Ethos-U, it reports the cycles of each ONNX node, and the memory.
     """
+    data = dataset(inputs, preprocessing_from(locals(), bool(inputs)))
     from tosa_tools.backends.compiling import compile
 
+    html = None if page is None else Path(page)
     budget, flags = None if sram is None else parse_size("--sram", sram), vela_flags or []
     if html and accelerator == "vulkan":
         raise UsageError("--html draws Vela's estimates, and there are none for Vulkan")
     if folder:
         check_folder(folder)
-    if html and (html.parent != folder or html.parent.exists()):  # A new folder is made later.
-        check_destination(html, inputs or (), path)
+    if page is not None and Path(page).parent == folder and not folder.exists():
+        check_file_name(page, ".html")  # Its folder is made later.
+    elif page is not None:
+        checked_destination(page, ".html", path, inputs)
     with progress("Compiling"):
         compiled = compile(
-            path, accelerator=accelerator, sram=budget, inputs=inputs or None, vela_flags=flags
+            path, accelerator=accelerator, sram=budget, inputs=data, vela_flags=flags
         )
     if any(flag.startswith(("--verbose", "--show")) for flag in flags):
         relay(compiled.log)
-    for warning in compiled.warnings:
-        warn(warning)
+    show_remarks(compiled.preprocessing, compiled.warnings)
     written = _write(compiled, path, folder, html)
     if as_json:
         print_json({"ok": True} | compiled.to_json() | {"files": written})

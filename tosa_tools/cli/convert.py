@@ -1,12 +1,13 @@
 """Implements `tosa-convert`, which converts an ONNX model to a TOSA file."""
 
 import gc
-from collections.abc import Iterator
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
     JsonFlag,
     VersionFlag,
@@ -17,10 +18,10 @@ from tosa_tools.cli.common import (
     progress,
     say,
     say_table,
-    warn,
 )
-from tosa_tools.cli.destinations import check_destination, spare_external_data
-from tosa_tools.cli.display import INPUTS_HELP, counted, format_size, show_comparison
+from tosa_tools.cli.data_flags import DATA_HELP, dataset, preprocessing_from, show_remarks
+from tosa_tools.cli.destinations import checked_destination, spare_external_data
+from tosa_tools.cli.display import TARGET_NAMES, counted, format_size, show_comparison
 from tosa_tools.cli.layer_display import show_divergence
 from tosa_tools.cli.parsing import (
     parse_constants,
@@ -35,6 +36,7 @@ from tosa_tools.files import is_tosa_file
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.session import Result
+    from tosa_tools.data.dataset import Dataset
     from tosa_tools.model import Model
 
 app = make_app()
@@ -48,14 +50,15 @@ Words = list[str] | None
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
         "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
         "tosa-convert model.onnx --target ethos-u85 --quantize auto --calibration samples.npz",
+        "tosa-convert net.onnx --quantize int8 --calibration photos --mean 0.5 --std 0.25",
         "tosa-convert model.onnx -o model.mlir",
         "tosa-convert model.onnx --dry-run",
     ],
 )
 def main(
     source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model, or a TOSA file.")],
-    destination: Annotated[
-        Path | None,
+    out: Annotated[
+        str | None,
         Option(
             "-o",
             "--out",
@@ -79,7 +82,7 @@ def main(
         Words, Option("--from", metavar="TENSOR", help="Start the model at this ONNX tensor.")
     ] = None,
     target: Annotated[
-        str, Option("--target", metavar="NAME", help="The kind of device to convert for.")
+        str, Option("--target", metavar="NAME", help=f"The kind of device: {TARGET_NAMES}.")
     ] = "generic",
     rnn: Annotated[
         str, Option("--rnn", metavar="auto|unroll|loop", help="The form of recurrent layers.")
@@ -126,7 +129,7 @@ def main(
         Option(
             "--calibration",
             metavar="DATA",
-            help="Samples for --quantize or --float16: an .npz or a folder.",
+            help=f"Samples for --quantize or --float16. {DATA_HELP}",
         ),
     ] = None,
     state: Annotated[
@@ -144,14 +147,25 @@ def main(
         Option(
             "--inputs",
             metavar="DATA",
-            help=f"For --verify, instead of the calibration data. {INPUTS_HELP}",
+            help="Samples for --verify, instead of those of --calibration.",
         ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Do everything but write.")] = False,
+    sample_rate: data_flags.SampleRateFlag = None,
+    hop: data_flags.HopFlag = None,
+    mean: data_flags.MeanFlag = None,
+    std: data_flags.StdFlag = None,
+    pixel_max: data_flags.PixelMaxFlag = None,
+    channel_order: data_flags.ChannelOrderFlag = None,
+    resize: data_flags.ResizeFlag = None,
+    columns: data_flags.ColumnsFlag = None,
+    decimal: data_flags.DecimalFlag = None,
+    header: data_flags.HeaderFlag = None,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
     """Convert an ONNX model to TOSA 1.0. The result is validated before it is written."""
+    preprocessing = preprocessing_from(locals(), bool(inputs or calibration))
     if inputs and not verify:
         raise UsageError("--inputs is the data for --verify, which was not given")
     options: dict[str, Any] = {
@@ -161,7 +175,7 @@ def main(
         "outputs": output,
         "from_tensors": start,
         "quantize": quantize,
-        "calibration": calibration,
+        "calibration": dataset(calibration, preprocessing),
         "min_snr": min_snr,
         "float16": float16,
         "budget": budget,
@@ -171,9 +185,12 @@ def main(
     }
     changed_forms = (rnn, io_layout) != ("auto", "onnx")
     is_tosa = is_tosa_file(source)
-    destination = destination or source.with_suffix(".tosa")
+    if out is None and not dry_run and not os.path.isfile(source):
+        raise UsageError(f"{source} is no file to name the result after; give a name with -o")
+    out = str(source.with_suffix(".tosa")) if out is None else out
+    destination = Path(out)
     if not dry_run:
-        check_destination(destination, [*(inputs or ()), *(calibration or ())], source)
+        checked_destination(out, ".tosa", source, inputs, calibration)
         if not is_tosa:
             spare_external_data(destination, source)
     if is_tosa:
@@ -184,13 +201,14 @@ def main(
         options |= {"target": target, "rnn": rnn, "io_layout": io_layout}
         with progress("Calibrating" if calibration else "Converting") as advance:
             model = convert(source, progress=advance, **options)
-    for warning in model.warnings:
-        warn(warning)
+    show_remarks(model.preprocessing, model.warnings)
     comparison = None
     if verify:
-        model = _as_written(model)
+        from tosa_tools.pipeline.verification import as_written
+
+        model = as_written(model)
         gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
-        comparison = _verify(source, model, inputs or calibration)
+        comparison = _verify(source, model, dataset(inputs or calibration, preprocessing))
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
         model.save(destination)
@@ -218,25 +236,15 @@ def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
     return model
 
 
-def _as_written(model: "Model") -> "Model":
-    """Read a model back from its serialised form, since that is what must be verified."""
-    from tosa_tools.model import Model
-    from tosa_tools.serial.reader import read_graph
-
-    written = Model(read_graph(model.to_bytes(), "the result"))
-    written.warnings, written.float_nodes = model.warnings, model.float_nodes
-    written.precision, written.widened = model.precision, model.widened
-    written.fp32_nodes = model.fp32_nodes
-    return written
-
-
-def _verify(source: Path, model: "Model", inputs: Words) -> "Result":
+def _verify(source: Path, model: "Model", inputs: "Dataset | None") -> "Result":
     from tosa_tools.comparison.session import diff
 
     with progress("Verifying") as advance:
-        result = diff(source, model, inputs=inputs or None, progress=advance)
-    for warning in result.warnings:
-        warn(warning)
+        result = diff(source, model, inputs=inputs, progress=advance)
+    show_remarks(
+        (line for line in result.preprocessing if line not in model.preprocessing),
+        (warning for warning in result.warnings if warning not in model.warnings),
+    )
     return result
 
 
@@ -259,33 +267,28 @@ def _summary(
         "widened": [vars(each) for each in model.widened],
         "float_nodes": [vars(origin) for origin in model.float_nodes],
         "fp32_nodes": [vars(each) for each in model.fp32_nodes],
+        "preprocessing": model.preprocessing,
         "warnings": model.warnings,
         "verification": comparison.to_json() if comparison else None,
-        "errors": list(_errors(comparison)) if comparison else [],
+        "errors": _errors(comparison) if comparison else [],
     }
 
 
-def _errors(comparison: "Result") -> Iterator[dict[str, Any]]:
-    if first := comparison.first_divergence:
-        message = f"{first.group.lead} differs from ONNX's by more than its rounding explains"
-        yield {"code": "mismatch", "message": message, "tensor": first.tensor}
-    for output in comparison.outputs:
-        if not output.ok:
-            noisy = f"is only {output.snr_db:.1f} dB above its quantisation noise"
-            message = noisy if output.is_inaccurate else "differs from ONNX's"
-            message = f"output '{output.name}' {message}"
-            yield {"code": "mismatch", "message": message, "tensor": output.name}
-    if comparison.is_unverified:
-        yield {"code": "unverified", "message": "nothing was verified; give data with --inputs"}
+def _errors(comparison: "Result") -> list[dict[str, Any]]:
+    from tosa_tools.pipeline.verification import failures
+
+    return [failure.to_json() for failure in failures(comparison)]
 
 
 def _show(summary: dict[str, Any], comparison: "Result | None", is_searched: bool) -> None:
     if summary["written"]:
         say(f"Wrote {summary['path']}", "bold green")
-    elif summary["ok"]:
+    elif comparison is None or comparison.ok:
         say(f"Would write {summary['path']}", "bold")
     else:
-        say(f"Did not write {summary['path']}: {_refusal(comparison)}", "bold red")
+        from tosa_tools.pipeline.verification import refusal
+
+        say(f"Did not write {summary['path']}: {refusal(comparison)}", "bold red")
     say_table(
         (direction, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
         for direction in ("input", "output")
@@ -305,15 +308,6 @@ def _show(summary: dict[str, Any], comparison: "Result | None", is_searched: boo
     if comparison:
         show_comparison(comparison)
         show_divergence(comparison.first_divergence)
-
-
-def _refusal(comparison: "Result | None") -> str:
-    if comparison and not comparison.first_divergence:
-        if comparison.is_only_inaccurate:
-            return "it is too inaccurate"
-        if all(output.ok or output.reference_move is not None for output in comparison.outputs):
-            return "it could not be verified"
-    return "it differs from the ONNX model"
 
 
 def _quantization(tensor: dict[str, Any]) -> str:

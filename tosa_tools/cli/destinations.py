@@ -1,28 +1,34 @@
 """Checks a command's output path up front, because the work before writing may take long."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from tosa_tools.errors import UsageError
-from tosa_tools.files import refuse_overwriting
+from tosa_tools.files import check_file_name, is_pipe, refuse_overwriting
 
 
-def check_destination(destination: Path, data: Iterable[str], *models: Path) -> None:
-    """Raise a UsageError if `destination` cannot be written, or is one of the command's inputs.
+def checked_destination(text: str, writes: str, *sources: object) -> Path:
+    """Return the path to write to, unless it cannot be written or something would be lost.
 
-    `data` lists the data that the command reads, in the form that `--inputs` takes.
+    `writes` is the usual suffix of what is written. `sources` are the models and data to read.
     """
-    from tosa_tools.data.reader import files_of
+    from tosa_tools.data.folders import files_of
 
-    refuse_overwriting(destination, *models, *files_of(data))
-    if os.path.isdir(destination):
-        raise UsageError(f"cannot write {destination}: it is a folder; give a file's name")
+    refuse_overwriting(text, *files_of(sources))
+    check_file_name(text, writes)
+    destination = Path(text)
+    if is_pipe(destination) and _is_stdout(destination):
+        raise UsageError(f"cannot write {destination}: the report goes there; give a file's name")
     if not os.path.isdir(destination.parent):
         raise UsageError(f"cannot write {destination}: there is no folder {destination.parent}")
     is_device = os.path.exists(destination) and not os.path.isfile(destination)
     if not is_device and not os.access(Path(os.path.realpath(destination)).parent, os.W_OK):
         raise UsageError(f"cannot write {destination}: its folder is read-only")
+    return destination
+
+
+def _is_stdout(path: Path) -> bool:
+    return os.path.samestat(os.stat(path), os.fstat(1))
 
 
 def check_folder(folder: Path) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
     ExecutorFlag,
     JsonFlag,
@@ -17,14 +18,13 @@ from tosa_tools.cli.common import (
     print_json,
     progress,
     say,
-    warn,
 )
-from tosa_tools.cli.destinations import check_destination, spare_external_data
-from tosa_tools.cli.display import INPUTS_HELP, show_comparison
+from tosa_tools.cli.data_flags import DATA_HELP, dataset, preprocessing_from, show_remarks
+from tosa_tools.cli.destinations import checked_destination, spare_external_data
+from tosa_tools.cli.display import show_comparison
 from tosa_tools.cli.flags import with_flags
 from tosa_tools.cli.layer_display import show_divergence, show_layers
 from tosa_tools.cli.parsing import parse_states
-from tosa_tools.files import replacing
 
 app = make_app()
 
@@ -49,9 +49,7 @@ def main(
     candidate: Annotated[
         Path, Argument(metavar="CANDIDATE", help="A TOSA file, or outputs saved from one.")
     ],
-    inputs: Annotated[
-        list[str] | None, Option("--inputs", metavar="DATA", help=INPUTS_HELP)
-    ] = None,
+    inputs: Annotated[list[str] | None, Option("--inputs", metavar="DATA", help=DATA_HELP)] = None,
     seed: Annotated[
         int, Option("--seed", metavar="N", help="Seed for random inputs, if none are given.")
     ] = 0,
@@ -79,8 +77,18 @@ def main(
         Option("--save-repro", metavar="DIR", help="Write that node as a small ONNX model."),
     ] = None,
     html: Annotated[
-        Path | None, Option("--html", metavar="FILE", help="Write a report as one page.")
+        str | None, Option("--html", metavar="FILE", help="Write a report as one page.")
     ] = None,
+    sample_rate: data_flags.SampleRateFlag = None,
+    hop: data_flags.HopFlag = None,
+    mean: data_flags.MeanFlag = None,
+    std: data_flags.StdFlag = None,
+    pixel_max: data_flags.PixelMaxFlag = None,
+    channel_order: data_flags.ChannelOrderFlag = None,
+    resize: data_flags.ResizeFlag = None,
+    columns: data_flags.ColumnsFlag = None,
+    decimal: data_flags.DecimalFlag = None,
+    header: data_flags.HeaderFlag = None,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
@@ -88,18 +96,20 @@ def main(
 
     The default tolerances follow the type and the scale of each output.
     """
+    preprocessing = preprocessing_from(locals(), bool(inputs))
     from tosa_tools.comparison.pairing import is_onnx_path
+    from tosa_tools.comparison.report.saving import save_page
     from tosa_tools.comparison.session import diff
 
-    if html:
-        check_destination(html, [str(reference), str(candidate), *(inputs or ())])
+    if html is not None:
+        page = checked_destination(html, ".html", reference, candidate, inputs)
         if is_onnx_path(reference):
-            spare_external_data(html, reference)
+            spare_external_data(page, reference)
     with progress("Comparing") as advance:
         result = diff(
             reference,
             candidate,
-            inputs=inputs or None,
+            inputs=dataset(inputs, preprocessing),
             seed=seed,
             rtol=rtol,
             atol=atol,
@@ -111,14 +121,10 @@ def main(
             save_repro=save_repro,
             progress=advance,
         )
-    for warning in result.warnings:
-        warn(warning)
+    show_remarks(result.preprocessing, result.warnings)
     if html:
-        from tosa_tools.comparison.report.page import render
-
-        with replacing(html) as file:
-            shown = replace(result, warnings=list(map(with_flags, result.warnings)))
-            file.write(render(shown, reference.name, candidate.name).encode())
+        shown = replace(result, warnings=list(map(with_flags, result.warnings)))
+        save_page(shown, reference, candidate, html)
     if as_json:
         print_json(result.to_json())
     else:

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from tosa_tools.comparison.metrics import Extreme, OutputMetrics
     from tosa_tools.comparison.session import Result
 
-INPUTS_HELP = "A .npz, .npy, .json, .pb or .bin file, NAME=FILE, or a folder. Can be repeated."
+# Spelled out, because their tables import numpy, which --help should not wait for.
+TARGET_NAMES = "generic, vulkan, integer, ethos-u55, ethos-u65 or ethos-u85"
+ACCELERATOR_NAMES = (
+    "ethos-u55-{32,64,128,256}, ethos-u65-{256,512}, ethos-u85-{128,256,512,1024,2048} or vulkan"
+)
 
 
 def counted(count: int, noun: str) -> str:

@@ -28,6 +28,8 @@ def _spell(option: Option) -> str:
         return flag
     if value is None or value is True:
         words = [flag]
+    elif value is False:
+        words = [f"--no-{flag.removeprefix('--')}"]
     elif isinstance(value, Mapping):
         words = [word for name in value for word in (flag, f"{name}={_joined(value[name])}")]
     else:

@@ -1,4 +1,4 @@
-"""Parses the values of the flags that take NAME=VALUE or a size."""
+"""Parses the values of the flags that take NAME=VALUE, numbers or a size."""
 
 import ast
 import re
@@ -34,6 +34,13 @@ def parse_states(texts: Iterable[str]) -> dict[str, str]:
 
 def parse_types(flag: str, texts: Iterable[str], form: str) -> dict[str, str]:
     return _assignments(flag, texts, lambda text: _name(text).lower(), form)
+
+
+def parse_numbers(flag: str, text: str) -> list[float]:
+    words = re.split(r"\s*,\s*|\s+", text.strip("[]() "))
+    if not all(map(_FLOAT.fullmatch, words)):
+        raise UsageError(f"{flag} {text}: expected one number or several, such as 0.5,0.4,0.3")
+    return list(map(float, words))
 
 
 def _name(text: str) -> str:

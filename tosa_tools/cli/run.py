@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
     ExecutorFlag,
     JsonFlag,
@@ -18,13 +19,15 @@ from tosa_tools.cli.common import (
     say,
     say_table,
 )
-from tosa_tools.cli.destinations import check_destination
-from tosa_tools.cli.display import INPUTS_HELP, counted
+from tosa_tools.cli.data_flags import DATA_HELP, dataset, preprocessing_from, show_remarks
+from tosa_tools.cli.destinations import checked_destination
+from tosa_tools.cli.display import counted
 from tosa_tools.cli.parsing import parse_size
 from tosa_tools.errors import UsageError
 from tosa_tools.messages import Message
 
 if TYPE_CHECKING:
+    from tosa_tools.data.dataset import Dataset
     from tosa_tools.data.samples import Samples
     from tosa_tools.data.states import Run
     from tosa_tools.model import Model
@@ -44,12 +47,15 @@ app = make_app()
 )
 def main(
     path: Annotated[Path, Argument(metavar="FILE", help="The TOSA file.")],
-    inputs: Annotated[
-        list[str] | None, Option("--inputs", metavar="DATA", help=INPUTS_HELP)
-    ] = None,
-    destination: Annotated[
-        Path | None,
-        Option("-o", "--out", metavar="OUT.npz", help="Where to write. Without it, a preview."),
+    inputs: Annotated[list[str] | None, Option("--inputs", metavar="DATA", help=DATA_HELP)] = None,
+    out: Annotated[
+        str | None,
+        Option(
+            "-o",
+            "--out",
+            metavar="OUT.npz",
+            help="Where to write; a single output also as .npy. Without it, a preview.",
+        ),
     ] = None,
     real: Annotated[
         bool, Option("--real", help="Take and give real values, in ONNX's types and layout.")
@@ -69,21 +75,37 @@ def main(
         str | None,
         Option("--memory-limit", metavar="SIZE", help="The most memory for tensors, such as 4G."),
     ] = None,
+    sample_rate: data_flags.SampleRateFlag = None,
+    hop: data_flags.HopFlag = None,
+    mean: data_flags.MeanFlag = None,
+    std: data_flags.StdFlag = None,
+    pixel_max: data_flags.PixelMaxFlag = None,
+    channel_order: data_flags.ChannelOrderFlag = None,
+    resize: data_flags.ResizeFlag = None,
+    columns: data_flags.ColumnsFlag = None,
+    decimal: data_flags.DecimalFlag = None,
+    header: data_flags.HeaderFlag = None,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
     """Run a TOSA file. The outputs of several samples are stacked along a new first axis."""
+    data = dataset(inputs, preprocessing_from(locals(), bool(inputs)))
     from tosa_tools.comparison.runners.executors import check_limits, device_of, executor_for
-    from tosa_tools.data.archive import write_npz
+    from tosa_tools.data.archive import write_npy, write_npz
     from tosa_tools.model import load
 
     limits = {} if loop_limit is None else {"loop_limit": loop_limit}
     if memory_limit is not None:
         limits["memory_limit"] = parse_size("--memory-limit", memory_limit)
-    if destination:
-        check_destination(destination, inputs or (), path)
+    suffix = ".npy" if out and out.lower().endswith(".npy") else ".npz"
+    destination = None if out is None else checked_destination(out, suffix, path, inputs)
     model = load(path)
     model.require_valid()
+    if suffix == ".npy" and len(model.outputs) != 1:
+        raise UsageError(
+            f"cannot write {out}: an .npy holds one array, and the model has "
+            f"{counted(len(model.outputs), 'output')}; give a name that ends in .npz"
+        )
     chosen = executor_for(model, executor, time_limit)
     check_limits(executor, limits)
 
@@ -91,16 +113,18 @@ def main(
         chosen.reset()
         return chosen.run(arrays, **limits)
 
-    count, outputs = (_on_real_values if real else _on_stored_values)(
-        model, run_stored, inputs or []
-    )
-    if destination:
+    samples, outputs = (_on_real_values if real else _on_stored_values)(model, run_stored, data)
+    count = len(samples)
+    if destination and suffix == ".npy":
+        write_npy(destination, *outputs.values())
+    elif destination:
         write_npz(destination, outputs)
     device = device_of(chosen)
     if as_json:
         tensors = [tensor.to_json() for tensor in model.outputs]
         summary = {"path": destination, "samples": count, "outputs": tensors, "device": device}
-        print_json({"ok": True} | summary)
+        remarks = {"preprocessing": samples.preprocessing, "warnings": samples.warnings}
+        print_json({"ok": True} | summary | remarks)
         return
     done = f"Wrote {destination}" if destination else "Ran without -o, so nothing is written"
     say(f"{done} ({counted(count, 'sample')}{f', on {device}' if device else ''})", "bold green")
@@ -108,25 +132,25 @@ def main(
 
 
 def _on_real_values(
-    model: "Model", run: "Run", inputs: list[str]
-) -> "tuple[int, dict[str, Array]]":
+    model: "Model", run: "Run", inputs: "Dataset | None"
+) -> "tuple[Samples, dict[str, Array]]":
     from tosa_tools.comparison.runners.real_values import RealValues
     from tosa_tools.data.reader import read_samples
 
     values = RealValues(model)
-    samples = read_samples(values.expected, inputs)
-    return len(samples), _run_all(lambda x: values.from_stored(run(values.to_stored(x))), samples)
+    samples = read_samples(values.expected, inputs or ())
+    return samples, _run_all(lambda x: values.from_stored(run(values.to_stored(x))), samples)
 
 
 def _on_stored_values(
-    model: "Model", run: "Run", inputs: list[str]
-) -> "tuple[int, dict[str, Array]]":
+    model: "Model", run: "Run", inputs: "Dataset | None"
+) -> "tuple[Samples, dict[str, Array]]":
     from tosa_tools.data.reader import read_samples
     from tosa_tools.data.stored import expected_inputs, with_signedness
 
     try:
-        samples = read_samples(expected_inputs(model.graph), inputs)
-        return len(samples), _run_all(lambda x: with_signedness(model.graph, run(x)), samples)
+        samples = read_samples(expected_inputs(model.graph), inputs or ())
+        return samples, _run_all(lambda x: with_signedness(model.graph, run(x)), samples)
     except UsageError as error:
         ports = model.graph.record.inputs.values() if model.graph.record else ()
         if inputs and any(port.params or port.perm for port in ports):
@@ -138,6 +162,7 @@ def _on_stored_values(
 def _run_all(run: "Run", samples: "Samples") -> "dict[str, Array]":
     import numpy as np
 
+    show_remarks(samples.preprocessing, samples.warnings)
     results = []
     with progress("Running") as advance:
         for sample in samples:

@@ -16,6 +16,7 @@ from tosa_tools.cli.common import (
     print_json,
     say,
 )
+from tosa_tools.cli.display import TARGET_NAMES
 from tosa_tools.errors import UnreadableFileError
 
 app = make_app()
@@ -33,7 +34,7 @@ def main(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE.tosa...", readable=False)],
     target: Annotated[
         str | None,
-        typer.Option("--target", metavar="NAME", help="Check against this kind of device."),
+        typer.Option("--target", metavar="NAME", help=f"Check for a device: {TARGET_NAMES}."),
     ] = None,
     profiles: Annotated[
         list[str] | None,

@@ -24,7 +24,7 @@ from tosa_tools.data.formats import SUFFIXES
 from tosa_tools.data.reader import Sources, read_outputs, read_samples
 from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.errors import UsageError, check_choice
-from tosa_tools.files import PathLike, identify, read_file
+from tosa_tools.files import PathLike, identify, is_pipe, read_file
 from tosa_tools.frontend.external_data import locate_external_data
 from tosa_tools.frontend.loading import load_onnx, read_tensor
 from tosa_tools.ir.graph import Graph
@@ -145,7 +145,7 @@ def _open(source: Compared) -> Compared:
 
 
 def _kind(path: PathLike) -> str | None:
-    return identify(read_file(path)) if os.path.isfile(path) else None
+    return identify(read_file(path)) if os.path.isfile(path) or is_pipe(path) else None
 
 
 def _is_tosa_path(path: PathLike) -> bool:
@@ -161,6 +161,7 @@ def is_onnx_path(path: PathLike) -> bool:
     is_data = Path(path).suffix.lower() in SUFFIXES or _kind(path) == "a numpy array"
     if is_data and os.path.isfile(path) and _ONNX_AS_JSON.match(read_file(path)[:64]):
         return True
+    is_data |= is_pipe(path) and _kind(path) == "a zip archive"
     is_folder = os.path.isdir(path) or os.path.isdir(os.fspath(path).rpartition("=")[2])
     return not (is_data or is_folder or _is_tosa_path(path))
 

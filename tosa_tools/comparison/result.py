@@ -38,6 +38,7 @@ class Result:
     is_quantized: bool = False
     is_unverified: bool = False  # No seeded input let a signal through to the outputs.
     device: str | None = None  # The Vulkan device that ran the TOSA file.
+    preprocessing: list[str] = field(default_factory=list)  # How the data was read.
 
     @property
     def ok(self) -> bool:
@@ -146,5 +147,6 @@ class Result:
             "drift": [step.to_json() for step in self.drift],
             "first_failing_step": self.first_failing_step,
             **(self.by_layer.to_json() if self.by_layer else {}),
+            "preprocessing": self.preprocessing,
             "warnings": self.warnings,
         }

@@ -15,14 +15,16 @@ from tosa_tools.comparison.layers.driver import (
 from tosa_tools.comparison.outputs.conditioning import note_ill_conditioning
 from tosa_tools.comparison.outputs.running import compare_outputs
 from tosa_tools.comparison.pairing import Compared, Pair, pair_up
+from tosa_tools.comparison.report.saving import save_page
 from tosa_tools.comparison.result import Result
 from tosa_tools.comparison.runners.base import TosaRunner
 from tosa_tools.comparison.runners.executors import device_of
 from tosa_tools.comparison.states import check_comparable_states, with_states
+from tosa_tools.data.folders import files_of
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.errors import UsageError
-from tosa_tools.files import PathLike
+from tosa_tools.files import PathLike, check_file_name, refuse_overwriting, remembering_pipes
 from tosa_tools.messages import Message, Option
 
 __all__ = ["Result", "diff"]
@@ -31,6 +33,7 @@ _MOST_WORST_SAMPLES = 4
 _INPUTS = Option("inputs")
 
 
+@remembering_pipes()
 def diff(
     reference: Compared,
     candidate: Compared,
@@ -46,6 +49,7 @@ def diff(
     layers: bool = False,
     save_repro: PathLike | None = None,
     progress: Progress | None = None,
+    html: PathLike | None = None,
 ) -> Result:
     """Run the reference and the candidate on `inputs`, or on seeded random ones, and compare them.
 
@@ -53,6 +57,9 @@ def diff(
     keywords are the flags of `tosa-diff`.
     """
     _check_numbers(seed, rtol, atol, steps, inputs)
+    if html is not None:
+        refuse_overwriting(html, *files_of((reference, candidate, inputs)))
+        check_file_name(html, ".html")
     pair, states = pair_up(reference, candidate, executor, time_limit), dict(states or {})
     check_comparable_states(states, pair.expected, pair.bindings.outputs)
     if layers := layers or save_repro is not None:
@@ -87,7 +94,13 @@ def diff(
         is_unverified=is_unverified,
         device=device_of(pair.executor),
     )
-    return replace(result, warnings=list(dict.fromkeys(_warnings(pair, result, silent))))
+    read = [samples] if pair.saved is None else [samples, pair.saved]
+    warnings = [*(text for x in read for text in x.warnings), *_warnings(pair, result, silent)]
+    preprocessing = [text for x in read for text in x.preprocessing]
+    result = replace(result, warnings=list(dict.fromkeys(warnings)), preprocessing=preprocessing)
+    if html is not None:
+        save_page(result, reference, candidate, html)
+    return result
 
 
 def _check_numbers(

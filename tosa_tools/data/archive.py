@@ -1,5 +1,6 @@
-"""Writes named arrays as an .npz file."""
+"""Writes named arrays as an .npz file, or one array as an .npy file."""
 
+import io
 import zipfile
 from collections.abc import Mapping
 
@@ -18,6 +19,13 @@ def write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, savable(array), allow_pickle=False)
+
+
+def write_npy(path: PathLike, array: Array) -> None:
+    content = io.BytesIO()  # numpy asks a real file for its position, which a pipe has not.
+    np.save(content, savable(array), allow_pickle=False)
+    with replacing(path) as file:
+        file.write(content.getbuffer())
 
 
 def savable(array: Array) -> Array:

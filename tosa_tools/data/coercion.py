@@ -23,6 +23,7 @@ class Expected:
     stored_as: DType | None = None  # TOSA's type, which may be narrower than `dtype`.
     # Other types and shapes that it may be given in. Such data is left in that form.
     forms: tuple["Expected", ...] = ()
+    is_quantized: bool = False  # It takes stored values, which have a scale.
 
     @staticmethod
     def constant(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> "Expected":

@@ -1,12 +1,13 @@
 """Opens one data file. Arrays stay on disk until they are asked for, and nothing is unpickled."""
 
+import io
 import json
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -17,12 +18,24 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tosa_tools.data.coercion import Expected, as_array
+from tosa_tools.data.contents import Contents, NamedArrays, SingleArray, Stored
+from tosa_tools.data.dataset import Dataset
+from tosa_tools.data.recordings import open_recording
+from tosa_tools.data.tables.values import open_table
 from tosa_tools.errors import UnreadableFileError, UsageError
-from tosa_tools.files import identify, read_file
+from tosa_tools.files import GIT_LFS_START, identify, is_pipe, open_binary, read_file
 from tosa_tools.spec.types import Array, Shape
 
 RAW_SUFFIXES = (".bin", ".raw")
-SUFFIXES = (".npy", ".npz", ".pb", ".json", *RAW_SUFFIXES)
+# The kind of data for each suffix. Of several kinds in a folder, the first that fits is read.
+KINDS = {
+    **dict.fromkeys((".npy", ".npz", ".pb", ".json", *RAW_SUFFIXES), "array"),
+    **dict.fromkeys((".wav", ".flac"), "recording"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), "picture"),
+    **dict.fromkeys((".csv", ".tsv"), "table"),
+}
+SUFFIXES = tuple(KINDS)
+_SIGNATURES = {"recording": rb"(RIFF|RF64)....WAVE|fLaC", "picture": rb"\x89PNG|\xff\xd8\xff"}
 
 # What zipfile and numpy raise for a damaged, encrypted or oddly compressed file.
 _CORRUPTION_ERRORS = (
@@ -31,35 +44,9 @@ _CORRUPTION_ERRORS = (
 )
 
 
-@dataclass(frozen=True)
-class Stored:
-    """Describes an array that has not been read yet, and how to read it whole or by rows."""
-
-    shape: Shape
-    dtype: np.dtype[Any]
-    whole: Callable[[], Array]
-    rows: Callable[[], Iterator[Array]]
-
-    @staticmethod
-    def of(array: Array) -> "Stored":
-        return Stored(array.shape, array.dtype, lambda: array, lambda: map(np.asarray, array))
-
-
-@dataclass(frozen=True)
-class SingleArray:
-    """Holds a file's only array. Raw bytes have no shape or type until the input is known."""
-
-    open: Callable[[Expected], Stored]
-    name: str = ""
-    position: int | None = None
-
-
-Contents = SingleArray | list[dict[str, Stored]]
-
-
-def open_file(path: Path) -> Contents:
+def open_file(path: Path, dataset: Dataset) -> Contents:
     suffix = path.suffix.lower()
-    with _reading(path), open(path, "rb") as file:
+    with _reading(path), open_binary(path) as file:
         head = file.read(64)
     if head.startswith(b"\x93NUMPY"):
         stored = _open_npy(str(path), partial(_plain_file, path))
@@ -70,12 +57,28 @@ def open_file(path: Path) -> Contents:
         return [_open_npz(path)]
     if suffix == ".pb":
         return _open_pb(path)
-    if suffix == ".json" or head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"["):
+    signed = (kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.S))
+    kind = next(signed, KINDS.get(suffix))
+    start = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if kind in (None, "array") and (suffix == ".json" or start[:1] in (b"{", b"[")):
         return _open_json(path)
-    kind = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
+    if kind is None and is_pipe(path) and identify(start) == "text":  # A pipe has no suffix.
+        kind = "table"
+    if kind in _PREPROCESSED and head and not head.startswith(GIT_LFS_START):
+        return SingleArray(partial(_PREPROCESSED[kind], path, dataset), kind=kind)
+    found = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
     raise UnreadableFileError(
-        f"{path} is {kind or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
+        f"{path} is {found or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
     )
+
+
+def _open_picture(path: Path, dataset: Dataset, port: Expected) -> Stored:
+    from tosa_tools.data.pictures import open_picture  # Pillow is slow to import.
+
+    return open_picture(path, dataset, port)
+
+
+_PREPROCESSED = {"recording": open_recording, "picture": _open_picture, "table": open_table}
 
 
 @contextmanager
@@ -90,13 +93,15 @@ def _reading(source: object) -> Iterator[None]:
 
 @contextmanager
 def _plain_file(path: Path) -> Iterator[tuple[IO[bytes], int]]:
-    with open(path, "rb") as file:
-        yield file, path.stat().st_size
+    with open_binary(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        yield file, size
 
 
 @contextmanager
-def _zip_member(path: Path, member: str) -> Iterator[tuple[IO[bytes], int]]:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+def _zip_member(archive: zipfile.ZipFile, member: str) -> Iterator[tuple[IO[bytes], int]]:
+    with archive.open(member) as file:
         yield file, archive.getinfo(member).file_size
 
 
@@ -139,14 +144,20 @@ def _npy_header(file: Any) -> tuple[Shape, bool, np.dtype[Any]]:
     return shape, fortran, dtype
 
 
-def _open_npz(path: Path) -> dict[str, Stored]:
-    with _reading(path), zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
+def _open_npz(path: Path) -> NamedArrays:
+    # Opening reads the whole directory, so the arrays share one archive. It closes with the last.
+    with _reading(path):
+        archive = zipfile.ZipFile(io.BytesIO(read_file(path)) if is_pipe(path) else path)
+    names = archive.namelist()
     members = [name for name in names if name.endswith(".npy")]
+    if "xl/workbook.xml" in names:
+        raise UnreadableFileError(f"{path} is an Excel workbook; save its sheet as CSV")
     if names and not members:
         raise UnreadableFileError(f"{path} is a zip archive with no numpy array in it")
     return {
-        member[:-4]: _open_npy(f"'{member[:-4]}' in {path}", partial(_zip_member, path, member))
+        member[:-4]: partial(
+            _open_npy, f"'{member[:-4]}' in {path}", partial(_zip_member, archive, member)
+        )
         for member in members
     }
 
@@ -192,7 +203,11 @@ def _open_json(path: Path) -> Contents:
     if not all(isinstance(sample, dict) for sample in samples):
         stored = Stored.of(as_array(document, str(path)))
         return SingleArray(lambda _: stored)
-    return [
-        {name: Stored.of(as_array(value, f"'{name}' in {path}")) for name, value in sample.items()}
-        for sample in samples
-    ]
+    return [named_arrays(sample, str(path)) for sample in samples]
+
+
+def named_arrays(values: Mapping[Any, Any], source: str) -> NamedArrays:
+    def stored(name: Any) -> Stored:
+        return Stored.of(as_array(values[name], f"'{name}' in {source}"))
+
+    return {str(name): partial(stored, name) for name in values}

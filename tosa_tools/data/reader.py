@@ -4,22 +4,37 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tosa_tools.data.coercion import Expected, as_array, check_fixed, coerce, count_samples
-from tosa_tools.data.formats import SUFFIXES, SingleArray, Stored, open_file
+from tosa_tools.data.coercion import Expected, check_fixed, coerce, count_samples
+from tosa_tools.data.contents import Contents, NamedArrays, SingleArray, Stored
+from tosa_tools.data.dataset import Dataset
+from tosa_tools.data.folders import (
+    data_files_below,
+    entries,
+    is_data,
+    is_subfolder,
+    listed,
+    matches,
+    splits_at_equals,
+)
+from tosa_tools.data.formats import KINDS, SUFFIXES, named_arrays, open_file
+from tosa_tools.data.remarks import Remarks
 from tosa_tools.data.samples import Sample, Samples, combine
-from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint
+from tosa_tools.errors import TosaToolsError, UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.files import PathLike
 from tosa_tools.spec.types import Array
 
-Source = PathLike | Mapping[str, Any] | Array
+Source = PathLike | Mapping[str, Any] | Array | Dataset
 Sources = Source | Iterable[Source]
 
-_DEEPEST_FOLDER = 4
+# Calibration makes many passes, and decoding is slow, so pictures are kept up to this many values.
+_MOST_KEPT_VALUES = 1 << 25
 
 
 def read_samples(
@@ -32,52 +47,21 @@ def read_samples(
     """
     reader = _Reader(expected)
     reader.free = [port for port in reader.free if port.name not in optional]
-    listed = _listed(sources)
-    parts = [
-        reader.source(source, f"sample {index}" if len(listed) > 1 else "the data")
-        for index, source in enumerate(listed)
-    ]
-    samples = combine(parts, "no data")
+    samples = reader.sources(sources, "no data")
     if missing := [str(port) for port in reader.free if port.name not in samples.inputs]:
-        raise UsageError(f"there is no data for {', '.join(missing)}")
+        raise reader.remarks.explain(f"there is no data for {', '.join(missing)}")
     if not len(samples):
-        raise UsageError(f"the data holds no sample for {reader.listing()}")
-    return samples
+        raise reader.remarks.explain(f"the data holds no sample for {reader.listing()}")
+    return reader.remarks.attach(samples)
 
 
 def read_outputs(expected: Sequence[Expected], sources: Sources) -> Samples:
     """Read saved outputs. Any of the model's outputs may be missing from them."""
     reader = _Reader(expected, "output")
-    parts = [reader.source(source, "the saved outputs") for source in _listed(sources)]
-    samples = combine(parts, "the saved outputs")
+    samples = reader.sources(sources, "the saved outputs")
     if not (samples.inputs and len(samples)):
-        raise UsageError(f"the saved outputs hold no sample for {reader.listing()}")
-    return samples
-
-
-def files_of(sources: Iterable[str]) -> Iterator[Path]:
-    """Yield every file that these sources could mean, so that none of them is overwritten."""
-    for text in sources:
-        for path in (
-            text,
-            *(os.path.expanduser(rest) for _, rest in _splits_at_equals(text) if rest),
-        ):
-            yield from _files_below(Path(path), 0)
-
-
-def _files_below(path: Path, depth: int) -> list[Path]:
-    if not os.path.isdir(path):
-        return [path]
-    return [file for entry in _entries(path, depth) for file in _files_below(entry, depth + 1)]
-
-
-def _splits_at_equals(text: str) -> list[tuple[str, str]]:
-    return [(text[:index], text[index + 1 :]) for index, c in enumerate(text) if c == "="]
-
-
-def _listed(sources: Any) -> list[Any]:
-    single = isinstance(sources, str | os.PathLike | Mapping | np.ndarray)
-    return list(sources) if isinstance(sources, Iterable) and not single else [sources]
+        raise reader.remarks.explain(f"the saved outputs hold no sample for {reader.listing()}")
+    return reader.remarks.attach(samples)
 
 
 class _Reader:
@@ -85,13 +69,29 @@ class _Reader:
         self.role, self.verb = role, "takes" if role == "input" else "gives"
         self.ports = {port.name: port for port in expected}
         self.free = [port for port in expected if port.fixed is None]
+        self.dataset = Dataset(())  # The preprocessing of the source that is being read.
+        self.remarks = Remarks()
+        self.kept_values = 0
+
+    def sources(self, sources: Any, label: str) -> Samples:
+        every = listed(sources)
+        alone = "the data" if self.role == "input" else label
+        parts = [
+            self.source(source, f"sample {index}" if every[1:] else alone)
+            for index, source in enumerate(every)
+        ]
+        return combine(parts, label)
 
     def source(self, source: Any, label: str) -> Samples:
-        if isinstance(source, str):
-            port, path = self.split(source)
-            return self.path(path, port)
-        if isinstance(source, os.PathLike):
-            return self.path(Path(source), None)
+        if isinstance(source, Dataset):
+            outer, self.dataset = self.dataset, source
+            with self.remarks.noting_unused_keywords(source):
+                samples = self.sources(source.sources, label)
+            self.dataset = outer
+            return samples
+        if isinstance(source, str | os.PathLike):
+            port, path = self.split(source) if isinstance(source, str) else (None, Path(source))
+            return combine([self.path(match, port) for match in matches(path)], str(path))
         if isinstance(source, np.ndarray):
             source = {self.only_input(label).name: source}
         if not isinstance(source, Mapping):
@@ -99,12 +99,11 @@ class _Reader:
                 f"{label} is of type {type(source).__name__}; "
                 f"expected a path, or a mapping from {self.role} names to arrays"
             )
-        arrays = {str(k): Stored.of(as_array(v, f"'{k}' in {label}")) for k, v in source.items()}
-        return self.named(arrays, label)
+        return self.named(named_arrays(source, label), label, "the data")
 
     def split(self, text: str) -> tuple[Expected | None, Path]:
         """Split NAME=FILE into an input and a path. Both the name and the path may contain '='."""
-        cuts = [cut for cut in _splits_at_equals(text) if cut[1]]
+        cuts = [cut for cut in splits_at_equals(text) if cut[1]]
         if not os.path.exists(text):
             for name, rest in reversed(cuts):
                 if name in self.ports:
@@ -114,47 +113,116 @@ class _Reader:
                     raise self.unknown(name, text)
         return None, Path(text)
 
-    def path(self, path: Path, port: Expected | None, depth: int = 0) -> Samples:
+    def path(self, path: Path, port: Expected | None) -> Samples:
         if not os.path.isdir(path):
-            # Reopen the file for each read, so that a folder of many files takes little memory.
-            return replace(self.file(path, port), read=lambda: iter(self.file(path, port)))
-        # ONNX keeps inputs and expected outputs in one folder.
-        others = rf"{'output' if self.role == 'input' else 'input'}_[0-9]+\.pb"
-        entries = [entry for entry in _entries(path, depth) if not re.fullmatch(others, entry.name)]
-        parts = [self.path(entry, port, depth + 1) for entry in entries]
-        if not parts and not depth:
+            return self.file(path, port)
+        files = [file for file in data_files_below(path) if not self.is_counterpart(file)]
+        if not files:
             raise UnreadableFileError(f"{path} holds no data file ({', '.join(SUFFIXES)})")
+        return self.folder(path, port, self.samples_among(files, port), path, 0)
+
+    def is_counterpart(self, path: Path) -> bool:
+        """Return whether a file is an output that ONNX keeps among inputs, or the reverse."""
+        other = "output" if self.role == "input" else "input"
+        return re.fullmatch(rf"{other}_[0-9]+\.pb", path.name) is not None
+
+    def samples_among(self, files: list[Path], port: Expected | None) -> set[Path]:
+        """Tell a folder's samples from what is kept beside them, such as labels and previews."""
+        kinds = {file: KINDS[file.suffix.lower()] for file in files}
+        present = [kind for kind in dict.fromkeys(KINDS.values()) if kind in kinds.values()]
+        kind = present[0]
+        if present[1:]:
+            fitting = (
+                x for x in present if any(self.fits(f, port) for f in files if kinds[f] == x)
+            )
+            kind = next(fitting, max(present, key=list(kinds.values()).count))
+        chosen = {file for file in files if kinds[file] == kind}
+        if port:
+            return chosen
+        # Files that are named after inputs belong together, whatever their kinds.
+        given = {file.stem for file in chosen}
+        chosen |= {file for file in files if file.stem in self.ports and file.stem not in given}
+        if self.free and {each.name for each in self.free} <= {file.stem for file in chosen}:
+            return {file for file in chosen if file.stem in self.ports or self.fits(file, None)}
+        return chosen
+
+    def fits(self, path: Path, port: Expected | None) -> bool:
+        remarks, self.remarks = self.remarks, Remarks()
+        try:
+            return bool(self.file(path, port).inputs)
+        except TosaToolsError:
+            return False
+        finally:
+            self.remarks = remarks
+
+    def folder(
+        self, path: Path, port: Expected | None, chosen: set[Path], top: Path, depth: int
+    ) -> Samples:
+        parts = []
+        for entry in entries(path, depth):
+            if is_subfolder(entry):
+                parts.append(self.folder(entry, port, chosen, top, depth + 1))
+            elif entry in chosen:
+                parts.append(self.file(entry, port))
+            elif not self.is_counterpart(entry):
+                self.remarks.skip_file(entry, top, is_data(entry))
         return combine(parts, str(path))
 
     def file(self, path: Path, port: Expected | None) -> Samples:
-        contents, source = open_file(path), str(path)
+        dataset = self.dataset
+        contents = open_file(path, dataset)
+        if isinstance(contents, SingleArray) and contents.kind != "array":
+            return self.preprocessed(contents, path, port or self.owner(contents, path))
+        # Reopen the file for each read, so that many files take little memory and no descriptor.
+        return replace(
+            self.arrays(contents, path, port),
+            read=lambda: iter(self.arrays(open_file(path, dataset), path, port)),
+        )
+
+    def preprocessed(self, contents: SingleArray, path: Path, port: Expected) -> Samples:
+        stored = contents.open(port)
+        self.remarks.note(stored, contents.kind, path, port)
+        if contents.kind == "picture" and self.kept_values < _MOST_KEPT_VALUES:
+            self.kept_values += prod(stored.shape)
+            stored = replace(stored, whole=cache(stored.whole))
+        return _column(stored, port, str(path), str(path))
+
+    def arrays(self, contents: Contents, path: Path, port: Expected | None) -> Samples:
+        source = str(path)
         if isinstance(contents, SingleArray):
             port = port or self.owner(contents, path)
             return _column(contents.open(port), port, source, source)
         if port:
-            contents = [{port.name: _pick(arrays, port, source)} for arrays in contents]
+            contents = [{port.name: arrays[_pick(arrays, port, source)]} for arrays in contents]
         labels = [f"{source}[{i}]" for i in range(len(contents))] if contents[1:] else [source]
-        return combine(list(map(self.named, contents, labels)), source)
+        parts = [self.named(x, label, source) for x, label in zip(contents, labels, strict=True)]
+        return combine(parts, source)
 
-    def named(self, arrays: dict[str, Stored], source: str) -> Samples:
-        ports = self.match(list(arrays), source)
+    def named(self, arrays: NamedArrays, label: str, container: str) -> Samples:
+        ports = self.match(list(arrays), label)
+        for key in arrays:
+            if key not in ports:
+                self.remarks.skip_array(key, container, self.role, self.ports)
         columns = [
-            _column(x, ports[key], f"'{key}' in {source}", source) for key, x in arrays.items()
+            _column(open_array(), ports[key], f"'{key}' in {label}", label)
+            for key, open_array in arrays.items()
+            if key in ports
         ]
-        return combine(columns, source)
+        return combine(columns, label)
 
     def match(self, keys: list[str], source: str) -> dict[str, Expected]:
-        unknown = [key for key in keys if key not in self.ports]
-        if not unknown:
+        """Return the inputs by their keys in the data. Other keys are spare."""
+        if not keys or any(key in self.ports for key in keys):
             return self.ports
-        positions = [f"arr_{index}" for index in range(len(keys))]
-        if set(keys) != set(positions):
-            raise self.unknown(unknown[0], source)
+        unnamed = {key for key in keys if re.fullmatch("arr_[0-9]+", key)}
+        positions = [f"arr_{index}" for index in range(len(unnamed))]
+        if not unnamed or unnamed != set(positions):
+            raise self.unknown(keys[0], source)
         for ports in (self.free, list(self.ports.values())):
-            if len(ports) == len(keys):
+            if len(ports) == len(positions):
                 return dict(zip(positions, ports, strict=True))
         raise UsageError(
-            f"{source} holds {len(keys)} unnamed array(s), "
+            f"{source} holds {len(positions)} unnamed array(s), "
             f"but the model {self.verb} {self.listing()}"
         )
 
@@ -186,12 +254,12 @@ class _Reader:
         return UsageError(f"{source}: the model has no {self.role} '{name}'; {hint}")
 
 
-def _pick(arrays: dict[str, Stored], port: Expected, source: str) -> Stored:
+def _pick(arrays: NamedArrays, port: Expected, source: str) -> str:
     if port.name in arrays:
-        return arrays[port.name]
+        return port.name
     if len(arrays) != 1:
         raise UsageError(f"{source} holds {len(arrays)} arrays, and none is named '{port.name}'")
-    return next(iter(arrays.values()))
+    return next(iter(arrays))
 
 
 def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
@@ -217,19 +285,3 @@ def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
 def _own_copy(array: Array, port: Expected, source: str) -> Array:
     """Coerce one sample, and detach it from the file or the array that it came from."""
     return np.array(coerce(array, port, source), order="C")
-
-
-def _entries(folder: Path, depth: int) -> list[Path]:
-    """List a folder's data files and subfolders in natural order, with 2 before 10."""
-    if depth > _DEEPEST_FOLDER:
-        raise UsageError(f"{folder} is nested too deeply for a folder of samples")
-    try:
-        entries = [
-            entry
-            for entry in folder.iterdir()
-            if not re.fullmatch(r"\..*|__MACOSX", entry.name)
-            and (entry.suffix.lower() in SUFFIXES or entry.is_dir())
-        ]
-    except OSError as error:
-        raise UnreadableFileError(f"cannot read {folder}: {error.strerror}") from None
-    return sorted(entries, key=lambda e: (re.sub("[0-9]+", lambda n: n[0].zfill(20), e.name), e))

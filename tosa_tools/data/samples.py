@@ -26,6 +26,8 @@ class Samples:
     count: int
     read: Callable[[], Iterator[Sample]]
     is_series: bool = False  # Given as a series, even if that has one sample.
+    warnings: tuple[str, ...] = ()  # What the reader skipped.
+    preprocessing: tuple[str, ...] = ()  # How recordings, pictures and tables became samples.
 
     def __len__(self) -> int:
         return self.count

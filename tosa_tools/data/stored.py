@@ -21,7 +21,12 @@ def expected_inputs(graph: Graph) -> list[Expected]:
         dtype = stored_dtype(value, port)
         # TOSA's integers have no sign. Only a record can say that one is meant as signed.
         either_sign = _is_signless(value) and (port is None or dtype.kind == "u")
-        found.append(Expected(value.name, dtype, value.shape, either_sign=either_sign))
+        is_quantized = port is not None and port.params is not None
+        found.append(
+            Expected(
+                value.name, dtype, value.shape, either_sign=either_sign, is_quantized=is_quantized
+            )
+        )
     return found + [Expected.constant(name, value) for name, value in record.constants.items()]
 
 

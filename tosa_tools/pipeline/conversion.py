@@ -34,6 +34,7 @@ class Conversion:
     options: Options
     progress: Progress
     warnings: list[str] = field(default_factory=list)
+    preprocessing: list[str] = field(default_factory=list)  # Of the calibration data.
     float_nodes: list[Origin] = field(default_factory=list)  # Of a quantised model.
     float_reasons: list[Diagnostic] = field(default_factory=list)
     caches: Caches = field(default_factory=Caches)

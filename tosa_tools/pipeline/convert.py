@@ -1,16 +1,20 @@
 """Converts an ONNX model into a validated TOSA model."""
 
+import gc
 from collections.abc import Mapping, Sequence
 
 import onnx
 from numpy.typing import ArrayLike
 
+from tosa_tools.data.folders import repeatable
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress
-from tosa_tools.files import PathLike
+from tosa_tools.errors import UsageError
+from tosa_tools.files import PathLike, remembering_pipes
 from tosa_tools.frontend.external_data import locate_external_data
 from tosa_tools.frontend.loading import load_onnx
 from tosa_tools.ir.allocation import rare_collections
+from tosa_tools.messages import Message, Option
 from tosa_tools.model import Model
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.pipeline.options import Options
@@ -19,6 +23,7 @@ from tosa_tools.targets.registry import target_named
 
 
 @rare_collections()
+@remembering_pipes()
 def convert(
     model: PathLike | onnx.ModelProto,
     *,
@@ -39,12 +44,19 @@ def convert(
     min_snr: float | None = None,
     precision: Mapping[str, str] | None = None,
     io_types: Mapping[str, str] | None = None,
+    verify: bool = False,
+    inputs: Sources | None = None,
 ) -> Model:
     """Lower an ONNX model to TOSA 1.0. `docs/python.md` describes the keywords.
 
     The result has passed the validator. A `ConversionError` lists every reason why there is none.
     `progress` is told how many calibration runs are done, and how many there will be.
+    With `verify`, it has also matched the ONNX model, on `inputs` or else on the calibration data.
     """
+    if inputs is not None and not verify:
+        raise UsageError(Message(Option("inputs"), " is the data for ", Option("verify", True)))
+    if verify and calibration is not None:
+        calibration = repeatable(calibration)
     options = Options(
         shapes=shapes or {},
         dims=dims or {},
@@ -69,4 +81,15 @@ def convert(
         folder = locate_external_data(source := load_onnx(model), model)
     conversion = Conversion(source, folder, options, progress or (lambda *_: None))
     run_stages(STAGES, conversion)
-    return conversion.model
+    if not verify:
+        return conversion.model
+    from tosa_tools.comparison.session import diff
+    from tosa_tools.pipeline.verification import as_written, require_match
+
+    result = as_written(conversion.model)
+    del conversion, source
+    gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
+    data = calibration if inputs is None else inputs
+    result.verification = diff(model, result, inputs=data, progress=progress)
+    require_match(result.verification)
+    return result

@@ -45,6 +45,8 @@ def read_calibration(conversion: Conversion) -> None:
         samples = read_samples(expected, options.calibration, optional=record.states)
     except UsageError as error:
         raise wrong_option("calibration", error.headline) from None
+    conversion.warnings += samples.warnings
+    conversion.preprocessing += samples.preprocessing
 
     def checked() -> Iterator[Sample]:
         for sample in samples:

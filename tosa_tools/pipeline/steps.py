@@ -69,6 +69,7 @@ def record_states(conversion: Conversion) -> None:
 
 def finalize(conversion: Conversion) -> None:
     conversion.model = model = Model(finalizing.finalize(conversion.graph))
+    model.preprocessing = conversion.preprocessing
     model.warnings, model.float_nodes = conversion.warnings, conversion.float_nodes
     model.precision, model.widened = conversion.precision, conversion.widened
     model.fp32_nodes = conversion.fp32_nodes

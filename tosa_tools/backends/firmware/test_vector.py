@@ -19,6 +19,8 @@ class Vector:
 
     inputs: dict[str, Array]
     outputs: dict[str, Array]
+    warnings: tuple[str, ...] = ()  # About the data, as is `preprocessing`.
+    preprocessing: tuple[str, ...] = ()
 
 
 def make_test_vector(model: Model, inputs: Sources | None) -> Vector:
@@ -33,10 +35,11 @@ def make_test_vector(model: Model, inputs: Sources | None) -> Vector:
             samples, _ = draw_samples(pair, 0, 2 if states else 1, states)
             *_, sample = with_states(samples, pair.reference, states, pair.expected)
         else:
-            given = pair.read(inputs, states)
-            sample = next(iter(with_states(given, pair.reference, states, pair.expected)))
+            samples = pair.read(inputs, states)
+            sample = next(iter(with_states(samples, pair.reference, states, pair.expected)))
         stored = {b.value.name: b.to_tosa(sample.arrays[b.name]) for b in pair.bindings.inputs}
-        return Vector(stored, with_signedness(model.graph, model.run(stored)))
+        outputs = with_signedness(model.graph, model.run(stored))
+        return Vector(stored, outputs, samples.warnings, samples.preprocessing)
     except ExecutionError as error:
         if inputs is not None:
             raise

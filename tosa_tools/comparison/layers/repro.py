@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -12,7 +12,7 @@ from tosa_tools.comparison.layers.groups import Group, TracedNode
 from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer
 from tosa_tools.comparison.onnx_graphs import subgraphs, walk
 from tosa_tools.data.archive import write_npz
-from tosa_tools.data.reader import files_of
+from tosa_tools.data.folders import files_of
 from tosa_tools.errors import UsageError, wrong_option
 from tosa_tools.files import refuse_overwriting, replacing
 from tosa_tools.frontend.loading import read_tensor
@@ -24,19 +24,11 @@ MODEL, INPUTS, EXPECTED = FILES = ("model.onnx", "inputs.npz", "expected.npz")
 def check_folder(folder: Path, sources: Iterable[object]) -> None:
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise wrong_option("save_repro", f"it needs a folder, but {folder} is a file")
-    read = list(files_of(_paths(sources)))
+    read = list(files_of(sources))
     for name in FILES:
         refuse_overwriting(folder / name, *read)
         if os.path.isdir(folder / name):
             raise UsageError(f"cannot write {folder / name}: it is a folder")
-
-
-def _paths(sources: Iterable[object]) -> Iterator[str]:
-    for source in sources:
-        if isinstance(source, str | os.PathLike):
-            yield os.fspath(source)
-        elif isinstance(source, list | tuple):
-            yield from _paths(source)
 
 
 def write_repro(

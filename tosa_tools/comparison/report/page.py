@@ -38,6 +38,7 @@ def _header(result: Result, reference: str, candidate: str) -> Markup:
         lines.append(tag("p", "First to diverge: ", *node, ", at ", tag("code", first.tensor), "."))
     if result.samples > 1:
         lines.append(tag("p", "Worst sample: ", tag("code", result.worst_sample), "."))
+    lines += [tag("p", f"Preprocessing of {line}") for line in result.preprocessing]
     lines += [tag("p", f"Warning: {warning}", class_="warning") for warning in result.warnings]
     return tag("header", tag("h1", result.verdict), *lines, class_="pass" if result.ok else "fail")
 

@@ -39,7 +39,8 @@ def installed_file(package: str, path: str) -> Path | None:
         found = Path(str(distribution(package).locate_file(path)))
     except PackageNotFoundError:
         return None
-    return found if found.exists() else None
+    on_windows = found.with_name(f"{found.name}.exe")
+    return next((path for path in (found, on_windows) if path.exists()), None)
 
 
 def missing_extra(user: str, what: str, extra: str) -> UsageError:

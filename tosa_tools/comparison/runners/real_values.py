@@ -23,6 +23,8 @@ class RealValues:
     def read_one(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Check the arrays that a caller gives for one run, and return them in ONNX's types."""
         samples = read_samples(self.expected, inputs)
+        for warning in samples.warnings:  # One run has no result to carry a warning.
+            raise wrong_option("inputs", warning.removeprefix("skipped "))
         if len(samples) > 1:
             raise wrong_option("inputs", f"one run takes one sample, not {len(samples)}")
         return next(iter(samples)).arrays

@@ -1,0 +1,30 @@
+"""Starts the commands. Signals are caught before the slow imports, so that Ctrl-C is clean."""
+
+from importlib import import_module
+
+from tosa_tools.cli import signals
+
+
+def _launch(command: str) -> None:
+    signals.postpone()
+    import_module(f"tosa_tools.cli.{command}").app()
+
+
+def convert() -> None:
+    _launch("convert")
+
+
+def validate() -> None:
+    _launch("validate")
+
+
+def diff() -> None:
+    _launch("diff")
+
+
+def compile() -> None:
+    _launch("compile")
+
+
+def run() -> None:
+    _launch("run")

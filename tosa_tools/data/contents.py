@@ -1,0 +1,52 @@
+"""Describes what a data file holds, before its values are read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tosa_tools.data.coercion import Expected
+from tosa_tools.errors import UsageError
+from tosa_tools.spec.types import Array, Shape, is_float
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Describes an array that has not been read yet, and how to read it whole or by rows."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    whole: Callable[[], Array]
+    rows: Callable[[], Iterator[Array]]
+    preprocessing: str = ""  # How the file became this array, in words.
+    warnings: tuple[str, ...] = ()
+    # What all files for one input must have in common, such as "is sampled at 16000 Hz".
+    convention: str = ""
+
+    @staticmethod
+    def of(array: Array) -> "Stored":
+        return Stored(array.shape, array.dtype, lambda: array, lambda: map(np.asarray, array))
+
+
+@dataclass(frozen=True)
+class SingleArray:
+    """Holds a file's only array. Some formats have no shape or type until the input is known."""
+
+    open: Callable[[Expected], Stored]
+    name: str = ""
+    position: int | None = None
+    kind: str = "array"
+
+
+# An array is opened only if it is wanted, so a spare one may hold anything.
+NamedArrays = dict[str, Callable[[], Stored]]
+Contents = SingleArray | list[NamedArrays]
+
+
+def real_form(port: Expected, source: object) -> Expected:
+    """Return the form of an input that takes real values, as a recording or a picture has them."""
+    form = next((form for form in (port, *port.forms) if is_float(form.dtype)), port)
+    if form.is_quantized:
+        raise UsageError(f"{source} holds real values, but {port} takes quantised ones")
+    return form

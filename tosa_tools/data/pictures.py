@@ -1,0 +1,133 @@
+"""Reads a PNG or JPEG file, and gives it an input's size, layout and normalisation."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from tosa_tools.data.coercion import Expected
+from tosa_tools.data.contents import Stored, real_form
+from tosa_tools.data.dataset import Dataset
+from tosa_tools.errors import UnreadableFileError, UsageError, wrong_option
+from tosa_tools.files import open_binary
+from tosa_tools.messages import Message, Option
+from tosa_tools.spec.types import Array, is_float
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_WHITE, _WHITE_OF_16_BITS = 255, 65535
+
+
+@dataclass(frozen=True)
+class _Layout:
+    height: int
+    width: int
+    channels: int
+    is_channels_first: bool
+
+
+def open_picture(path: Path, dataset: Dataset, port: Expected) -> Stored:
+    port = real_form(port, path)
+    layout = _layout_of(port, path)
+    white, mean, std = _normalization(dataset, port, layout.channels)
+    is_bgr, is_cropped = dataset.channel_order == "bgr", dataset.resize == "crop"
+    if is_bgr and layout.channels == 1:
+        raise wrong_option("channel_order", f"{port} has only one channel")
+    with _decoding(path) as image:
+        drops_alpha = image.has_transparency_data and layout.channels < 4
+
+    def whole() -> Array:
+        pixels = _pixels(path, layout, is_cropped)
+        if is_bgr:
+            pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
+        values: Array = (pixels / (_WHITE / white) - mean) / std
+        values = values.transpose(2, 0, 1) if layout.is_channels_first else values
+        return (values if is_float(port.dtype) else np.rint(values)).reshape(port.shape)
+
+    colors = "grey" if layout.channels == 1 else ("BGR" if is_bgr else "RGB")
+    steps = [
+        f"{'cropped about the centre and scaled' if is_cropped else 'stretched'} to "
+        f"{layout.width} wide and {layout.height} high (bilinear)",
+        colors + "A" * (layout.channels == 4),
+        *["transparency ignored"] * drops_alpha,
+        f"channels {'first' if layout.is_channels_first else 'last'}",
+        f"pixels from 0 to {white:g}",
+        f"mean {' '.join(f'{value:g}' for value in mean)}",
+        f"std {' '.join(f'{value:g}' for value in std)}",
+    ]
+    return Stored(port.shape, port.dtype, whole, lambda: iter(whole()), ", ".join(steps))
+
+
+def _layout_of(port: Expected, path: Path) -> _Layout:
+    """Tell the channels from height and width by their size, and refuse if that is not clear."""
+    shape = (1, *port.shape) if len(port.shape) == 2 else port.shape
+    if len(shape) >= 3:
+        first, middle, last = shape[-3:]
+        readings = _Layout(middle, last, first, True), _Layout(first, middle, last, False)
+        possible = [x for x in readings if x.channels in _MODES and min(x.height, x.width) > 1]
+        likely = [x for x in possible if x.channels != 4] or possible
+        if len(likely) > 1:
+            raise UsageError(
+                f"{path} is a picture, but the channels of {port} could be first or last; "
+                "give it arrays in an .npz"
+            )
+        if likely and prod(shape[:-3]) != 1:
+            raise UsageError(f"{path} is one picture, but {port} is a batch; pin its size to 1")
+        if likely:
+            return likely[0]
+    raise UsageError(f"{path} is a picture, but {port} has no height, width and 1, 3 or 4 channels")
+
+
+def _normalization(dataset: Dataset, port: Expected, channels: int) -> tuple[float, Array, Array]:
+    """Return the value of a white pixel, and the mean and the deviation on that scale."""
+    given = {keyword: dataset.numbers(keyword) for keyword in ("mean", "std", "pixel_max")}
+    if not is_float(port.dtype):
+        if port.dtype.kind == "b" or port.dtype == np.int8:
+            raise UsageError(f"{port} cannot hold a picture's pixels, which go from 0 to 255")
+        for keyword in filter(given.get, given):
+            raise wrong_option(keyword, f"{port} takes the pixels as they are, from 0 to 255")
+        return _WHITE, np.zeros(1), np.ones(1)
+    for keyword in ("mean", "std"):
+        values = given[keyword]
+        if len(values) not in (0, 1, channels):
+            raise wrong_option(keyword, f"{len(values)} values do not fit {channels} channel(s)")
+        if dataset.pixel_max is None and max(values, default=0) > 1:
+            reason = f"{max(values):g} suggests pixels up to 255, but they go up to 1; give "
+            choice = Option("pixel_max", 255), " or ", Option("pixel_max", 1)
+            raise UsageError(Message(Option(keyword), ": ", reason, *choice))
+    return dataset.pixel_max or 1, np.array(given["mean"] or [0]), np.array(given["std"] or [1])
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[Image.Image]:
+    # Pillow warns of odd metadata and of large pictures, neither of which changes a pixel.
+    with open_binary(path) as file, warnings.catch_warnings(action="ignore"):
+        try:
+            with Image.open(file, formats=("PNG", "JPEG")) as image:
+                yield image
+        except UnidentifiedImageError:
+            raise UnreadableFileError(f"{path} is damaged, or neither PNG nor JPEG") from None
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise UnreadableFileError(f"{path} cannot be decoded: {error}") from None
+
+
+def _pixels(path: Path, layout: _Layout, is_cropped: bool) -> Array:
+    """Return the upright picture as [height, width, channels], from 0 to 255."""
+    size, bilinear = (layout.width, layout.height), Image.Resampling.BILINEAR
+    with _decoding(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        # Converting 16-bit grey to any 8-bit mode would clip it, and not scale it.
+        is_deep = image.mode.startswith("I")
+        plain = image.convert("F" if is_deep else _MODES[layout.channels])
+        resized = (
+            ImageOps.fit(plain, size, bilinear) if is_cropped else plain.resize(size, bilinear)
+        )
+    pixels = np.asarray(resized, np.float64).reshape(layout.height, layout.width, -1)
+    if is_deep:
+        pixels = np.repeat(pixels * _WHITE / _WHITE_OF_16_BITS, layout.channels, axis=2)
+        pixels[..., 3:] = _WHITE
+    return pixels
