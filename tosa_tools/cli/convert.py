@@ -178,12 +178,11 @@ def main(
         "calibration": dataset(calibration, preprocessing),
         "min_snr": min_snr,
         "float16": float16,
-        "budget": budget,
         "precision": parse_types("--precision", precision or (), "PATTERN=int16"),
         "io_types": parse_types("--io-type", io_type or (), "NAME=int16"),
         "states": parse_states(state or ()),
     }
-    changed_forms = (rnn, io_layout) != ("auto", "onnx")
+    changed_forms = (rnn, io_layout, budget) != ("auto", "onnx", 1)
     is_tosa = is_tosa_file(source)
     if out is None and not dry_run and not os.path.isfile(source):
         raise UsageError(f"{source} is no file to name the result after; give a name with -o")
@@ -198,7 +197,7 @@ def main(
     else:
         from tosa_tools.pipeline.convert import convert
 
-        options |= {"target": target, "rnn": rnn, "io_layout": io_layout}
+        options |= {"target": target, "rnn": rnn, "io_layout": io_layout, "budget": budget}
         with progress("Calibrating" if calibration else "Converting") as advance:
             model = convert(source, progress=advance, **options)
     show_remarks(model.preprocessing, model.warnings)
