@@ -1,5 +1,6 @@
 """Reads a WAV or FLAC file, and cuts it into frames of an input's length."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
@@ -12,7 +13,7 @@ from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored, real_form
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.errors import UnreadableFileError, UsageError
-from tosa_tools.files import open_binary
+from tosa_tools.files import is_pipe, open_binary
 from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
 
@@ -74,10 +75,10 @@ def _decoding(path: Path) -> Iterator[Any]:
     import soundfile
 
     with open_binary(path) as file:
-        # libsndfile reads a descriptor itself. In a callback to Python, Ctrl-C would be lost.
-        source = file.fileno() if path.is_file() else file
+        # Given a name, libsndfile reads by itself. In its callbacks to Python, Ctrl-C is lost.
+        name = str(path) if os.name == "nt" else os.fsencode(path)
         try:
-            with soundfile.SoundFile(source, closefd=False) as sound:
+            with soundfile.SoundFile(file if is_pipe(path) else name) as sound:
                 yield sound
         except soundfile.LibsndfileError as error:
             cause = error.error_string.removeprefix("Error : ")
