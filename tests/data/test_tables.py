@@ -60,6 +60,7 @@ def test_encodings(encoding):
         (f"Export, 1, 2\nPart, 3, 4\n{GERMAN}", "line(s) 1, 2,"),
         (f"a,b,c\nm,s,kg\n{BODY}", "line(s) 2,"),
         (f"0,1,2\n{BODY.replace('3,', '3.0,').replace('6', '6.0')}", "taken as a header"),
+        ("t,a,b,c\nx,0.5,-1.25,1234.5\ny,3,0.125,-6\nTotal,3.5,,1228.5\n", "skipped line 4"),
         (",0,1,2\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "taken as a header"),
         (",a,b,c\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "column(s) 1,"),
         ('t,a,b,c,label\n9:00,0.5,-1.25,1234.5,"x;\ny"\n9:01,3,0.125,-6,\n', "'t', 'label'"),
@@ -124,6 +125,11 @@ def test_keywords_settle_what_is_unclear(text, keywords, wanted):
 def test_wrong_columns(columns, message):
     with pytest.raises(UsageError, match=message):
         table(PLAIN, columns=columns)
+
+
+def test_a_last_row_that_may_be_a_total_is_kept_with_a_warning():
+    samples = table(f"{PLAIN}3.5,-1.125,1228.5\n")
+    assert (len(samples), "line 4 is the sum" in samples.warnings[0]) == (3, True)
 
 
 def test_a_row_fills_the_input_in_c_order():

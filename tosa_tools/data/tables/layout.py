@@ -18,6 +18,7 @@ from tosa_tools.files import read_file
 from tosa_tools.messages import Message, Option
 
 _SEPARATORS = "\t;,| "
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 _ROWS_LOOKED_AT = 100
 _CHARACTERS_LOOKED_AT = 1 << 16
 
@@ -59,6 +60,8 @@ def read_table(path: Path, dataset: Dataset, has_booleans: bool) -> Table:
     above, rows = rows[:start], rows[start:]
     if not rows:
         raise UsageError(f"{path} has no row of numbers{'' if above else ': it is empty'}")
+    if _ends_in_summary(rows):
+        warnings.append(f"{path}: skipped line {rows.pop().line}, which sums up the others")
     filled = _usual(map(_filled_width, rows[:_ROWS_LOOKED_AT]))
     headers = [row for row in above if len(row.cells) >= filled]
     headers.sort(key=lambda row: -sum(map(bool, row.cells)))
@@ -121,6 +124,12 @@ def _has_spaced_end(text: str) -> bool:
     """Return whether the last line is several numbers with spaces between them."""
     words = text.rstrip()[-_CHARACTERS_LOOKED_AT:].splitlines()[-1].split()
     return len(words) > 1 and all(map(is_number, words[1:]))
+
+
+def _ends_in_summary(rows: list[Row]) -> bool:
+    """Return whether the last row, and no other, is labelled as a total or an average."""
+    labelled = (any(map(_SUMMARY.fullmatch, row.cells)) for row in reversed(rows))
+    return len(rows) > 1 and next(labelled) and not any(labelled)
 
 
 def _usual(counts: Iterable[int]) -> int:

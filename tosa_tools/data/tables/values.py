@@ -40,13 +40,19 @@ def open_table(path: Path, dataset: Dataset, port: Expected) -> Stored:
     decimal = _decimal_mark(table, columns, dataset)
     literals = ((as_literal(decimal, row.cells[i]) for i in columns) for row in table.rows)
     values = np.array([list(map(float, row)) for row in literals])
+    if _ends_in_sums(values):
+        line = table.rows[-1].line
+        warnings.append(
+            f"{path}: line {line} is the sum of the others; if it is a total, remove it"
+        )
     is_whole = bool((np.isfinite(values) & (values == np.rint(values))).all())
     takes_floats = any(is_float(form.dtype) for form in (port, *port.forms))
     # Where either is accepted, a device's outputs are stored values, and a user's inputs are real.
     if is_whole and (port.role == "output" or not takes_floats):
         values = _as_integers(values, table, columns, decimal)
     shape = port.shape if len(values) == 1 else (len(values), *port.shape)
-    steps = f"one sample a row, columns {abridged(map(table.label, columns))}, decimal {decimal}"
+    order = " in the file's order" * (dataset.columns is None)
+    steps = f"columns {abridged(map(table.label, columns))}{order}, decimal {decimal}"
     names = [comparable(table.name(column)) for column in columns]
     is_by_position = dataset.columns is None and any(names)
     return replace(
@@ -55,6 +61,14 @@ def open_table(path: Path, dataset: Dataset, port: Expected) -> Stored:
         warnings=(*table.warnings, *warnings),
         convention=f"has the columns {', '.join(names)}" if is_by_position else "",
     )
+
+
+def _ends_in_sums(values: Array) -> bool:
+    """Return whether the last row is each column's sum, in a table too large for coincidence."""
+    if len(values) < 3 or np.count_nonzero(values[:-1]) < 6 or not np.isfinite(values).all():
+        return False
+    with np.errstate(over="ignore"):
+        return bool(values[-1].any()) and np.allclose(values[:-1].sum(axis=0), values[-1], atol=0)
 
 
 def _as_integers(values: Array, table: Table, columns: list[int], decimal: str) -> Array:
