@@ -4,13 +4,9 @@
 # search path and imports nothing heavy until one of our names is used.
 from importlib import import_module
 from pkgutil import extend_path
-
-TYPE_CHECKING = False  # Importing typing would delay the moment from which Ctrl-C is clean.
-
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from typing import Any
-
     from tosa_tools.backends.compiling import compile
     from tosa_tools.comparison.runners.executors import run
     from tosa_tools.comparison.session import diff
@@ -66,7 +62,7 @@ _LAZY_MODULES = {
 }
 
 
-def __getattr__(name: str) -> "Any":
+def __getattr__(name: str) -> Any:
     if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
