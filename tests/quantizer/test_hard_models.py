@@ -102,6 +102,7 @@ def test_the_logarithm_of_a_power_spectrum(tail):
     converted = calibrated(model, "auto", {"x": tones(96, 1)}, "ethos-u85", min_snr=30)
     unseen = tones(24, 2) * np.float32(0.9)
     assert unseen_snr(model, converted, unseen) > 30 and passes(model, converted, unseen[:6])
+    assert unseen_snr(model, calibrated(model, "int16", {"x": tones(96, 1)}), unseen) > 20
     assert_integer_only(converted, stored(converted, {"x": np.sign(unseen[0]) * 1e9}))
 
 
@@ -208,3 +209,12 @@ def test_onnxruntime_s_fused_dynamic_products(fused):
         samples(4, 2, (4, 32)),
     )
     assert unseen_snr(model, converted, unseen) > 35 and passes(model, converted, unseen)
+
+
+def test_a_small_part_of_a_wide_concat_keeps_its_bits():
+    text = """g (float[1, 16] x, float[1, 32] state) => (y, following) {
+        h, c = Split <axis = 1, num_outputs = 2> (state)  a = Add (x, h)  y = Tanh (a)
+        u = Tanh (y)  v = Add (c, one)  following = Concat <axis = 1> (u, v) }"""
+    data = {"x": samples(400, 1, (1, 16))}
+    converted = calibrated(parse(text, one=np.float32(1)), data=data, states={"state": "following"})
+    assert converted.snr_db["following"] > 60

@@ -176,3 +176,12 @@ def test_the_cost_model_is_near_vela(model, shape, quantize, accelerator, monkey
         model(), shape=shape, count=4, quantize=quantize, target=target, io_layout="nhwc"
     )
     assert 0.6 < predicted[0] / tosa_tools.compile(converted, accelerator=accelerator).cycles < 1.5
+
+
+@pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
+def test_quiet_16_bit_inputs_keep_every_bit(target):
+    model = parse("g (float[1, 256] x) => (y) { y = MatMul (x, w) }", w=random((256, 1024)))
+    converted = auto(model, quantize="int16", target=target, io_types={"y": "int32"}, count=16)
+    step = converted.inputs[0].scale
+    faint = (np.rint(samples(4, 2, ROW)) * step).astype(np.float32)
+    assert unseen_snr(model, converted, faint) > 25

@@ -21,8 +21,8 @@ from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.search.search import MOST_TRIALS
 from tosa_tools.spec.types import Shape
 
-# Over the samples: one each for logarithms, channels, ranges and sensitivity, and for each trial.
-_MOST_PASSES = {"int8": 5, "int16": 3, "auto": 4 + MOST_TRIALS}
+# One pass calibrates, and each trial takes one. So does the search's measure of sensitivity.
+_MOST_PASSES = {"int8": 3, "int16": 2, "auto": 2 + MOST_TRIALS}
 
 
 @dataclass(repr=False)
@@ -43,6 +43,7 @@ class Conversion:
     fp32_nodes: list[Fp32Node] = field(default_factory=list)
     held_out: frozenset[int] = frozenset()  # The samples that nothing is fitted to.
     passes_done: int = 0  # Over the samples.
+    extra_passes: int = 0  # Those that only some models need.
     pins: Pins = field(init=False)  # import_onnx
     graph: Graph = field(init=False)  # import_onnx
     onnx_shapes: Mapping[str, Shape] = field(init=False)  # import_onnx
@@ -63,17 +64,21 @@ class Conversion:
         trial.config, trial.warnings = config, []
         return trial
 
-    def _report(self, done: int) -> None:
-        passes = _MOST_PASSES[self.options.quantize or "int16"]
-        self.progress(done, max(passes, self.passes_done) * len(self.samples))
+    @property
+    def _most_passes(self) -> int:
+        return _MOST_PASSES[self.options.quantize or "int16"] + self.extra_passes
 
-    def next_pass(self) -> Progress:
+    def _report(self, done: int) -> None:
+        self.progress(done, max(self._most_passes, self.passes_done) * len(self.samples))
+
+    def next_pass(self, is_extra: bool = False) -> Progress:
         """Return the progress of one more pass over the samples, as part of the whole."""
         earlier = self.passes_done * len(self.samples)
         self.passes_done += 1
+        self.extra_passes += is_extra
         return lambda done, _: self._report(earlier + done)
 
     def end_passes(self) -> None:
         """Complete the progress, if fewer passes were needed than might have been."""
-        if self.passes_done < (passes := _MOST_PASSES[self.options.quantize or "int16"]):
-            self._report(passes * len(self.samples))
+        if self.passes_done < self._most_passes:
+            self._report(self._most_passes * len(self.samples))

@@ -133,18 +133,18 @@ def scale_embedding_rows(conversion: Conversion) -> None:
 
 
 def split_logarithms(conversion: Conversion) -> None:
-    graph, progress = conversion.graph, conversion.next_pass()
+    graph = conversion.graph
     if candidates := logarithms.find_candidates(graph.main):
+        progress = conversion.next_pass(is_extra=True)
         observer = SpanObserver(function.argument for function in candidates.values())
         observe(graph, conversion.samples, observer, progress, conversion.held_out)
         logarithms.split(graph.main, candidates, observer.seen)
 
 
 def equalize_channels(conversion: Conversion) -> None:
-    graph, progress = conversion.graph, conversion.next_pass()
-    if candidates := equalization.find_candidates(
-        graph.main, conversion.options.quantize == "auto"
-    ):
+    graph, is_searched = conversion.graph, conversion.options.quantize == "auto"
+    if candidates := equalization.find_candidates(graph.main, is_searched):
+        progress = conversion.next_pass(is_extra=True)
         observer = ChannelObserver(candidates)
         observe(graph, conversion.samples, observer, progress, conversion.held_out)
         equalization.equalize(graph.main, candidates, observer.seen)
@@ -159,6 +159,7 @@ def calibrate(conversion: Conversion) -> None:
         conversion.held_out,
         options.quantize != "int16",
     )
+    statistics = logarithms.without_weight_feedback(conversion.graph.main, statistics)
     statistics = masks.allow_for_masks(conversion.graph.main, statistics)
     conversion.config = replace(conversion.config, statistics=statistics)
 

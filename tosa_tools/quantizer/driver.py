@@ -63,7 +63,7 @@ class _Driver:
         self._graph, self._block, self._config = graph, graph.main, config
         self._weights, self._tables, statistics = caches.weights, caches.tables, config.statistics
         self._seen = statistics.ranges if statistics else {}
-        shared = shared_scales(graph.main) if statistics else []
+        shared = shared_scales(graph.main, self._seen) if statistics else []
         self._expected = (
             expected_ranges(statistics, config.precisions, shared) if statistics else {}
         )

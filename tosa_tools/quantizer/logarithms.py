@@ -8,7 +8,8 @@ clamped, which is exact below a threshold t, and has a much finer scale. Then
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tosa_tools.ir.quant_params import Range
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.quantizer.analysis.filters import as_rows, has_constant_weights
 from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, find_functions
+from tosa_tools.quantizer.calibration.statistics import Statistics
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.spec.types import DType
 
@@ -61,6 +63,27 @@ def _is_sum_of_squares(value: Value, depth: int = 8) -> bool:
         _least_gain(operator) is not None
         and all(_is_sum_of_squares(term, depth - 1) for term in _terms(operator))
     )
+
+
+def find_powers(operators: Sequence[Operator]) -> set[Value]:
+    """Find the squares, and the sums of them, that a logarithm is taken of."""
+    logarithms = (f for f in find_functions(operators).values() if f.operators[-1].kind == "LOG")
+    found = [each.argument for each in logarithms if _is_sum_of_squares(each.argument)]
+    for value in found:
+        if value.producer and not _is_square(value.producer):
+            found += _terms(value.producer)
+    return set(found)
+
+
+def without_weight_feedback(block: Block, statistics: Statistics) -> Statistics:
+    """Have the weights of such sums rounded to the nearest, which keeps each relative error small.
+
+    GPTQ and bias correction would move a loud term's error to the quiet ones.
+    """
+    sums = (value.producer for value in find_powers(block.operators))
+    weights = {op.inputs[1] for op in sums if op and has_constant_weights(op)}
+    moments = {key: each for key, each in statistics.moments.items() if key[1] not in weights}
+    return replace(statistics, moments=moments)
 
 
 def find_candidates(block: Block) -> dict[Value, ElementwiseFunction]:

@@ -11,7 +11,7 @@ from math import ceil
 from tosa_tools.targets.npus import U55, U65, U85, Npu
 
 _CHANNEL_BLOCK = 8  # Channels are processed in blocks, whether or not a block is full.
-_LIMB_CYCLES = 3000  # To split a small tensor into limbs, and to add up their results.
+_LIMB_CYCLES = 2000  # To split a small tensor into limbs, and to add up their results.
 _BUFFERED_FROM = 1.2  # A convolution's cycles, over those for reading its weights.
 _BYTES_PER_CHANNEL = 10  # A bias and a scale.
 
@@ -43,7 +43,8 @@ class Costs:
 
         With few pixels, the NPU waits for the weights, and it goes through them once for each byte.
         """
-        return _LIMB_CYCLES + self.convolution(2 * pixels, 1, inputs, outputs, 8, stored_bytes)
+        around = _LIMB_CYCLES + 3 * self.elementwise(pixels * (inputs + outputs), 32)
+        return around + self.convolution(2 * pixels, 1, inputs, outputs, 8, stored_bytes)
 
     def buffered_bytes(self, cycles: float, stored_bytes: float) -> float:
         """Return the SRAM that Vela spends on weights, if the NPU does not wait for them."""

@@ -23,6 +23,7 @@ from tosa_tools.targets.cheap_forms import MAX_WINDOW
 from tosa_tools.targets.costs import costs_of
 
 _ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
+_TWO_BYTES = 126 << 8  # Steps, with room for the margin that each RESCALE adds to a bound.
 _BIAS_ERROR = 1 / 64  # In steps of the result.
 
 
@@ -75,13 +76,17 @@ def _convolve_stacked_limbs(
 ) -> FixedPoint:
     """Put the two bytes of each pixel side by side, so that the weights are read once for both."""
     builder, arithmetic, shape = context.builder, context.arithmetic, operator.output.shape
+    # The limbs saturate in the last 0.4% of the range. That is better than losing a bit everywhere.
+    x = x.with_value(x.value, min(x.max_steps, _TWO_BYTES))
     high, low = split_into_limbs(arithmetic, x, DType.INT8, 2)
     stacked = FixedPoint.full_range(
         builder.emit("CONCAT", high.value, low.value, axis=2), high.params
     )
     share = low.scale / high.scale
-    # Both results hold the bias.
-    results, _ = _convolve_limb(context, operator, stacked, bias / (1 + share), is_first=True)
+    # The accumulator's step is too coarse for the bias, which is added at the end.
+    none = np.zeros(shape[-1])
+    results, _ = _convolve_limb(context, operator, stacked, none, is_first=False)
+    bias = bias + _quantize_weights(context, operator, none, 1, high.scale).correction
     both, size = arithmetic.widen(arithmetic.sum_of(results)), shape_constant(shape)
     first, second = (
         builder.emit("SLICE", both.value, shape_constant([0, 0, start, 0]), size)
@@ -90,7 +95,10 @@ def _convolve_stacked_limbs(
     # A shift is much faster than a RESCALE of 32 bits.
     places = filled(round(-math.log2(share)), DType.INT32, len(shape))
     lesser = builder.emit("ARITHMETIC_RIGHT_SHIFT", second, places, round=True)
-    return both.with_value(builder.emit("ADD", first, lesser), both.max_steps * (1 + share) + 1)
+    total = both.with_value(builder.emit("ADD", first, lesser), both.max_steps * (1 + share) + 1)
+    offsets = np.reshape(bias + none, (1, 1, 1, -1))
+    params = params_covering(Range.of(offsets), DType.INT32)
+    return arithmetic.add("ADD", total, FixedPoint.of_constant(offsets, params))
 
 
 def multiply_tensors(context: Context, operator: Operator) -> FixedPoint:

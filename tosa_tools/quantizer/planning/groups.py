@@ -71,7 +71,7 @@ def find_groups(
         for value in filter(is_run_time_float, operator.inputs):
             if operator.output.dtype.is_float and _passes_on(operator, value, functions):
                 sets.join(value, operator.output)
-    for shared in shared_scales(block):
+    for shared in shared_scales(block, {}):
         sets.join(*shared)
     made = (value for operator in block.operators for value in operator.outputs)
     values = list(filter(is_run_time_float, (*block.inputs, *made)))

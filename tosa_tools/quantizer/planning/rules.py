@@ -13,6 +13,7 @@ from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.functions import find_functions
 from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
 from tosa_tools.quantizer.calibration.statistics import Statistics
+from tosa_tools.quantizer.logarithms import find_powers
 from tosa_tools.quantizer.masks import MASKED_SCORE
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.declaration import Trait
@@ -187,6 +188,8 @@ def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) ->
     }
     chosen = dict.fromkeys(wide | _consumed_at_once(block), Precision(activations, is_wide=True))
     chosen |= dict.fromkeys(_read_for(operators, compared), Precision(DType.INT16))
+    if activations is DType.INT16:  # A square of 16 bits has 32, and a logarithm needs them all.
+        chosen |= dict.fromkeys(find_powers(operators), Precision(DType.INT32, is_wide=True))
     masked = _masked_scores(operators, statistics.ranges)
     chosen |= dict.fromkeys(masked, Precision(DType.INT16, is_wide=True))
     fed_back = _downstream(operators, states) & _upstream(operators, states.values())

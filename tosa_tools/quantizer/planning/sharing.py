@@ -5,26 +5,30 @@ of scales for all steps of a sequence, they are stored once. And a part of a CON
 at the scale of the whole needs no RESCALE.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.groups import DisjointSets
 from tosa_tools.ir.qdq import QDQ
+from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.filters import has_constant_weights
 from tosa_tools.quantizer.planning.rules import is_recurrent
 
 _KEEPS_RANGE = ("RESHAPE", "TRANSPOSE", "TILE", "REVERSE", "RESIZE", "MAX_POOL2D")
+# Of the whole's peak. A smaller part keeps its own scale, since the whole may have 32 bits.
+_SMALL_PART = 1 / 8
 
 
-def shared_scales(block: Block) -> list[set[Value]]:
-    """Return groups of float values."""
+def shared_scales(block: Block, seen: Mapping[Value, Range]) -> list[set[Value]]:
+    """Return groups of float values. `seen` has the calibrated ranges."""
     sets, users = DisjointSets(), block.users()
     _join_steps(
         sets, [op for op in block.operators if is_recurrent(op) and op.output.dtype.is_float]
     )
     for operator in block.operators:
         if operator.kind == "CONCAT" and operator.output.dtype.is_float:
-            for value in operator.inputs:
+            least = seen.get(operator.output, Range()).peak * _SMALL_PART
+            for value in (v for v in operator.inputs if seen.get(v, Range()).peak >= least):
                 while value.data is None and (producer := value.producer):
                     if len(users[value]) > 1 or value in block.outputs or producer.kind in QDQ:
                         break

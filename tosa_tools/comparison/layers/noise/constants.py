@@ -92,7 +92,8 @@ class ConstantNoise:
         if (count := sums.shape[-1]) < channels:
             mixtures = random.standard_normal((count, channels), np.float32) / count**0.5
             errors = (errors.reshape(-1, count) @ mixtures).reshape(operator.output.shape)
-        return np.asarray(errors + nudges([channels], random))  # The bias is rounded too.
+        has_bias = (bias := operator.inputs[2].data) is None or bias.any()
+        return np.asarray(errors + nudges([channels], random) * has_bias)  # It is rounded too.
 
     def _of_table(self, operator: Operator, x: Array, random: np.random.Generator) -> Array | None:
         if (table := operator.inputs[1]).data is None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tosa_tools.comparison.layers.labeled import LabeledValue
 from tosa_tools.comparison.layers.noise.constants import ConstantNoise
-from tosa_tools.comparison.layers.noise.roles import last_roundings, whole_numbers
+from tosa_tools.comparison.layers.noise.roles import last_roundings, leading_limbs, whole_numbers
 from tosa_tools.comparison.layers.noise.rounding import stochastically_rounded, unrounded
 from tosa_tools.comparison.layers.noise.saturation import Saturation
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -55,6 +55,7 @@ class Perturber:
         self.whole_numbers = whole_numbers(block)
         # The tolerance allows for these, so they are rounded to the nearest.
         self.last_roundings = last_roundings(block, {x.value for x in labeled if x.step})
+        self.last_roundings |= leading_limbs(block)  # The next limb has no room for more.
         self._saturation = Saturation(block, {x.value for x in labeled})
 
     def perturbation(self, kind: Perturbed, seed: int) -> Perturbation:

@@ -48,6 +48,17 @@ def last_roundings(block: Block, quantized: Collection[Value]) -> set[Value]:
     return found - inner
 
 
+def leading_limbs(block: Block) -> set[Value]:
+    """Find the roundings whose error is taken from their source again, for a further limb."""
+    found: set[Value] = set()
+    for operator in block.operators:
+        taken = operator.inputs[1].made_by("RESCALE") if operator.kind == "SUB" else None
+        limb = taken and taken.inputs[0].made_by("RESCALE")
+        if limb and limb.inputs[0] is operator.inputs[0]:
+            found.add(limb.output)
+    return found
+
+
 def after_reductions(block: Block, labeled: Collection[Value]) -> set[Value]:
     """Find the values that follow a reduction inside their layer, as those of a Softmax do."""
     found: set[Value] = set()

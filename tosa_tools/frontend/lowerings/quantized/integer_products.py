@@ -115,7 +115,7 @@ def matmul_integer_to_float(
     return y if bias is None else y + bias
 
 
-@lowering("DynamicQuantizeMatMul", domain=MICROSOFT, note="Not for integer targets.")
+@lowering("DynamicQuantizeMatMul", domain=MICROSOFT, note="Integer targets need calibration.")
 def dynamic_quantize_matmul(
     a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
@@ -123,7 +123,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
 
 
-@lowering("DynamicQuantizeLSTM", domain=MICROSOFT, note="Not for integer targets.")
+@lowering("DynamicQuantizeLSTM", domain=MICROSOFT, note="Integer targets need calibration.")
 def dynamic_quantize_lstm(
     node: Node,
     x: Tensor,

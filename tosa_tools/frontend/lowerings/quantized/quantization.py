@@ -156,7 +156,7 @@ def _weights(
     return t.stored(dtype, x.shape, formula, is_blocked=is_blocked, by_rows=by_rows)
 
 
-@lowering("DynamicQuantizeLinear", note="Float arithmetic, so not for integer targets.")
+@lowering("DynamicQuantizeLinear", note="Integer targets need calibration.")
 @t.annotated(Annotation.DYNAMIC_SCALE)
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # Axis by axis, because flattening would tie `x` to ONNX's layout.
