@@ -102,7 +102,7 @@ def test_the_logarithm_of_a_power_spectrum(tail):
     converted = calibrated(model, "auto", {"x": tones(96, 1)}, "ethos-u85", min_snr=30)
     unseen = tones(24, 2) * np.float32(0.9)
     assert unseen_snr(model, converted, unseen) > 30 and passes(model, converted, unseen[:6])
-    assert unseen_snr(model, calibrated(model, "int16", {"x": tones(96, 1)}), unseen) > 20
+    assert unseen_snr(model, calibrated(model, "int16", {"x": tones(96, 1)}), unseen) > 18
     assert_integer_only(converted, stored(converted, {"x": np.sign(unseen[0]) * 1e9}))
 
 

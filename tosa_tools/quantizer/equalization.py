@@ -24,7 +24,10 @@ from tosa_tools.spec.types import Array, DType
 # Each channel is divided by such a power of its peak. Unseen data needs some room left.
 _STRENGTHS = (0.25, 0.5, 0.75)
 _LEAST_PEAK = 1 / 256  # Of the largest. A channel that was nearly silent may not stay so.
-_LEAST_GAIN = 1.2  # In noise, where the factors fold into the filter before.
+_LEAST_DENSITY = 0.02  # A channel that was seldom active has not shown its peak.
+# In noise, where the factors fold into the filter before. Less is not worth the risk that a channel
+# saturates on unseen data.
+_LEAST_GAIN = 2.5
 _LEAST_GAIN_OF_MUL = 3.0  # Where they cost a MUL.
 
 
@@ -92,7 +95,8 @@ def _noise(readers: Sequence[Operator], seen: ChannelStatistics, factors: Array)
     noise = 0.0
     for operator in readers:
         weights = _by_input_channel(operator) * factors.astype(np.float32)
-        noise += step**2 * float(np.square(weights).sum())
+        # Zero is exact at any scale.
+        noise += step**2 * float(np.square(weights).sum((0, 1)) @ seen.density)
         if operator.kind != "DEPTHWISE_CONV2D":
             steps = np.abs(weights).max((1, 2)) / 127
             noise += np.square(steps).sum() * weights.shape[1] * (seen.variance / factors**2).sum()
@@ -103,6 +107,7 @@ def _best_factors(candidate: Candidate, seen: ChannelStatistics) -> Array | None
     peaks = np.maximum(seen.high, -seen.low)
     if not 0 < peaks.max() < 1e30:
         return None
+    peaks = np.where(seen.density < _LEAST_DENSITY, peaks.max(), peaks)
     choices = [(peaks / peaks.max()).clip(_LEAST_PEAK) ** power for power in _STRENGTHS]
     before, *after = (_noise(candidate.readers, seen, f) for f in (np.ones_like(peaks), *choices))
     is_worth_it = min(after) * (_LEAST_GAIN if candidate.source else _LEAST_GAIN_OF_MUL) < before

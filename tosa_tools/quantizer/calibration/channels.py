@@ -12,7 +12,7 @@ class ChannelStatistics:
     """Its ranges include zero. The channels are the last axis."""
 
     def __init__(self, channels: int) -> None:
-        self.low, self.high, self._sum, self._squares = np.zeros((4, channels))
+        self.low, self.high, self._sum, self._squares, self._nonzero = np.zeros((5, channels))
         self._count = 0
 
     def add(self, data: Array) -> None:
@@ -20,7 +20,13 @@ class ChannelStatistics:
         self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
         self._sum += rows.sum(0)
         self._squares += np.einsum("rc,rc->c", rows, rows)
+        self._nonzero += np.count_nonzero(rows, 0)
         self._count += len(rows)
+
+    @property
+    def density(self) -> Array:
+        """Return the share of each channel's elements that are not zero."""
+        return np.asarray(self._nonzero / self._count)
 
     @property
     def variance(self) -> Array:

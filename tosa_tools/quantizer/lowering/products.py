@@ -154,7 +154,9 @@ def _quantize_weights(
     if config.statistics:
         bits = config.precisions.weight_bits.get(weights, 8)
         moments = config.statistics.moments.get((operator.kind, weights))
-        return context.weights.rounded(operator, in_steps, max_bias, bits, moments)
+        # A corrected bias is an error where the input is quiet, and 16 bits would show that.
+        corrects_bias = bits < 8 or config.precisions[operator.inputs[0]].dtype is DType.INT8
+        return context.weights.rounded(operator, in_steps, max_bias, bits, moments, corrects_bias)
     wanted = context.analysis.consumer_params.get(operator.output)
     tolerance = wanted.scale * _BIAS_ERROR / input_scale if wanted else 0
     return context.weights.exact(operator, Bias(in_steps, tolerance), max_bias)

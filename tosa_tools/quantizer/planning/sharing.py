@@ -16,7 +16,7 @@ from tosa_tools.quantizer.planning.rules import is_recurrent
 
 _KEEPS_RANGE = ("RESHAPE", "TRANSPOSE", "TILE", "REVERSE", "RESIZE", "MAX_POOL2D")
 # Of the whole's peak. A smaller part keeps its own scale, since the whole may have 32 bits.
-_SMALL_PART = 1 / 8
+_SMALL_PART = 1 / 2
 
 
 def shared_scales(block: Block, seen: Mapping[Value, Range]) -> list[set[Value]]:

@@ -32,7 +32,7 @@ class Filter:
 
 class WeightCache:
     def __init__(self) -> None:
-        self._feedback: dict[Moments, Feedback] = {}
+        self._feedback: dict[tuple[Moments, bool], Feedback] = {}
         self._done: dict[Hashable, Filter] = {}
 
     def exact(self, operator: Operator, bias: Bias, max_bias: float) -> Filter:
@@ -45,30 +45,38 @@ class WeightCache:
         return self._done[key]
 
     def rounded(
-        self, operator: Operator, bias: Array, max_bias: float, bits: int, moments: Moments | None
+        self,
+        operator: Operator,
+        bias: Array,
+        max_bias: float,
+        bits: int,
+        moments: Moments | None,
+        corrects_bias: bool = True,
     ) -> Filter:
         """Round to so many bits, so that the result is close on inputs with these moments."""
         source, rows, min_scales = _rows(operator, bias, max_bias)
-        key = operator.kind, id(source), min_scales.tobytes(), bits
+        key = operator.kind, id(source), min_scales.tobytes(), bits, corrects_bias
         if key not in self._done:
             sets = exact_weights(rows, min_scales) if bits >= 8 else None
             if sets is None or (len(sets) > 1 and bits == 8):
-                feedback = self._feedback_for(moments)
+                feedback = self._feedback_for(moments, corrects_bias)
                 sets = (
                     two_sets(rows, min_scales, feedback)
                     if bits > 8
                     else [rounded_weights(rows, min_scales, feedback, bits)]
                 )
-            correction = bias_correction(lost_weights(rows, sets), moments.mean) if moments else 0.0
+            correction: Array | float = 0.0
+            if moments and corrects_bias:
+                correction = bias_correction(lost_weights(rows, sets), moments.mean)
             self._done[key] = Filter(source, sets, correction)
         return self._done[key]
 
-    def _feedback_for(self, moments: Moments | None) -> Feedback | None:
+    def _feedback_for(self, moments: Moments | None, corrects_bias: bool) -> Feedback | None:
         if moments is None or moments.second is None:
             return None
-        if moments not in self._feedback:
-            self._feedback[moments] = Feedback.of(moments.mean, moments.second)
-        return self._feedback[moments]
+        if (key := (moments, corrects_bias)) not in self._feedback:
+            self._feedback[key] = Feedback.of(moments.mean, moments.second, corrects_bias)
+        return self._feedback[key]
 
 
 def _rows(operator: Operator, bias: Array, max_bias: float) -> tuple[Array, Array, Array]:

@@ -23,8 +23,8 @@ class Feedback:
     matrix: Array
 
     @staticmethod
-    def of(mean: Array, second: Array) -> "Feedback":
-        moments = second - (1 - _MEAN_SHARE) * mean[:, :, None] * mean[:, None, :]
+    def of(mean: Array, second: Array, corrects_bias: bool = True) -> "Feedback":
+        moments = second - corrects_bias * (1 - _MEAN_SHARE) * mean[:, :, None] * mean[:, None, :]
         energy = np.diagonal(moments, axis1=1, axis2=2)
         # The damping keeps it from trusting directions that the calibration data hardly visited.
         damping = 0.02 * energy + 0.005 * energy.mean(1, keepdims=True) + 1e-30
