@@ -27,7 +27,7 @@ _CHOICES = {
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Pairs data with its preprocessing. `docs/commands.md` describes the keywords."""
+    """Pairs data with its preprocessing. `docs/data.md` describes the keywords."""
 
     sources: "PathLike | Mapping[str, Any] | Array | Iterable[Any]"
     _: KW_ONLY
