@@ -9,9 +9,10 @@ import numpy as np
 import tosa_tools.executor.program
 import tosa_tools.serial.upgrade.linking
 import tosa_tools.serial.writer  # noqa: F401 (loaded on demand, but to be instrumented now)
+from tests.fuzz.seeds import later_models
 from tests.serial.tables import model_of, varied_file
 from tests.support.onnx_text import parse
-from tosa_tools.errors import ExecutionError, TosaToolsError, UnreadableFileError
+from tosa_tools.errors import ConversionError, ExecutionError, TosaToolsError, UnreadableFileError
 from tosa_tools.ir.dump import dump
 from tosa_tools.pipeline.convert import convert
 
@@ -41,7 +42,10 @@ def use(model):
 def exercise_onnx(data):
     with tempfile.TemporaryDirectory() as work, suppress(TosaToolsError):
         (path := Path(work, "model.onnx")).write_bytes(data)
-        convert(path).to_bytes()
+        try:
+            convert(path, budget=0.05).to_bytes()
+        except ConversionError as error:
+            assert all(each.code != "internal" for each in error.errors), error
 
 
 def tosa_seeds():
@@ -89,7 +93,7 @@ def onnx_seeds():
             w=ones(2, 2),
         ),
     ]
-    return [model.SerializeToString() for model in models]
+    return [model.SerializeToString() for model in (*models, *later_models())]
 
 
 TARGETS = {"tosa": (exercise_tosa, tosa_seeds), "onnx": (exercise_onnx, onnx_seeds)}

@@ -45,7 +45,7 @@ def spare_external_data(destination: Path, source: Path) -> None:
     if not os.path.isfile(destination):
         return
     from tosa_tools.comparison.onnx_graphs import walk
-    from tosa_tools.frontend.loading import load_onnx
+    from tosa_tools.frontend.reading.loading import load_onnx
 
     model = load_onnx(source)
     nodes = walk([*model.graph.node, *(node for f in model.functions for node in f.node)])

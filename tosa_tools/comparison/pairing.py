@@ -25,8 +25,8 @@ from tosa_tools.data.reader import Sources, read_outputs, read_samples
 from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.errors import UsageError, check_choice
 from tosa_tools.files import PathLike, identify, is_pipe, read_file
-from tosa_tools.frontend.external_data import locate_external_data
-from tosa_tools.frontend.loading import load_onnx, read_tensor
+from tosa_tools.frontend.reading.external_data import locate_external_data
+from tosa_tools.frontend.reading.loading import load_onnx, read_tensor
 from tosa_tools.ir.graph import Graph
 from tosa_tools.model import Model, as_model
 from tosa_tools.spec.types import Array, is_float

@@ -8,8 +8,8 @@ from onnx import NodeProto, numpy_helper
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.frontend.functions import type_proto
-from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.protos import domain_of, find_schema
+from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.ir.graph import Value
 

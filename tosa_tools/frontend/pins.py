@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint, wrong_option
-from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.messages import Message, Option, Placeholder
 from tosa_tools.spec.types import Array, Shape, lost_by_cast
 

@@ -9,7 +9,7 @@ import onnx
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from tosa_tools.frontend.errors import Malformed, Unsupported
-from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
+from tosa_tools.frontend.reading.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.registry import NEWEST_OPSET, QONNX
 
 _OTHER_NAMES = {"ai.onnx": "", "finn.custom_op.general": QONNX, "onnx.brevitas": QONNX}

@@ -29,8 +29,8 @@ from tosa_tools.frontend.advice.cuts import cut_hint
 from tosa_tools.frontend.budget import Budget, budget, spending
 from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
 from tosa_tools.frontend.errors import InternalError, Malformed, NotConstant, Unsupported, require
-from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.node import LoweringOptions, Node
+from tosa_tools.frontend.reading.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.registry import QONNX, Lowering, find_lowering
 from tosa_tools.frontend.selections.call import NodeCall
 from tosa_tools.frontend.selections.rules import lower_on_selection

@@ -11,8 +11,8 @@ from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress
 from tosa_tools.errors import UsageError
 from tosa_tools.files import PathLike, remembering_pipes
-from tosa_tools.frontend.external_data import locate_external_data
-from tosa_tools.frontend.loading import load_onnx
+from tosa_tools.frontend.reading.external_data import locate_external_data
+from tosa_tools.frontend.reading.loading import load_onnx
 from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.messages import Message, Option
 from tosa_tools.model import Model

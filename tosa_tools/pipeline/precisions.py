@@ -24,6 +24,7 @@ from tosa_tools.quantizer.search.sensitivity import Sensitivity
 from tosa_tools.spec.types import DType
 
 DEFAULT_MIN_SNR = 25.0
+_LEAST_GAIN_DB = 2.0  # From clipping, which also takes room from data that was not seen.
 Build = Callable[[Conversion], None]  # Runs the stages from the lowering to a validated model.
 
 
@@ -73,7 +74,7 @@ def _judged_outputs(conversion: Conversion) -> list[str]:
 
 
 def choose_by_rule(build: Build, conversion: Conversion) -> None:
-    """Plan `int8` or `int16`. Clipped ranges are kept only if they are better beyond chance."""
+    """Plan `int8` or `int16`. Clipped ranges are kept only if they are clearly better."""
     activations = DType(str(conversion.options.quantize).upper())
     full = with_pins(conversion.graph.main, _by_rule(conversion, activations), _pinned(conversion))
     assert conversion.config.statistics
@@ -82,7 +83,7 @@ def choose_by_rule(build: Build, conversion: Conversion) -> None:
     if can_clip:
         other = _measured(conversion, clipped := full.clipped(), build)
         surely = min(other.usual(name, errors=1) for name in outputs)
-        if surely > min(accuracy.usual(name) for name in outputs):
+        if surely > min(accuracy.usual(name) for name in outputs) + _LEAST_GAIN_DB:
             best, accuracy = clipped, other
     _adopt(conversion, best, accuracy.overall)
 

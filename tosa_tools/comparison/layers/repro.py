@@ -15,7 +15,7 @@ from tosa_tools.data.archive import write_npz
 from tosa_tools.data.folders import files_of
 from tosa_tools.errors import UsageError, wrong_option
 from tosa_tools.files import refuse_overwriting, replacing
-from tosa_tools.frontend.loading import read_tensor
+from tosa_tools.frontend.reading.loading import read_tensor
 from tosa_tools.spec.types import Array
 
 MODEL, INPUTS, EXPECTED = FILES = ("model.onnx", "inputs.npz", "expected.npz")

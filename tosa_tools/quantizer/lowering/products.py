@@ -24,6 +24,7 @@ from tosa_tools.targets.costs import costs_of
 
 _ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
 _TWO_BYTES = 126 << 8  # Steps, with room for the margin that each RESCALE adds to a bound.
+_FEW_WEIGHTS = 256  # For each output channel.
 _BIAS_ERROR = 1 / 64  # In steps of the result.
 
 
@@ -154,8 +155,10 @@ def _quantize_weights(
     if config.statistics:
         bits = config.precisions.weight_bits.get(weights, 8)
         moments = config.statistics.moments.get((operator.kind, weights))
-        # A corrected bias is an error where the input is quiet, and 16 bits would show that.
-        corrects_bias = bits < 8 or config.precisions[operator.inputs[0]].dtype is DType.INT8
+        # Enough fine weights cancel the mean error themselves. A corrected bias is also an error
+        # where the input is quiet, and 16 bits would show that.
+        is_8_bit = config.precisions[operator.inputs[0]].dtype is DType.INT8
+        corrects_bias = bits < 8 or (is_8_bit and terms_of(operator) <= _FEW_WEIGHTS)
         return context.weights.rounded(operator, in_steps, max_bias, bits, moments, corrects_bias)
     wanted = context.analysis.consumer_params.get(operator.output)
     tolerance = wanted.scale * _BIAS_ERROR / input_scale if wanted else 0

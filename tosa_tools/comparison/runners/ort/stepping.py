@@ -22,7 +22,7 @@ from tosa_tools.comparison.runners.ort.rewrites import REWRITES
 from tosa_tools.comparison.runners.ort.runtime import Kernels, NodeCall
 from tosa_tools.comparison.runners.ort.widening import run_widening
 from tosa_tools.errors import NoReferenceError
-from tosa_tools.frontend.loading import read_sparse_tensor, read_tensor
+from tosa_tools.frontend.reading.loading import read_sparse_tensor, read_tensor
 from tosa_tools.spec.types import Array
 
 # Receives each call before it runs, and may return a function that then receives the results.

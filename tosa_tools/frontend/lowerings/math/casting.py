@@ -7,7 +7,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
-from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.spec.types import is_float

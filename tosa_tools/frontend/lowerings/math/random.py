@@ -7,8 +7,8 @@ from onnx import TensorProto
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
-from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.node import Node
+from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.noise import Noise

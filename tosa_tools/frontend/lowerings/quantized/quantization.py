@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
-from tosa_tools.frontend.loading import numpy_dtype
 from tosa_tools.frontend.lowerings.math.casting import cast_like
 from tosa_tools.frontend.lowerings.quantized.blocks import scale_blocks
+from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.weights import Load

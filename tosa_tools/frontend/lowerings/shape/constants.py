@@ -6,7 +6,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
-from tosa_tools.frontend.loading import numpy_dtype
+from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.tracing import ElementTracer

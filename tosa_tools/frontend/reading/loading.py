@@ -15,7 +15,7 @@ from onnx.serialization import registry
 
 from tosa_tools.errors import UnreadableFileError
 from tosa_tools.files import Buffer, PathLike, identify, read_file
-from tosa_tools.frontend.external_data import read_external
+from tosa_tools.frontend.reading.external_data import read_external
 from tosa_tools.spec.types import Array
 
 _TEXT_ERRORS = (

@@ -1,0 +1,1 @@
+"""Reads ONNX files, and the tensors that they hold or point to."""
