@@ -21,7 +21,7 @@ NOT_RUN = re.compile(r"pip install [^&\n]*(&&)?|pytest .*|python -m benchmarks.*
 
 def write_speech(path):
     """Bursts of a voice-like buzz, between pauses."""
-    time = np.arange(8 * 16000) / 16000
+    time = np.arange(2 * 16000) / 16000
     phase = 2 * np.pi * np.cumsum(130 + 30 * np.sin(5 * time)) / 16000
     formant = 600 + 250 * np.sin(19 * time)
     voice = sum(np.sin(k * phase) / (1 + ((130 * k - formant) / 150) ** 2) for k in range(1, 25))

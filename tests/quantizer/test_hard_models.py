@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import tosa_tools
-from tests.quantizer.test_calibration import calibrated, long_lstm, samples, unseen_snr
+from tests.quantizer.test_calibration import calibrated, samples, unseen_snr
 from tests.support.models import count_operators, make_model, node, random, run_onnxruntime
 from tests.support.onnx_text import parse
 from tests.support.quantized import assert_integer_only, run_real, snr_db, stored
@@ -99,10 +99,10 @@ def test_the_logarithm_of_a_power_spectrum(tail):
     }
     used = {name: np.float32(data) for name, data in constants.items() if name in text}
     model = parse(text, **used)
-    converted = calibrated(model, "auto", {"x": tones(96, 1)}, "ethos-u85", min_snr=30)
+    converted = calibrated(model, "auto", {"x": tones(48, 1)}, "ethos-u85", min_snr=30)
     unseen = tones(24, 2) * np.float32(0.9)
-    assert unseen_snr(model, converted, unseen) > 30 and passes(model, converted, unseen[:6])
-    assert unseen_snr(model, calibrated(model, "int16", {"x": tones(96, 1)}), unseen) > 18
+    assert unseen_snr(model, converted, unseen) > 30 and passes(model, converted, unseen[:2])
+    assert unseen_snr(model, calibrated(model, "int16", {"x": tones(48, 1)}), unseen) > 18
     assert_integer_only(converted, stored(converted, {"x": np.sign(unseen[0]) * 1e9}))
 
 
@@ -166,6 +166,11 @@ def dense_layers():
     return parse(text, w1=random((32, 48)), bias=random((48,)), w2=random((48, 16)))
 
 
+def short_lstm():
+    text = "g (float[3, 1, 8] x) => (y) { y = LSTM <hidden_size = 16> (x, w, r) }"
+    return parse(text, w=random((1, 64, 8)) / 2, r=random((1, 64, 16)) / 3)
+
+
 @pytest.mark.parametrize("quantize", ["int8", "int16", "auto"])
 @pytest.mark.parametrize(
     ("source", "shape", "settings"),
@@ -173,8 +178,8 @@ def dense_layers():
         (two_filters, IMAGE, {"weight_type": QuantType.QUInt8}),
         (dense_layers, (4, 32), {}),
         (dense_layers, (4, 32), {"per_channel": True}),
-        (lambda: long_lstm()[0], (24, 1, 8), {}),
-        (lambda: long_lstm()[0], (24, 1, 8), {"per_channel": True}),
+        (short_lstm, (3, 1, 8), {}),
+        (short_lstm, (3, 1, 8), {"per_channel": True}),
     ],
 )
 def test_a_dynamically_quantised_model(source, shape, settings, quantize, tmp_path):

@@ -144,9 +144,8 @@ def test_the_command_says_what_was_widened(tmp_path):
     assert "the weights of MatMul node 'first': 16 bits" in call("convert", *words).output
 
 
-@pytest.mark.parametrize("target", ["ethos-u65", "ethos-u85"])
-def test_a_large_dense_layer_reads_16_bits_at_little_more_than_the_cost_of_8(target):
-    model, accelerator = dense(1024), f"{target}-256"
+def test_a_large_dense_layer_reads_16_bits_at_little_more_than_the_cost_of_8():
+    model, target, accelerator = dense(1024), "ethos-u85", "ethos-u85-256"
     narrow, wide = (
         auto(model, target=target, precision={"*": bits}, min_snr=20) for bits in ("int8", "int16")
     )

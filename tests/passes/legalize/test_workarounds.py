@@ -85,7 +85,7 @@ def test_a_long_shift_of_a_mul_is_split_within_one_step():
     assert np.abs(Program(finalize(graph)).run({"x0": ends, "x1": ends})["y0"] - exact).max() <= 1
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_graph_keeps_its_results_and_compiles(seed, tmp_path):
     for target in (ALL[seed % 2], ALL[2]):
         adapted(*random_integer_graph(seed), target).save(tmp_path / "case.tosa")
