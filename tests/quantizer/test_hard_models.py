@@ -223,3 +223,14 @@ def test_a_small_part_of_a_wide_concat_keeps_its_bits():
     data = {"x": samples(400, 1, (1, 16))}
     converted = calibrated(parse(text, one=np.float32(1)), data=data, states={"state": "following"})
     assert converted.snr_db["following"] > 60
+
+
+def test_a_normalisation_resolves_quiet_rows_beside_an_outlier():
+    text = """g (float[8, 384] x) => (y) {
+        a = MatMul (x, w)  b = Add (a, x)  c = Mul (b, sizes)
+        y = LayerNormalization (c, gains) }"""
+    sizes = np.ones((8, 384), "f4")
+    sizes[0, 0] = 500
+    model = parse(text, w=random((384, 384)) / 20, sizes=sizes, gains=np.ones(384, "f4"))
+    converted = calibrated(model, "auto", {"x": samples(16, 1, (8, 384))}, min_snr=30)
+    assert unseen_snr(model, converted, samples(4, 2, (8, 384))) > 28

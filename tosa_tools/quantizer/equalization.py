@@ -89,14 +89,16 @@ def _by_input_channel(operator: Operator) -> Array:
     return weights.reshape(len(weights), -1, weights.shape[-1])
 
 
-def _noise(readers: Sequence[Operator], seen: ChannelStatistics, factors: Array) -> float:
+def _noise(
+    readers: Sequence[Operator], seen: ChannelStatistics, density: Array, factors: Array
+) -> float:
     """Estimate the noise in the filters' results, from rounding their input and their weights."""
     step = ((seen.high / factors).max(initial=0) - (seen.low / factors).min(initial=0)) / 255
     noise = 0.0
     for operator in readers:
         weights = _by_input_channel(operator) * factors.astype(np.float32)
         # Zero is exact at any scale.
-        noise += step**2 * float(np.square(weights).sum((0, 1)) @ seen.density)
+        noise += step**2 * float(np.square(weights).sum((0, 1)) @ density)
         if operator.kind != "DEPTHWISE_CONV2D":
             steps = np.abs(weights).max((1, 2)) / 127
             noise += np.square(steps).sum() * weights.shape[1] * (seen.variance / factors**2).sum()
@@ -107,9 +109,13 @@ def _best_factors(candidate: Candidate, seen: ChannelStatistics) -> Array | None
     peaks = np.maximum(seen.high, -seen.low)
     if not 0 < peaks.max() < 1e30:
         return None
-    peaks = np.where(seen.density < _LEAST_DENSITY, peaks.max(), peaks)
+    # After a Relu, zeros are the rule. Elsewhere they are the tail of a smooth function.
+    density = seen.density if candidate.source else np.ones_like(peaks)
+    peaks = np.where(density < _LEAST_DENSITY, peaks.max(), peaks)
     choices = [(peaks / peaks.max()).clip(_LEAST_PEAK) ** power for power in _STRENGTHS]
-    before, *after = (_noise(candidate.readers, seen, f) for f in (np.ones_like(peaks), *choices))
+    before, *after = (
+        _noise(candidate.readers, seen, density, f) for f in (np.ones_like(peaks), *choices)
+    )
     is_worth_it = min(after) * (_LEAST_GAIN if candidate.source else _LEAST_GAIN_OF_MUL) < before
     return choices[int(np.argmin(after))] if is_worth_it else None
 

@@ -143,6 +143,9 @@ class Operands:
             self.any_width(v) if v.data is None or is_exact else self.narrow(v, DType.INT16)
             for v in sources
         )
+        if not is_exact and sources[0] is sources[1] and a.dtype is DType.INT32:
+            # A sum of squares must resolve a quiet row beside a loud one, so no bit is spare.
+            return [self.saturated(a, self._ranges[sources[0]].peak, 1)] * 2
         if is_exact or a.bound * b.bound <= _SLACK * self._ranges[product.output].peak:
             return [a, b]
         return [
