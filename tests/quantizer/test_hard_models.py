@@ -78,15 +78,7 @@ def tones(count, seed):
     return waves.astype(np.float32)
 
 
-@pytest.mark.parametrize(
-    "tail",
-    [
-        "t = Transpose <perm = [0, 2, 1]> (p)  m = MatMul (t, bands)  f = Add (m, floor)",
-        "f = Max (p, floor)",
-        "r = Sqrt (p)  t = Transpose <perm = [0, 2, 1]> (r)  f = MatMul (t, bands)",
-    ],
-)
-def test_the_logarithm_of_a_power_spectrum(tail):
+def log_spectrum(tail):
     angles = np.outer(np.arange(16), np.arange(32))[:, None] * np.pi / 16
     text = f"""g (float[1, 1, 256] x) => (y) {{
         re = Conv <strides = [16]> (x, cos)  im = Conv <strides = [16]> (x, sin)
@@ -98,12 +90,33 @@ def test_the_logarithm_of_a_power_spectrum(tail):
         "floor": 1e-9,
     }
     used = {name: np.float32(data) for name, data in constants.items() if name in text}
-    model = parse(text, **used)
+    return parse(text, **used)
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "t = Transpose <perm = [0, 2, 1]> (p)  m = MatMul (t, bands)  f = Add (m, floor)",
+        "f = Max (p, floor)",
+        "r = Sqrt (p)  t = Transpose <perm = [0, 2, 1]> (r)  f = MatMul (t, bands)",
+    ],
+)
+def test_the_logarithm_of_a_power_spectrum(tail):
+    model = log_spectrum(tail)
     converted = calibrated(model, "auto", {"x": tones(48, 1)}, "ethos-u85", min_snr=30)
     unseen = tones(24, 2) * np.float32(0.9)
     assert unseen_snr(model, converted, unseen) > 30 and passes(model, converted, unseen[:2])
     assert unseen_snr(model, calibrated(model, "int16", {"x": tones(48, 1)}), unseen) > 18
     assert_integer_only(converted, stored(converted, {"x": np.sign(unseen[0]) * 1e9}))
+
+
+def test_a_square_that_saturates_in_32_bits_is_no_fault():
+    model = log_spectrum("t = Transpose <perm = [0, 2, 1]> (p)  f = MatMul (t, bands)")
+    hiss = samples(24, 1, (1, 1, 256)) * np.geomspace(1e-4, 1, 24, dtype="f")[:, None, None, None]
+    converted = calibrated(model, "int16", {"x": np.random.default_rng(0).permutation(hiss)})
+    # A tone is no louder than the hiss, but all its power is in one bin.
+    tone = np.abs(hiss).max() * np.sin(np.arange(256, dtype="f") * 0.6)[None, None]
+    assert tosa_tools.diff(model, converted, inputs={"x": tone}).is_conversion_right
 
 
 CAUSAL = np.tril(np.ones((8, 8), bool))

@@ -20,6 +20,8 @@ Shares = tuple[float, float]
 _NONE, _WHOLE = (0.0, 0.0), (1.0, 1.0)
 _FAINT = 0.01  # In steps.
 _INDEX_SHARE = 1 / 8  # A table's index saturates by design where the function is flat.
+# A second limit may follow at half the first. An element must not be moved onto that one.
+_WIDE_SHARE = 1 / 3
 _RECTIFYING = ("Clip", "Max", "Relu")  # Saturation at zero does the work of these nodes.
 
 
@@ -27,6 +29,7 @@ class Saturation:
     def __init__(self, block: Block, labeled: Collection[Value]) -> None:
         # A maximum or a sum puts a table's index at the very end of its domain by design.
         self._at_ends = after_reductions(block, labeled)
+        self._wide_limits = _wide_limits(block)
         self._shares: dict[Value, Shares] = {}
         for operator in reversed(block.operators):
             low, high = self._shares_for(operator)
@@ -54,6 +57,10 @@ class Saturation:
         return array
 
     def computed(self, operator: Operator, operands: Sequence[Array], result: Array) -> Array:
+        if operator in self._wide_limits:
+            x, limit = (each.astype(np.int64) for each in operands)
+            moves = np.minimum(np.abs(x - result), np.abs(limit) * _WIDE_SHARE) * np.sign(limit)
+            return np.asarray(result - moves, result.dtype)
         if operator.kind == "TABLE":
             x, entries = operands
             if x.itemsize == 1:
@@ -71,6 +78,21 @@ class Saturation:
         if starts_at_zero and any(origin.op_type in _RECTIFYING for origin in operator.origins):
             shares = 0.0, shares[1]
         return _mirrored(exact, result, dtype, shares)
+
+
+def _wide_limits(block: Block) -> set[Operator]:
+    """Find each MAXIMUM and MINIMUM that together limit the magnitude of an INT32 value."""
+    found: set[Operator] = set()
+    for upper in block.operators:
+        if upper.kind != "MINIMUM" or upper.output.dtype is not DType.INT32:
+            continue
+        if (lower := upper.inputs[0].made_by("MAXIMUM")) is None:
+            continue
+        low, high = lower.inputs[1].data, upper.inputs[1].data
+        is_symmetric = low is not None and high is not None and np.array_equal(-low, high)
+        if is_symmetric and all(origin.op_type != "Clip" for origin in upper.origins):
+            found |= {lower, upper}
+    return found
 
 
 def _mirrored(exact: Array, stored: Array, dtype: DType, shares: Shares) -> Array:
