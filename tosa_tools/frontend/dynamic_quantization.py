@@ -10,15 +10,17 @@ from typing import Any
 import onnx
 from onnx import GraphProto, NodeProto, helper
 
+from tosa_tools.frontend.protos import subgraphs
+
 _FLOAT_FORMS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 _STARTS = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 
 
 def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
-    for attribute in (each for node in graph.node for each in node.attribute):
-        if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from _graphs(inner)
 
 
 def quantizes_at_run_time(model: onnx.ModelProto) -> bool:

@@ -163,5 +163,5 @@ def renamed_result(graph: onnx.GraphProto, name: str, *, for_readers: bool = Fal
             node.output[:] = [fresh if text == name else text for text in node.output]
             if for_readers:
                 node.input[:] = [fresh if text == name else text for text in node.input]
-                pending += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+                pending += subgraphs(node)
     return fresh
