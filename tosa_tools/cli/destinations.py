@@ -44,12 +44,7 @@ def spare_external_data(destination: Path, source: Path) -> None:
     """Raise a UsageError if `destination` is one of the ONNX model's external data files."""
     if not os.path.isfile(destination):
         return
-    from tosa_tools.comparison.onnx_graphs import walk
+    from tosa_tools.frontend.reading.external_data import external_files
     from tosa_tools.frontend.reading.loading import load_onnx
 
-    model = load_onnx(source)
-    nodes = walk([*model.graph.node, *(node for f in model.functions for node in f.node)])
-    attributes = [attribute for node in nodes for attribute in node.attribute]
-    tensors = [*model.graph.initializer, *(t for a in attributes for t in (a.t, *a.g.initializer))]
-    names = {e.value for t in tensors for e in t.external_data if e.key == "location"}
-    refuse_overwriting(destination, *(source.parent / name for name in names if "\0" not in name))
+    refuse_overwriting(destination, *external_files(load_onnx(source), source))

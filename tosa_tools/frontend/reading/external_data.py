@@ -18,13 +18,20 @@ _MAP_FROM_BYTES = 32 << 20
 
 def _locations(message: Message) -> Iterator[onnx.StringStringEntryProto]:
     if isinstance(message, onnx.TensorProto):
-        yield from (entry for entry in message.external_data if entry.key == "location")
+        entries = (entry for entry in message.external_data if entry.key == "location")
+        # A damaged name is reported when its tensor is read.
+        yield from (x for x in entries if isinstance(x.value, str) and "\0" not in x.value)
         return
     for field, value in message.ListFields():
         for item in (
             ([value] if isinstance(value, Message) else value) if field.message_type else ()
         ):
             yield from _locations(item)
+
+
+def external_files(model: onnx.ModelProto, path: PathLike) -> set[Path]:
+    """Return the files that hold the tensors of the model at `path`."""
+    return {Path(path).parent / entry.value for entry in _locations(model)}
 
 
 def locate_external_data(model: onnx.ModelProto, path: PathLike) -> Path:
@@ -35,7 +42,7 @@ def locate_external_data(model: onnx.ModelProto, path: PathLike) -> Path:
     folder, real = Path(path).absolute().parent, Path(os.path.realpath(path)).parent
     if not os.path.islink(path):
         return folder
-    entries = [entry for entry in _locations(model) if "\0" not in entry.value]
+    entries = list(_locations(model))
     named = [Path(os.path.normpath(folder / entry.value)) for entry in entries]
     targets = [Path(os.path.realpath(each)) for each in named]
     is_inside = all(each.is_relative_to(os.path.normpath(folder)) for each in named)
