@@ -183,6 +183,10 @@ class Graph:
         """Pair the outputs of a working graph with the names that they will have."""
         return list(zip(self.output_names, self.main.outputs, strict=True))
 
+    def named_ports(self) -> list[tuple[str, Value]]:
+        """Pair the inputs of a working graph, and then its outputs, with their names."""
+        return [*((value.name, value) for value in self.main.inputs), *self.named_outputs()]
+
     def blocks_by_name(self) -> dict[str, Block]:
         """Map each name that COND_IF or WHILE_LOOP can call to its block. Region names win."""
         blocks = self.blocks[::-1]

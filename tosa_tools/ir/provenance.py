@@ -78,9 +78,7 @@ class Record:
     inputs: dict[str, Port] = field(default_factory=dict)
     outputs: dict[str, Port] = field(default_factory=dict)  # Inner tensors too, if it was cut.
     constants: dict[str, Any] = field(default_factory=dict)  # Fixed inputs, as nested lists.
-    states: dict[str, str] = field(
-        default_factory=dict
-    )  # Maps an input to the output that feeds it.
+    states: dict[str, str] = field(default_factory=dict)  # From an input to its feeding output.
     quantize: str | None = None  # 'int8' or 'int16' if it was calibrated.
     snr_db: dict[str, float] = field(default_factory=dict)  # By output, on the calibration data.
     float16: bool = False  # It was narrowed, so it is less precise than ONNX's types say.

@@ -46,8 +46,7 @@ def _pinned(conversion: Conversion) -> dict[Value, DType]:
         for dtype in (by_node[origin] for origin in operator.origins if origin in by_node):
             for value in filter(is_run_time_float, (*operator.inputs, *operator.outputs)):
                 pinned[value] = max(dtype, pinned.get(value, dtype), key=lambda each: each.bits)
-    ports = [*((value.name, value) for value in graph.main.inputs), *graph.named_outputs()]
-    io_types = conversion.config.io_types
+    ports, io_types = graph.named_ports(), conversion.config.io_types
     return {value: io_types[name] for name, value in ports if name in io_types} | pinned
 
 

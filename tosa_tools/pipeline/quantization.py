@@ -80,8 +80,7 @@ def decide_on_quantization(conversion: Conversion) -> None:
 def _io_types(conversion: Conversion) -> dict[str, DType]:
     """Check the types that the user fixed. The two ends of a state get the same."""
     graph, given = conversion.graph, conversion.options.io_types
-    ports = [*((value.name, value) for value in graph.main.inputs), *graph.named_outputs()]
-    floats = [name for name, value in ports if value.dtype.is_float]
+    floats = [name for name, value in graph.named_ports() if value.dtype.is_float]
     if given and not conversion.is_quantized:
         raise UsageError(Message(Option("io_types"), " needs scales: add ", Option("quantize")))
     for name in given.keys() - floats:

@@ -39,9 +39,7 @@ class Tensors:
         self._results: dict[Value, FixedPoint] = {}
         self._deferred: dict[Value, tuple[Origin, ...]] = {}  # Whose work its RESCALE will do.
         self._requantized: dict[tuple[Value, QuantParams], FixedPoint] = {}
-        self.replaced: dict[
-            Value, Value
-        ] = {}  # The results that are no floats, and their successors.
+        self.replaced: dict[Value, Value] = {}  # The successor of each result that is no float.
         self.is_approximate = False  # Whether more was rounded than the model itself rounds.
 
     @contextmanager
