@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import tosa_tools
@@ -184,6 +185,16 @@ def short_lstm():
     return parse(text, w=random((1, 64, 8)) / 2, r=random((1, 64, 16)) / 3)
 
 
+def with_uint8_weights(model):
+    """On x86 without VNNI, onnxruntime's sums of uint8 by int8 products saturate."""
+    copy = onnx.load_from_string(model.SerializeToString())
+    for tensor in copy.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8:
+            shifted = numpy_helper.to_array(tensor).astype(np.int16) + 128
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(shifted, np.uint8), tensor.name))
+    return copy
+
+
 @pytest.mark.parametrize("quantize", ["int8", "int16", "auto"])
 @pytest.mark.parametrize(
     ("source", "shape", "settings"),
@@ -202,7 +213,7 @@ def test_a_dynamically_quantised_model(source, shape, settings, quantize, tmp_pa
     model, unseen = onnx.load(path), samples(6, 2, shape)
     assert any(each.op_type.startswith("DynamicQuantize") for each in model.graph.node)
     converted = calibrated(model, quantize, {"x": samples(32, 1, shape)}, "ethos-u85")
-    snr = unseen_snr(model, converted, unseen)
+    snr = unseen_snr(with_uint8_weights(model), converted, unseen)
     assert snr > 23 and abs(converted.snr_db["y"] - snr) < 6
     assert passes(model, converted, unseen)
 
