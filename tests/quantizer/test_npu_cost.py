@@ -156,7 +156,8 @@ def test_an_npu_that_must_transpose_is_pointed_out():
     assert not calibrated(model, target="ethos-u55", io_layout="nhwc").warnings
 
 
-def test_a_graph_too_large_for_vela_is_pointed_out():
-    model, shape = recurrent("LSTM", 200, hidden=2)
+def test_a_graph_too_large_for_vela_is_pointed_out(monkeypatch):
+    monkeypatch.setattr("tosa_tools.pipeline.advice.LARGE_GRAPH", 100)
+    model, shape = recurrent("LSTM", 10, hidden=2)
     (warning,) = calibrated(model, data={"x": samples(2, 1, shape)}, target="ethos-u85").warnings
     assert "minutes to compile" in warning

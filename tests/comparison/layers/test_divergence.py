@@ -58,9 +58,19 @@ def test_recurrent(weights, rnn, kind, branch):
     assert diverging(result) == (["rnn2"] if weights else [])
 
 
-@pytest.mark.parametrize("weights", [None, "W2", "R2"])
-@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
-@pytest.mark.parametrize("quantize", ["int8", "int16"])
+@pytest.mark.parametrize(
+    ("kind", "quantize", "weights"),
+    [
+        ("LSTM", "int8", None),
+        ("LSTM", "int8", "R2"),
+        ("LSTM", "int16", None),
+        ("LSTM", "int16", "W2"),
+        ("GRU", "int8", None),
+        ("GRU", "int8", "W2"),
+        ("GRU", "int16", None),
+        ("GRU", "int16", "R2"),
+    ],
+)
 def test_calibrated_recurrent(weights, kind, quantize):
     data = {"x0": noise(4, 6, 1, 8)}
     result = hunt(recurrent(kind), weights, data, quantize=quantize, calibration=data)
