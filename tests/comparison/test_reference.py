@@ -11,6 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
+import tosa_tools
 from tests.support.onnx_text import parse
 from tosa_tools import NoReferenceError
 from tosa_tools.comparison.runners.ort.runner import OnnxRunner
@@ -214,6 +215,13 @@ def test_what_has_no_defined_result_is_refused():
         run_node("RNN", ones, ones, ones, hidden_size=1, activations=["ScaledTanh"])
     with pytest.raises(NoReferenceError, match=r"Gather node 'y0'.*out of data bounds"):
         run_node("Gather", ones, [5])
+
+
+def test_only_the_result_of_an_integer_log_sum_exp_is_truncated():
+    model = parse("g (int32[7] x) => (int32[1] y) { y = ReduceLogSumExp (x) }")
+    x = np.int32([11, *[10] * 6])  # The logarithm is 12.17.
+    assert run(model, x=x)[0].tolist() == [12]
+    assert tosa_tools.diff(model, tosa_tools.convert(model), inputs={"x": x}).ok
 
 
 @pytest.mark.parametrize("pool", ["GlobalMaxPool", "MaxPool <kernel_shape = [2]>"])

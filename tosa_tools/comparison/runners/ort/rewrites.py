@@ -118,6 +118,14 @@ def _pad(call: NodeCall, run: Run) -> list[Any]:
     return [x]
 
 
+def _log_sum_exp(call: NodeCall, run: Run) -> list[Any]:
+    """Run it on integers in float64, as ONNX defines it. onnxruntime truncates each term."""
+    x, *axes = call.inputs
+    if x.dtype.kind not in "iu":
+        return run(call)
+    return [y.astype(x.dtype) for y in run(replace(call, inputs=[x.astype(np.float64), *axes]))]
+
+
 REWRITES = {
     op_type: rewrite
     for op_types, rewrite in (
@@ -129,6 +137,7 @@ REWRITES = {
         (("GRU", "LSTM", "RNN"), Rewrite(_recurrent_needs_rewrite, _recurrent)),
         (("GlobalLpPool",), Rewrite(lambda _: False, windows.global_lp_pool)),
         (("GlobalMaxPool",), Rewrite(lambda _: False, windows.global_max_pool)),
+        (("ReduceLogSumExp",), Rewrite(lambda _: True, _log_sum_exp)),
         (("Pad",), Rewrite(_pad_needs_rewrite, _pad)),
     )
     for op_type in op_types
