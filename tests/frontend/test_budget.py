@@ -52,6 +52,44 @@ def test_huge_constants(name):
     assert_over_budget(adding(HUGE[name]))
 
 
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ("1", "w = ConstantOfShape (long)  y = Add (x, w)"),
+        ("1", "y = Expand (one, long)"),
+        ("1, 1, 4, 4", 'y = Resize <mode = "cubic"> (x, , , wide)'),
+        ("1, 1, 3, 3", "y = Resize (x, , , wide)"),
+        ("20000, 20000", "e = EyeLike (x)  y = Add (x, e)"),
+        ("1, 400000000", "y = Hardmax (x)"),
+        ("1, 1, 22000, 1", "y = Attention <is_causal = 1> (x, x, x)"),
+        ("2, 50000000, 1", "y = LSTM <hidden_size = 1> (x, gates, gates)"),
+        ("1, 2000000, 1, 1", "w = Expand (one, pairs)  y = Conv <group = 1000000> (x, w)"),
+        ("400000000", "s = SplitToSequence (x)  y = ConcatFromSequence <axis = 0> (s)"),
+    ],
+)
+def test_huge_work_for_a_run_time_tensor(shape, body):
+    more = {"wide": [1, 1, 3, 100_000_001], "pairs": [2_000_000, 2, 1, 1]}
+    text = f"g (float[{shape}] x) => (y) {{ {body} }}"
+    assert_over_budget(parse(text, 23, 10, gates=random((1, 4, 1)), **CONSTANTS, **more))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Loop (turns, , x) <body = b (int64 i, bool c, float[40] p) => (bool d, float[40] q) {"
+        "  d = Identity (c)  q = Asin (p) }>",
+        "s = SplitToSequence (x)"
+        "  m = SequenceMap <body = b (float[1] p) => (float[1] q) { q = Asin (p) }> (s)"
+        "  y = ConcatFromSequence <axis = 0> (m)",
+    ],
+)
+def test_a_body_counts_by_its_operators(body):
+    text = f"g (float[40] x) => (y) {{ {body} }}"
+    model = parse(text, turns=np.int64(40))
+    assert_over_budget(model, rnn="unroll", budget=0.001)
+    assert tosa_tools.convert(model, rnn="unroll", budget=0.02).outputs
+
+
 def test_the_factor_moves_the_limit():
     model = adding("d = Range (zero, near, step)")
     assert_over_budget(model, budget=1e-4)

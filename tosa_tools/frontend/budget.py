@@ -14,6 +14,7 @@ OPERATORS = 250_000
 # Folding may make so many bytes, and so many times the bytes of the model's own constants.
 _IN_ALL, _IN_ALL_PER_STORED = 512 << 20, 64
 _AT_ONCE, _AT_ONCE_PER_STORED = 64 << 20, 8
+_REPEATED = 4  # A constant that repeats its elements takes no memory until it is read.
 _TERMS_PER_BYTE = 16  # A sum of products takes time, however small its result is.
 
 
@@ -34,9 +35,10 @@ class Budget:
         place = vars(self.node) if self.node else {}
         raise cannot_convert([Diagnostic("over-budget", message, hint=hint, **place)])
 
-    def check_constant(self, size: int) -> None:
-        """Refuse a constant of so many bytes, before it is computed."""
-        if size > (most := (_AT_ONCE + _AT_ONCE_PER_STORED * self.stored) * self.factor):
+    def check_constant(self, size: int, is_repeated: bool = False) -> None:
+        """Refuse a constant of so many bytes, before it is computed or its repeats are copied."""
+        factor = self.factor * (_REPEATED if is_repeated else 1)
+        if size > (most := (_AT_ONCE + _AT_ONCE_PER_STORED * self.stored) * factor):
             self._refuse(
                 f"it folds to a constant of {size >> 20:,} MiB, and the most is {int(most) >> 20:,}"
             )
@@ -51,11 +53,18 @@ class Budget:
     def check_operators(self, count: int) -> None:
         """Refuse so many more operators, before they are made."""
         if self.operators + count > (most := int(OPERATORS * self.factor)):
-            self._refuse(f"loops, steps and functions expand to over {most:,} operators")
+            self._refuse(f"the model expands to over {most:,} operators")
 
     def expand(self, count: int) -> None:
         self.check_operators(count)
         self.operators += count
+
+    def turns(self, count: int) -> Iterator[int]:
+        """Count up to `count`, and refuse once the turns that are left would expand too far."""
+        for number in range(count):
+            before = self.operators
+            yield number
+            self.check_operators((self.operators - before) * (count - number - 1))
 
 
 _budget = ContextVar[Budget]("budget")

@@ -1,39 +1,23 @@
 """Estimates the work that a node stands for, so that the budget can refuse it beforehand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 import numpy as np
 from onnx import FunctionProto, NodeProto
 
 from tosa_tools.frontend import inference, protos
-from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.budget import budget
+from tosa_tools.frontend.tensors import Tensor, check_folded
 from tosa_tools.spec.types import Array
 
 FunctionKey = tuple[str, str, str]
 
 # The size of their results is not bounded by that of their inputs.
 _SIZED_BY_VALUES = frozenset(
-    {
-        "AffineGrid",
-        "BlackmanWindow",
-        "CenterCropPad",
-        "Col2Im",
-        "ConvTranspose",
-        "DFT",
-        "HammingWindow",
-    }
-    | {
-        "HannWindow",
-        "MaxUnpool",
-        "MelWeightMatrix",
-        "OneHot",
-        "Pad",
-        "Range",
-        "Resize",
-        "Tile",
-        "Upsample",
-    }
+    {"AffineGrid", "CenterCropPad", "Col2Im", "ConvTranspose", "DFT", "MaxUnpool", "OneHot", "Pad"}
+    | {"BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"}
+    | {"Range", "Resize", "Tile", "Upsample"}
 )
 _SMALL = 1 << 20  # Elements.
 
@@ -58,13 +42,21 @@ class FunctionSizes:
         return self._sizes.get(key, 0)
 
 
-def folded_size(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> int:
-    """Return the bytes of a constant node's largest result, or 0 if it is small or not known."""
+def check_results(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> None:
+    """Refuse a node of constants whose result would be too large, before it is folded."""
     could_be_large = prod(known[name].size for name in node.input if name in known) > _SMALL
     if node.op_type == "Expand" or not (could_be_large or node.op_type in _SIZED_BY_VALUES):
-        return 0  # An Expand only repeats elements that are stored once.
-    results = inference.placeholders(node, known, opset).values()
-    return max((x.size * x.dtype.itemsize for x in results), default=0)
+        return  # An Expand only repeats elements that are stored once.
+    for shape, dtype in inference.result_types(node, known, opset).values():
+        check_folded(shape, dtype.itemsize)
+
+
+def count_folding(results: Sequence[object], inputs: Sequence[object]) -> None:
+    """Count the constants that a node has made, and the elements that it has read for them."""
+    made = _arrays(results)
+    budget().check_constant(max((x.nbytes for x in made), default=0), is_repeated=True)
+    size = new_bytes(results, inputs)
+    budget().fold(size, sum(x.size for x in _arrays(inputs)) if size else 0)
 
 
 def new_bytes(results: Iterable[object], inputs: Iterable[object]) -> int:

@@ -1,7 +1,10 @@
-"""Runs ONNX's own type and shape inference on a single node that could not be lowered."""
+"""Runs ONNX's own type and shape inference on a single node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import NodeProto, numpy_helper
 
@@ -12,6 +15,7 @@ from tosa_tools.frontend.protos import domain_of, find_schema
 from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.ir.graph import Value
+from tosa_tools.spec.types import Shape
 
 _INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
@@ -38,25 +42,31 @@ def inference_error(node: NodeProto, known: Mapping[str, Tensor], opset: int) ->
     return None
 
 
+def result_types(
+    node: NodeProto, known: Mapping[str, Tensor], opset: int
+) -> dict[str, tuple[Shape, np.dtype[Any]]]:
+    """Return the shape and type of each output for which ONNX can tell both, unless it is empty."""
+    try:
+        inferred = _infer(node, known, opset)
+    except _INFERENCE_ERRORS:
+        return {}
+    found = {}
+    for name, about in inferred.items():
+        tensor = about.tensor_type
+        shape = tuple(dim.dim_value for dim in tensor.shape.dim)
+        if tensor.elem_type and tensor.HasField("shape") and min(shape, default=1) > 0:
+            with suppress(Unsupported):
+                found[name] = shape, numpy_dtype(tensor.elem_type)
+    return found
+
+
 def placeholders(node: NodeProto, known: Mapping[str, Tensor], opset: int) -> dict[str, Tensor]:
     """Return tensors with the types and shapes of an unsupported node's outputs.
 
     They let the walker go on and check the later nodes too.
     """
-    try:
-        inferred = _infer(node, known, opset)
-    except _INFERENCE_ERRORS:
-        return {}
-    found = {name: _placeholder(about) for name, about in inferred.items()}
-    return {name: x for name, x in found.items() if x is not None}
-
-
-def _placeholder(about: onnx.TypeProto) -> Tensor | None:
-    shape: Sequence[int] = [dim.dim_value for dim in about.tensor_type.shape.dim]
-    if not about.tensor_type.HasField("shape") or min(shape, default=1) < 1:
-        return None
-    try:
-        dtype = numpy_dtype(about.tensor_type.elem_type or onnx.TensorProto.STRING)
-        return t.wrap(Value(t.storage_type(dtype), tuple(shape)), dtype)
-    except Unsupported:
-        return None
+    found = {}
+    for name, (shape, dtype) in result_types(node, known, opset).items():
+        with suppress(Unsupported):
+            found[name] = t.wrap(Value(t.storage_type(dtype), shape), dtype)
+    return found

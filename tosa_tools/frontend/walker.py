@@ -165,10 +165,12 @@ class Walker:
         require(scope.depth <= _MAX_DEPTH, f"graphs and functions nest over {_MAX_DEPTH} deep")
         budget().expand(len(nodes) + 1 if scope.caller else 0)
         for node in nodes:
-            refused = len(self.diagnostics)
+            refused, uncounted = len(self.diagnostics), _uncounted_operators()
             results = self._try_node(
                 node, [readers.get(name, set()) for name in node.output], scope
             )
+            if scope.caller:  # The node itself has been counted as one operator.
+                budget().expand(max(_uncounted_operators() - uncounted - 1, 0))
             if len(self.diagnostics) > refused and not scope.depth:
                 # Where only some of its outputs are unsupported, those are None.
                 missing = [
@@ -301,7 +303,7 @@ class Walker:
                 name: x for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Tensor)
             }
             opset = scope.opsets[protos.domain_of(node.domain)]
-            budget().check_constant(estimates.folded_size(node, known, opset))
+            estimates.check_results(node, known, opset)
         lower = partial(
             found.apply, attributes=attributes, node=lambda: self._context(node, readers, scope)
         )
@@ -318,7 +320,7 @@ class Walker:
         if node.op_type == "Constant":
             budget().stored += 0 if scope.caller else estimates.new_bytes(results, ())
         else:
-            budget().fold(estimates.new_bytes(results, inputs))
+            estimates.count_folding(results, inputs)
         results += [None] * (len(node.output) - len(results))
         for name, users, result in zip(node.output, readers, results, strict=False):
             if users and result is None:
@@ -395,6 +397,10 @@ class Walker:
         nodes, inner_readers = protos.live_nodes(functions.bound_body(function, call), wanted)
         self._lower_nodes(nodes, inner_readers, inner, wanted)
         return [inner.tensors.get(name) for name in function.output]
+
+
+def _uncounted_operators() -> int:
+    return len(builder().operators) - budget().operators
 
 
 def _is_constant(items: Sequence[Item | None]) -> bool:

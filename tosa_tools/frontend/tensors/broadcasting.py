@@ -13,6 +13,7 @@ from tosa_tools.frontend.tensors.core import (
     MAX_RANK,
     Operand,
     Tensor,
+    check_folded,
     check_size,
     constant,
     emit,
@@ -69,6 +70,7 @@ def elementwise(
     if 0 in shape:
         return full(shape, 0, dtype)
     if exact and all(x.data is not None for x in operands):
+        check_folded(shape, np.dtype(dtype).itemsize)
         return constant(exact(*(x.data for x in operands)), dtype)
     operands = _compact([x.with_rank(len(shape)) for x in operands], shape)
     if len(shape) > MAX_RANK:

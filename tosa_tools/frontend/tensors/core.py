@@ -156,6 +156,7 @@ class Tensor:
             return builder().reshape(self.source, self.shape)
         if not self.size:
             raise Unsupported(f"a tensor of shape {list(self.shape)} is empty; TOSA has none such")
+        budget().check_constant(self.size * self.dtype.itemsize, is_repeated=True)
         return ir.constant(_stored(self.known("a constant")), storage_type(self.dtype))
 
     def known(self, what: str) -> Array:
@@ -259,6 +260,12 @@ Operand = Tensor | float | Array
 def check_size(shape: Sequence[int]) -> None:
     if prod(size or 1 for size in shape) >= _MAX_ELEMENTS:
         raise Unsupported(f"a tensor of shape {list(shape)} is too large for level 8K")
+
+
+def check_folded(shape: Sequence[int], itemsize: int = 4) -> None:
+    """Refuse a constant of this shape, such as a list of indices, before it is computed."""
+    check_size(shape)
+    budget().check_constant(prod(shape) * itemsize)
 
 
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:

@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape
 from tosa_tools.frontend.tensors.casts import cast
@@ -13,6 +14,7 @@ from tosa_tools.frontend.tensors.core import (
     Operand,
     Tensor,
     builder,
+    check_folded,
     check_size,
     constant,
     emit,
@@ -115,6 +117,7 @@ def pick(x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    budget().check_operators(len(sizes))
     ends = np.cumsum(sizes).tolist()
     return [slice_axis(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
@@ -148,6 +151,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _join_constants(parts: Sequence[Tensor], axis: int) -> Tensor:
+    budget().check_constant(sum(part.size * part.dtype.itemsize for part in parts))
     return constant(np.concatenate([part.known("a part") for part in parts], axis))
 
 
@@ -166,6 +170,7 @@ def pad(x: Tensor, amounts: Sequence[tuple[int, int]], fill: Operand = 0) -> Ten
     if tuple(shape) == x.shape:
         return x
     if x.data is not None and filler.data is not None:
+        check_folded(shape, x.dtype.itemsize)
         return constant(np.pad(x.data, amounts, constant_values=filler.data.reshape(())))
     if x.size and x.rank <= MAX_RANK and filler.data is not None:
         padding = shape_constant([amount for pair in amounts for amount in pair])
@@ -188,6 +193,7 @@ def tile(x: Tensor, multiples: Sequence[int]) -> Tensor:
     if shape == x.shape:
         return x
     if x.data is not None:
+        check_folded(shape, x.dtype.itemsize)
         return constant(np.tile(x.data, multiples))
     if 0 in shape:
         return full(shape, 0, x.dtype)

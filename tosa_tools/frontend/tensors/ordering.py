@@ -3,7 +3,14 @@
 import numpy as np
 
 from tosa_tools.frontend.tensors.casts import cast, widen
-from tosa_tools.frontend.tensors.core import MAX_RANK, Tensor, constant, emit, storage_type
+from tosa_tools.frontend.tensors.core import (
+    MAX_RANK,
+    Tensor,
+    check_folded,
+    constant,
+    emit,
+    storage_type,
+)
 from tosa_tools.frontend.tensors.logic import equal, where
 from tosa_tools.frontend.tensors.movement import (
     around,
@@ -27,6 +34,7 @@ _SHORT_ROW = 64
 
 def positions(count: int) -> Tensor:
     """Return the int32 constant 0, 1, ..., count - 1."""
+    check_folded((count,))
     return constant(np.arange(count, dtype=np.int32))
 
 

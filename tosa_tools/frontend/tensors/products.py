@@ -37,6 +37,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         check_size(
             shape := (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         )
+        budget().check_constant(prod(shape) * a.dtype.itemsize)
         budget().fold(0, prod(shape) * a.shape[-1])
         return constant(a.data @ b.data, a.dtype)
     return _in_batches(a, b, a.dtype, _batched)

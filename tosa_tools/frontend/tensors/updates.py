@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from tosa_tools.frontend.tensors.arithmetic import add, maximum, minimum, multiply
-from tosa_tools.frontend.tensors.core import Tensor
+from tosa_tools.frontend.tensors.core import Tensor, check_folded
 from tosa_tools.frontend.tensors.logic import equal, where
 from tosa_tools.frontend.tensors.movement import (
     concat,
@@ -76,6 +76,7 @@ def write_block(x: Tensor, block: Sequence[Array], update: Tensor, axis: int = 0
     first, last = int(indices[0]), int(indices[-1])
     step = int(indices[1]) - first if len(indices) > 1 else 1
     if step < 1 or (np.diff(indices) != step).any():
+        check_folded((size,))
         sources = np.arange(size)
         sources[indices] = size + np.arange(len(indices))
         return take(concat([x, update], axis), sources, axis)

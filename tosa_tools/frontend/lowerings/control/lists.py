@@ -3,6 +3,7 @@
 from onnx import GraphProto, TypeProto
 
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.containers import Absent, Item, TensorList, only_tensors
 from tosa_tools.frontend.errors import Malformed, require
 from tosa_tools.frontend.lowerings.shape.gather import gather
@@ -76,6 +77,7 @@ def split_to_sequence(
     size, sizes = x.shape[x.axis(axis)], [1] if split is None else split.integers("split")
     if split is None or not split.rank:
         require(sizes[0] > 0, "split must be positive")
+        budget().expand(size // sizes[0])
         sizes = [min(sizes[0], size - start) for start in range(0, size, sizes[0])]
     require(sum(sizes) == size and min(sizes, default=0) >= 0, f"{sizes} does not split {size}")
     parts = t.split(x, axis, sizes)
@@ -97,7 +99,7 @@ def sequence_map(node: Node, *inputs: Item, body: GraphProto) -> list[TensorList
     count = len(_tensors(inputs[0]))
     columns = [x.tensors if isinstance(x, TensorList) else (x,) * count for x in inputs]
     require({*map(len, columns)} == {count}, "the sequences differ in length")
-    rows = [node.lower_graph(body, row, None) for row in zip(*columns, strict=True)]
+    rows = [node.lower_graph(body, [x[i] for x in columns], None) for i in budget().turns(count)]
     return [
         TensorList(tuple(only_tensors([row[index] for row in rows], "an element")))
         for index in range(len(body.output))

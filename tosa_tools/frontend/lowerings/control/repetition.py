@@ -72,10 +72,8 @@ class Repetition:
                 f"{count} iterations are too many to unroll; the most is {MAX_ITERATIONS}"
             )
         states, rows = self.start, []
-        for number in range(count):
-            before = budget().operators
+        for number in budget().turns(count):
             results = self.iteration(t.constant(number, np.int64), states)
-            budget().check_operators((budget().operators - before) * (count - number - 1))
             states = results[: len(states)]
             rows.append(only_tensors(results[len(states) :], "a scan output"))
         return [*states, *map(_stacked, zip(*rows, strict=True))]

@@ -111,7 +111,7 @@ def rotary_embedding(
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
     require(half <= cos.shape[1], f"the caches need {half} columns")
     if position_ids.rank < 2 and position_ids.size == 1:  # Then it is the first position.
-        position_ids = position_ids.reshape(1, 1) + np.arange(length)
+        position_ids = position_ids.reshape(1, 1) + t.cast(t.positions(length), position_ids.dtype)
     else:
         require(position_ids.shape == (batch, length), f"position_ids need shape {[batch, length]}")
     cos, sin = (t.slice_axis(cache, 1, 0, half) for cache in (cos, sin))

@@ -70,7 +70,7 @@ def group_query_attention(
     counts = t.cast(seqlens_k, np.int32).reshape(batch, 1, 1, 1) + 1
     # The rows of a first prompt are padded at their end, so their counts say nothing of the past.
     start = t.full((1, 1, 1, 1), 0, np.int32) if total == length else counts - length
-    own = start + np.arange(length)[:, None]
+    own = start + t.positions(length).reshape(-1, 1)
     if do_rotary:
         if cos is None or sin is None:
             raise Unsupported("do_rotary needs cos_cache and sin_cache")

@@ -96,10 +96,10 @@ def _visible(
     queries: int, keys: int, offset: Tensor, key_counts: Tensor | None, window: tuple[int, int]
 ) -> Tensor:
     """Return the mask of the keys that each query may attend to, judging by position alone."""
-    key = t.constant(np.arange(keys), np.int32)
+    key = t.positions(keys)
     visible = t.full((keys,), True, bool) if key_counts is None else key < key_counts
     if max(window) >= 0:
-        ahead = key - (offset + np.arange(queries)[:, None])
+        ahead = key - (offset + t.positions(queries).reshape(-1, 1))
         left, right = (min(size, 2**31 - 1) for size in window)
         visible = visible & (ahead >= -left) if left >= 0 else visible
         visible = visible & (ahead <= right) if right >= 0 else visible

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.nn.windows import (
     Ints,
@@ -114,6 +115,7 @@ def by_group(
 
     All operands are channels-last.
     """
+    budget().expand(2 * group)  # A slice and a convolution for each.
     inputs = t.split(x, -1, [x.shape[-1] // group] * group)
     outputs = [w.shape[0] // group] * group
     return t.concat([*map(apply, inputs, t.split(w, 0, outputs), t.split(bias, 0, outputs))], -1)

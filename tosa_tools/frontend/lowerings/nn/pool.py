@@ -124,7 +124,7 @@ def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
     y = _slide("MAX_POOL2D", *pad_explicitly(x, windows, amounts, t.extreme(x.dtype, lowest=True)))
     if not x.is_float or all(window.taps_inside(0, window.size).all() for window in windows):
         return y
-    occupied = reduce(np.logical_and.outer, (w.taps_inside(0, w.size) > 0 for w in windows))
+    occupied = _outer(w.taps_inside(0, w.size) > 0 for w in windows)
     return t.where(occupied, y, max(float(ml_dtypes.finfo(x.dtype).min), _LOWEST_FP32))
 
 
@@ -155,7 +155,9 @@ def _outer(factors: Iterable[Array]) -> Array:
 
     An axis whose factors are all equal gets size 1.
     """
-    return reduce(np.multiply.outer, (f[:1] if (f == f[0]).all() else f for f in factors))
+    varying = [f[:1] if (f == f[0]).all() else f for f in factors]
+    t.check_folded([*map(len, varying)])
+    return reduce(np.multiply.outer, varying)
 
 
 def _needs_a_convolution(windows: Sequence[Window]) -> bool:

@@ -19,7 +19,7 @@ def positions_of_maxima(x: Tensor, windows: Sequence[Window], storage_order: int
     """
     sizes, planes = x.shape[2:], x.shape[0] * x.shape[1]
     best = t.widen(x).reshape(planes, *sizes)
-    index = t.constant(np.arange(prod(sizes)).reshape(1, *sizes), np.int32)
+    index = t.positions(prod(sizes)).reshape(1, *sizes)
     occupied = np.array(True)
     for axis, window in enumerate(windows, 1):
         taps = window.taps()
@@ -36,5 +36,5 @@ def positions_of_maxima(x: Tensor, windows: Sequence[Window], storage_order: int
     if storage_order:
         column_major = np.arange(prod(sizes)).reshape(sizes[::-1]).T.ravel()
         index = t.take(t.constant(column_major, np.int32), index, 0)
-    index += (np.arange(planes) * prod(sizes)).reshape(-1, *(1,) * len(sizes))
+    index += (t.positions(planes) * prod(sizes)).reshape(-1, *(1,) * len(sizes))
     return t.cast(t.where(occupied, index, -1), np.int64).reshape(*x.shape[:2], *index.shape[1:])

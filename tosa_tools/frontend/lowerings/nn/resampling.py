@@ -39,6 +39,7 @@ class Axis:
 
         With `real=np.float32`, each step rounds as in onnxruntime.
         """
+        t.check_folded((self.count,))
         x, scale, last = np.arange(self.count, dtype=real), real(self.scale), real(self.size - 1)
         start, end, single = real(self.start), real(self.end), self.count == 1
         match self.transformation:
@@ -92,7 +93,7 @@ class Axis:
         """
         squeeze = min(self.scale, 1) if antialias else 1
         radius = int(np.ceil((1 if cubic is None else 2) / squeeze))
-        t.check_size((self.count, 2 * radius))
+        t.check_folded((self.count, 2 * radius))
         places = self.positions()[:, None]
         indices = np.floor(places).astype(np.int64) + np.arange(1 - radius, radius + 1)
         distance = np.abs(indices - places) * squeeze

@@ -131,6 +131,7 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     # A sum of one term for each axis, so no constant is as large as the grid.
     grid = t.pick(theta, 2, rank).reshape(batch, *(1,) * rank, rank)
     for axis, count in enumerate(sizes):
+        t.check_folded((count,))
         limit = 1 if align_corners else 1 - 1 / count
         steps = np.linspace(-limit, limit, count).reshape(count, *(1,) * (rank - axis))
         grid += t.pick(theta, 2, rank - 1 - axis).reshape(batch, *(1,) * rank, rank) * steps
@@ -202,6 +203,7 @@ def _bin_samples(
     counts = np.array(ratio) if ratio > 0 else np.ceil(step.known("with sampling_ratio=0, rois"))
     most, divisor = max(int(counts.max()), 1), np.maximum(counts, 1)
     t.check_size((start.size, bins, most))
+    t.check_folded((bins, most))
     # A box with fewer samples than the others repeats its last one.
     within = np.minimum(np.arange(most), divisor - 1) + 0.5
     places = start + step * np.arange(bins)[:, None] + step * within / divisor
@@ -238,6 +240,7 @@ def deform_conv(
     wanted = (batch, offset_group * kernel * rank, *counts)
     require(offset.shape == wanted, f"offset must have the shape {list(wanted)}")
     offsets, axes = offset.reshape(images, kernel, rank, -1), []
+    t.check_folded((rank, kernel, *counts))
     tap, place = np.indices(w.shape[2:]).reshape(rank, -1, 1), np.indices(counts).reshape(rank, -1)
     for axis, window in enumerate(windows):
         regular = window.taps()[place[axis], tap[axis]]

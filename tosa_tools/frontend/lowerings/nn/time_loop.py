@@ -56,12 +56,10 @@ class TimeLoop:
         The outputs are [steps, batch, hidden], or None unless `collect` is set.
         """
         order, outputs = -1 if self.backwards else 1, list[Tensor]()
-        for step in range(self.steps)[::order]:
-            before = len(builder().operators)
+        for number in budget().turns(self.steps):
+            before, step = len(builder().operators), range(self.steps)[::order][number]
             output, states = self._advance(t.constant(step, np.int32), states)
-            count = max(len(builder().operators) - before, 1)
-            budget().check_operators(count * (self.steps - len(outputs)))
-            budget().expand(count)
+            budget().expand(max(len(builder().operators) - before, 1))
             outputs.append(output)
         if not collect:
             return None, list(states)

@@ -42,15 +42,18 @@ class Window:
         """
         return (self.count - 1) * self.stride + self.span - self.before - self.size
 
+    def _starts(self) -> Array:
+        t.check_folded((self.count,))
+        return np.arange(self.count) * self.stride - self.before
+
     def taps(self) -> Array:
         """Return the input position under each tap of each window, as [count, kernel]."""
-        t.check_size((self.count, self.kernel))
-        starts = np.arange(self.count) * self.stride - self.before
-        return np.add.outer(starts, np.arange(self.kernel) * self.dilation)
+        t.check_folded((self.count, self.kernel))
+        return np.add.outer(self._starts(), np.arange(self.kernel) * self.dilation)
 
     def taps_inside(self, start: int, stop: int) -> Array:
         """Return how many taps of each window lie in the range [start, stop)."""
-        starts = np.arange(self.count) * self.stride - self.before
+        starts = self._starts()
         first, last = (
             np.clip(-((starts - at) // self.dilation), 0, self.kernel) for at in (start, stop)
         )

@@ -43,6 +43,7 @@ def _broadcastable(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> 
     axis = x.axis(axis)
     if block_size:
         _check_blocks(parameter, x, axis, block_size)
+        t.check_folded((x.shape[axis],))
         return t.take(parameter, np.arange(x.shape[axis]) // block_size, axis)
     require(parameter.shape == (x.shape[axis],), f"a scale needs 1 or {x.shape[axis]} entries")
     return parameter.reshape(*t.with_size((1,) * x.rank, axis, -1))

@@ -67,12 +67,13 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     count = max(
         0, int(np.ceil((last - first) / step) if start.is_float else -((first - last) // step))
     )
-    t.check_size((count,))
+    t.check_folded((count,), start.dtype.itemsize)
     return t.constant(first + np.arange(count) * step, start.dtype)
 
 
 @lowering("EyeLike")
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     require(x.rank == 2, "the input must be a matrix")
-    eye = np.eye(x.shape[0], x.shape[1], k, bool)
-    return t.constant(eye, x.dtype if dtype is None else numpy_dtype(dtype))
+    wanted = x.dtype if dtype is None else numpy_dtype(dtype)
+    t.check_folded(x.shape, wanted.itemsize)
+    return t.constant(np.eye(x.shape[0], x.shape[1], k, bool), wanted)

@@ -89,6 +89,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     if (line := common_line(flat, 1)) is None:
         return t.gather_rows(rows, flat).reshape(*shape)
     if block := t.as_block(line, indexed):
+        t.check_folded((sum(batch),))
         return t.read_block(data, [*map(np.arange, batch), *block]).reshape(*shape)
     return t.take(rows, line, 1).reshape(*shape)
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
@@ -31,12 +30,11 @@ def one_hot(
     require(values.size == 2, "values must hold the off value and the on value")
     require(-indices.rank - 1 <= axis <= indices.rank, f"axis {axis} is outside the result")
     t.check_size((indices.size, count))
-    budget().fold(count * np.dtype(np.int64).itemsize)
     axis %= indices.rank + 1
     chosen = t.cast(indices, np.int64)
     if node.opset >= 11:  # In earlier opsets, a negative index is out of range.
         chosen = t.where(chosen < 0, t.minimum(chosen, 0) + count, chosen)
-    places = np.arange(count).reshape(count, *(1,) * (indices.rank - axis))
+    places = t.cast(t.positions(count), np.int64).reshape(count, *(1,) * (indices.rank - axis))
     off, on = t.split(values.reshape(2), 0, [1, 1])
     return t.where(t.equal(t.unsqueeze(chosen, axis), places), on, off)
 
@@ -48,6 +46,7 @@ def one_hot(
 )
 def non_zero(node: Node, x: Tensor) -> Tensor | Selected:
     if x.data is not None and x.rank:
+        t.check_folded((x.rank, int(np.count_nonzero(x.data))), 8)
         return t.constant(np.array(np.nonzero(x.data)), np.int64)
     if x.size < 2 or x.size * x.rank > MOST_TRACED:
         raise Unsupported(SHAPED_BY_VALUES)

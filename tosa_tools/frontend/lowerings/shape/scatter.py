@@ -87,6 +87,7 @@ def scatter_elements(
     require(indices.shape == updates.shape, "indices and updates must have one shape")
     axis = data.axis(axis)
     covered, places = covered_part(data, indices, axis), from_start(indices, data.shape[axis])
+    t.check_folded((sum(covered.shape),))
     line, corner = common_line(places, axis), [np.arange(size) for size in covered.shape]
 
     def write(data: Tensor, updates: Tensor, combine: str | None) -> Tensor:
@@ -121,7 +122,7 @@ def tensor_scatter(
     require(starts.shape == (batch,), f"write_indices needs shape [{batch}]")
     if not update.size:
         return cache
-    places = starts.reshape(batch, 1) + np.arange(length)
+    places = starts.reshape(batch, 1) + t.cast(t.positions(length), starts.dtype)
     if mode == "circular":
         places -= places / size * size
     places = from_start(places, size)

@@ -68,6 +68,7 @@ def _moving_window(x: Tensor, start: Tensor, span: int, axis: int, step: int) ->
     first = t.where(start < min(0, -span), start + size, start)
     if step < 0:  # A negative end counts from the other side.
         first = t.where((start >= 0) & (start < -span), size, first)
+    t.check_folded((span // step,))
     return t.take(x, first + np.arange(0, span, step), axis)
 
 

@@ -125,7 +125,7 @@ def stft(
 def _frames(signal: Tensor, length: int, step: int) -> Tensor:
     """Cut a signal into [frames, length, parts]. The positions are added up at run time."""
     require(step > 0 and length <= signal.shape[1], "the signal must hold at least one frame")
-    starts = t.constant(np.arange(0, signal.shape[1] - length + 1, step)[:, None], np.int32)
+    starts = t.positions((signal.shape[1] - length) // step + 1).reshape(-1, 1) * step
     t.check_size((starts.size, length))
     places = t.tile_at_run_time(starts, (1, length)) + t.positions(length)
     return t.take(signal, places, 1).reshape(-1, length, signal.shape[2])
