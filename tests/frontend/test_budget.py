@@ -90,6 +90,23 @@ def test_a_body_counts_by_its_operators(body):
     assert tosa_tools.convert(model, rnn="unroll", budget=0.02).outputs
 
 
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ("20000, 20000", "b = Softmax (a)"),
+        (
+            "1, 64, 3, 3",
+            "w = DequantizeLinear (codes, step)  b = ConvTranspose <strides = [700, 700]> (a, w)",
+        ),
+    ],
+)
+def test_huge_work_for_an_npu(shape, body):
+    text = f"""g (int8[{shape}] x) => (y) {{
+        a = DequantizeLinear (x, step)  {body}  y = QuantizeLinear (b, step) }}"""
+    model = parse(text, codes=random((64, 64, 2, 2), np.int8), **CONSTANTS)
+    assert_over_budget(model, target="ethos-u55")
+
+
 def test_the_factor_moves_the_limit():
     model = adding("d = Range (zero, near, step)")
     assert_over_budget(model, budget=1e-4)

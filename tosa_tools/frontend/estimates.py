@@ -7,8 +7,8 @@ import numpy as np
 from onnx import FunctionProto, NodeProto
 
 from tosa_tools.frontend import inference, protos
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.tensors import Tensor, check_folded
+from tosa_tools.ir.budget import budget
 from tosa_tools.spec.types import Array
 
 FunctionKey = tuple[str, str, str]

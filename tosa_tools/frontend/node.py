@@ -18,7 +18,6 @@ class LoweringOptions:
     target: Target
     rnn: str  # 'auto', 'unroll' or 'loop'.
     for_integers: bool = False  # Whether the graph will be quantised.
-    budget: float = 1.0  # The factor on the limits of `Budget`.
 
     def prefers_loop(self, steps: int) -> bool:
         if self.rnn == "auto":

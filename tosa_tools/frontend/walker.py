@@ -26,7 +26,6 @@ from tosa_tools.frontend import (
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.advice.constants import constant_hint
 from tosa_tools.frontend.advice.cuts import cut_hint
-from tosa_tools.frontend.budget import Budget, budget, spending
 from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
 from tosa_tools.frontend.errors import InternalError, Malformed, NotConstant, Unsupported, require
 from tosa_tools.frontend.node import LoweringOptions, Node
@@ -44,6 +43,7 @@ from tosa_tools.frontend.tensors.selections import (
     Selected,
     as_counted,
 )
+from tosa_tools.ir.budget import Budget, budget, spending
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Label, Origin
@@ -103,10 +103,11 @@ class Walker:
         if not is_pinned:
             nodes, readers = protos.live_nodes(self._model.graph.node, outputs)
             self._undecided = readers.keys() - protos.computed_from_values(nodes, varying)
-        with spending(
-            Budget(self._options.budget, stored=estimates.new_bytes(inputs.values(), ()))
-        ):
+        # A model may be walked more than once, and each walk has the whole budget.
+        own = Budget(budget().factor, stored=estimates.new_bytes(inputs.values(), ()))
+        with spending(own):
             results = self._lower_graph(self._model.graph, scope, outputs)
+        budget().stored = own.stored
         for index, result in enumerate(results):
             if isinstance(result, Selected | Counted):
                 self.diagnostics[result.selection.diagnostic], results[index] = None, None

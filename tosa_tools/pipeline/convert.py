@@ -14,6 +14,7 @@ from tosa_tools.files import PathLike, remembering_pipes
 from tosa_tools.frontend.reading.external_data import locate_external_data
 from tosa_tools.frontend.reading.loading import load_onnx
 from tosa_tools.ir.allocation import rare_collections
+from tosa_tools.ir.budget import Budget, spending
 from tosa_tools.messages import Message, Option
 from tosa_tools.model import Model
 from tosa_tools.pipeline.conversion import Conversion
@@ -80,7 +81,8 @@ def convert(
     else:
         folder = locate_external_data(source := load_onnx(model), model)
     conversion = Conversion(source, folder, options, progress or (lambda *_: None))
-    run_stages(STAGES, conversion)
+    with spending(Budget(options.budget)):
+        run_stages(STAGES, conversion)
     if not verify:
         return conversion.model
     from tosa_tools.comparison.session import diff

@@ -81,5 +81,5 @@ class Options:
     def for_lowerings(self) -> LoweringOptions:
         if self.quantize or (self.target.avoids_control_flow and self.rnn != "loop"):
             flat = replace(self.target, features=self.target.features - {"EXT-CONTROLFLOW"})
-            return LoweringOptions(flat, "unroll", for_integers=True, budget=self.budget)
-        return LoweringOptions(self.target, self.rnn, budget=self.budget)
+            return LoweringOptions(flat, "unroll", for_integers=True)
+        return LoweringOptions(self.target, self.rnn)

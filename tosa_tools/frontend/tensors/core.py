@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tosa_tools.executor.program import evaluate
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, require
 from tosa_tools.ir import builder as ir
 from tosa_tools.ir.annotations import Annotation
+from tosa_tools.ir.budget import budget
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.declaration import Trait

@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape
 from tosa_tools.frontend.tensors.casts import cast
@@ -21,6 +20,7 @@ from tosa_tools.frontend.tensors.core import (
     full,
     wrap,
 )
+from tosa_tools.ir.budget import budget
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.profiles import LEVEL_8K

@@ -6,7 +6,6 @@ from math import prod
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape
 from tosa_tools.frontend.tensors.casts import cast
@@ -21,6 +20,7 @@ from tosa_tools.frontend.tensors.core import (
 )
 from tosa_tools.frontend.tensors.movement import broadcast_to, squeeze, unsqueeze
 from tosa_tools.frontend.tensors.reductions import reduce
+from tosa_tools.ir.budget import budget
 from tosa_tools.ir.builder import zero
 
 

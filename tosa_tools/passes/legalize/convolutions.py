@@ -1,10 +1,12 @@
 """Rewrites convolutions into forms that an NPU has. Weights are only moved and zero-padded."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from tosa_tools.ir.budget import budget_for
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
@@ -16,6 +18,7 @@ from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, crops_a_phase, eff
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
     """Return an array filled with the weights' zero point, which stands for zero."""
     point = operator.setting(4)
+    budget_for(operator.origin).check_constant(prod(shape) * point.itemsize)
     return np.full(shape, point[0], point.dtype)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from tosa_tools.errors import ExecutionError
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.annotations import Annotation
-from tosa_tools.ir.graph import MAIN, Block, Graph, Value
+from tosa_tools.ir.budget import budget_for
+from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
 from tosa_tools.spec.types import Array, DType
@@ -25,6 +26,8 @@ def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collect
     `chosen` are the results that the model leaves in float. One of those may be off by a step and
     by a part of what one step of the inputs does to it, and it must use eight bits of its range.
     """
+    largest = max(subgraph, key=_largest_tensor)
+    budget_for(largest.origin).check_trial(_largest_tensor(largest))
     trial = _Trial(subgraph, lowered)
     peaks = {value: 0.0 for value in lowered.replaced if value in chosen}
     for arrays in trial.inputs():
@@ -41,6 +44,10 @@ def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collect
     for value, peak in peaks.items():
         if peak < _LEAST_STEPS and trial.is_ever_nonzero(value):
             raise _blamed("its range cannot be bounded closely enough", value)
+
+
+def _largest_tensor(operator: Operator) -> int:
+    return max(x.size * x.dtype.numpy.itemsize for x in (*operator.inputs, *operator.outputs))
 
 
 def _blamed(reason: str, value: Value) -> NoIntegerForm:

@@ -3,13 +3,13 @@
 from onnx import GraphProto, TypeProto
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.containers import Absent, Item, TensorList, only_tensors
 from tosa_tools.frontend.errors import Malformed, require
 from tosa_tools.frontend.lowerings.shape.gather import gather
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.budget import budget
 
 _INSIDE = "Sequences and optionals cannot be inputs or outputs of the model."
 _FIXED = "The position must be a constant."

@@ -7,11 +7,11 @@ import numpy as np
 from onnx import GraphProto
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.containers import Item, only_tensors
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.budget import budget
 
 MAX_ITERATIONS = 1 << 14
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.nn.windows import (
     Ints,
@@ -17,6 +16,7 @@ from tosa_tools.frontend.lowerings.nn.windows import (
 )
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.ir.budget import budget
 
 
 @lowering("Conv", note="1-D to 3-D.")

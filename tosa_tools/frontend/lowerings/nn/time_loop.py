@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.budget import budget
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder
+from tosa_tools.ir.budget import budget
 
 # Takes one step's projected inputs and the states, and returns the next states. The first state is
 # also the output. All are [1, batch, width], which is the shape that MATMUL takes.

@@ -37,11 +37,15 @@ class Budget:
 
     def check_constant(self, size: int, is_repeated: bool = False) -> None:
         """Refuse a constant of so many bytes, before it is computed or its repeats are copied."""
-        factor = self.factor * (_REPEATED if is_repeated else 1)
-        if size > (most := (_AT_ONCE + _AT_ONCE_PER_STORED * self.stored) * factor):
-            self._refuse(
-                f"it folds to a constant of {size >> 20:,} MiB, and the most is {int(most) >> 20:,}"
-            )
+        self._check_bytes("it folds to a constant", size, _REPEATED if is_repeated else 1)
+
+    def check_trial(self, size: int) -> None:
+        """Refuse to run operators on a tensor of so many bytes."""
+        self._check_bytes("its integer form must be tried on a tensor", size)
+
+    def _check_bytes(self, what: str, size: int, times: int = 1) -> None:
+        if size > (most := (_AT_ONCE + _AT_ONCE_PER_STORED * self.stored) * self.factor * times):
+            self._refuse(f"{what} of {size >> 20:,} MiB, and the most is {int(most) >> 20:,}")
 
     def fold(self, size: int, terms: int = 0) -> None:
         """Count a folded constant of so many bytes, whose elements add up so many terms in all."""
@@ -68,6 +72,13 @@ class Budget:
 
 
 _budget = ContextVar[Budget]("budget")
+
+
+def budget_for(node: Origin | None) -> Budget:
+    """Return the budget, and have it name this node if it refuses."""
+    found = budget()
+    found.node = node
+    return found
 
 
 def budget() -> Budget:
