@@ -115,6 +115,19 @@ def test_a_constant_output_that_a_layer_also_reads():
     assert hunt(parse(text, w=noise(64)), None, data, quantize="int8", calibration=data).ok
 
 
+def test_a_divisor_that_is_smaller_than_any_in_the_calibration():
+    model = parse("g (float[512] x, float[512] b) => (y) { y = Div (x, b) }")
+    b = np.abs(noise(8, 512, seed=1)) + 0.1
+    data = {"x": b * np.tanh(noise(8, 512)), "b": b}
+    converted = tosa_tools.convert(
+        model, quantize="auto", calibration=data, min_snr=20, precision={"Div": "int8"}
+    )
+    for each in data.values():
+        each[:, :8] *= np.geomspace(1e-3, 0.3, 8, dtype="f")
+    result = tosa_tools.diff(model, converted, inputs=data)
+    assert result.is_conversion_right and result.layers[-1].own_snr_db > 10
+
+
 def test_a_quotient_beyond_its_32_bits_is_judged_with_the_next_layer():
     text = "g (float[512] a, float[512] b) => (y) { q = Div (a, b)  y = Atan (q) }"
     data = {"a": noise(4, 512), "b": noise(4, 512, seed=1)}

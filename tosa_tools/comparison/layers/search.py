@@ -44,6 +44,14 @@ class _Forced:
     passed_on: list[Check] = field(default_factory=list)  # No operator computes these.
 
 
+def _without_poles(expected: Array, plain: Array, labeled: LabeledValue, stored: Array) -> Array:
+    """Accept any integer where only the rounding of a layer's inputs has made it divide by 0."""
+    if not labeled.step or expected.dtype.kind != "f" or np.isfinite(expected).all():
+        return expected
+    at_pole = ~np.isfinite(expected) & np.isfinite(plain).reshape(expected.shape)
+    return np.where(at_pole, labeled.read(stored).reshape(expected.shape), expected)
+
+
 class Search:
     def __init__(
         self,
@@ -141,7 +149,8 @@ class Search:
                 subject, checks = self._subjects.by_labeled[labeled], run.checks
                 if (earlier := subject.earlier) and earlier.tensor in run.forced:
                     stored, checks = earlier.store(run.forced[earlier.tensor]), run.passed_on
-                checks.append(Check(subject, stored, run.expected[name], run.forced[name]))
+                expected = _without_poles(run.expected[name], tensors[name], labeled, stored)
+                checks.append(Check(subject, stored, expected, run.forced[name]))
 
         try:
             if not all(x.is_lossless for name in tensors for x in self._subjects.holders(name)):

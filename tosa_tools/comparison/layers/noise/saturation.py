@@ -64,9 +64,10 @@ class Saturation:
         if operator.kind == "TABLE":
             x, entries = operands
             if x.itemsize == 1:
-                return (
-                    _at_limits(x, entries, result) if operator.inputs[0] in self._shares else result
-                )
+                saturated = np.isin(x, DType.INT8.limits) & (operator.inputs[0] in self._shares)
+                if operator.output in self._shares:
+                    saturated |= _is_clipped(entries, result)
+                return _jumped(entries, result, saturated)
             if not (entries[0] or entries[-1]):
                 # It corrects another table, perhaps at the kink where that one's domain ends.
                 return result * (operator.inputs[0] in self._at_ends)
@@ -106,10 +107,16 @@ def _mirrored(exact: Array, stored: Array, dtype: DType, shares: Shares) -> Arra
     return np.asarray(np.clip(stored + moves, low, high), stored.dtype)
 
 
-def _at_limits(x: Array, entries: Array, result: Array) -> Array:
-    """Move the first and last results of an INT8 table by its largest jump, which may recur."""
+def _is_clipped(entries: Array, result: Array) -> Array:
+    """Mark the results of an INT8 table at a limit that few entries reach, as beside a pole."""
+    limits = [end for end in DType.INT8.limits if np.mean(entries == end) <= _INDEX_SHARE]
+    return np.isin(result, limits)
+
+
+def _jumped(entries: Array, result: Array, saturated: Array) -> Array:
+    """Move the saturated results of an INT8 table by its largest jump, which may recur."""
     jump = np.abs(np.diff(entries.astype(np.int32))).max()
-    moves = np.where(np.isin(x, DType.INT8.limits), np.where(result < 0, jump, -jump), 0)
+    moves = np.where(saturated, np.where(result < 0, jump, -jump), 0)
     return np.asarray(np.clip(result + moves, *DType.INT8.limits), result.dtype)
 
 
