@@ -94,6 +94,7 @@ def test_a_body_counts_by_its_operators(body):
     ("shape", "body"),
     [
         ("20000, 20000", "b = Softmax (a)"),
+        ("1, 4, 8000, 8000", "b = AveragePool <kernel_shape = [7000, 7000]> (a)"),
         (
             "1, 64, 3, 3",
             "w = DequantizeLinear (codes, step)  b = ConvTranspose <strides = [700, 700]> (a, w)",
