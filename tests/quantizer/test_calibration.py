@@ -184,6 +184,19 @@ def test_a_state_that_packs_large_and_small_values_keeps_both():
     assert_integer_only(converted, wild)
 
 
+def test_a_float_quotient_of_rounded_zeros_has_a_defined_result():
+    nodes = [
+        node("Abs", ["x"], ["a"]),
+        node("Div", ["x", "a"], ["b"]),
+        node("Mul", ["b", "z"], ["y"]),
+    ]
+    model = make_model(nodes, {"x": random(SHAPE), "z": random(SHAPE)})
+    data = {"x": samples(8, 1), "z": samples(8, 2)}
+    converted = tosa_tools.convert(model, quantize="int8", calibration=data)
+    assert "Div" in [origin.op_type for origin in converted.float_nodes]
+    assert not converted.run({"x": data["x"][0] * 1e-6, "z": data["z"][0]})["y"].any()
+
+
 def test_under_generic_only_the_operator_without_an_integer_form_stays_float():
     nodes = [
         node("Conv", ["x", "w"], ["a"], pads=[1] * 4),

@@ -132,7 +132,7 @@ def _avoid_hazards(conversion: Conversion) -> None:
 
 
 def _expand_qdq(conversion: Conversion) -> None:
-    run_passes(conversion.graph, expand_qdq)
+    run_passes(conversion.graph, partial(expand_qdq, is_calibrated=_is_calibrated(conversion)))
 
 
 def _is_quantized(conversion: Conversion) -> bool:

@@ -30,12 +30,31 @@ def _dequantize(builder: Builder, x: Value, params: QuantParams) -> Value:
     return builder.multiply(steps, filled(params.scale, DType.FP32, x.rank))
 
 
-def _expand(builder: Builder, operator: Operator) -> Value | None:
-    if operator.kind not in QDQ:
-        return None
-    expand = _quantize if operator.kind == "QUANTIZE" else _dequantize
-    return expand(builder, operator.inputs[0], operator.quant_params)
+def _after_dequantize(block: Block) -> set[Value]:
+    """Find the floats that are computed from rounded values."""
+    found: set[Value] = set()
+    for operator in block.operators:
+        if operator.kind == "DEQUANTIZE" or not found.isdisjoint(operator.inputs):
+            found.update(value for value in operator.outputs if value.dtype.is_float)
+    return found
 
 
-def expand_qdq(block: Block) -> None:
-    rewrite(block, _expand)
+def expand_qdq(block: Block, is_calibrated: bool) -> None:
+    """Expand them. Where the rounding is ours and not the model's, NaN is quantised as 0.
+
+    Rounding can turn a quotient into 0 / 0, and a CAST of NaN is unpredictable.
+    """
+    rounded = _after_dequantize(block) if is_calibrated else set()
+    guarded = {op for op in block.operators if op.kind == "QUANTIZE" and op.inputs[0] in rounded}
+
+    def expand(builder: Builder, operator: Operator) -> Value | None:
+        if operator.kind not in QDQ:
+            return None
+        x = operator.inputs[0]
+        if operator.kind == "DEQUANTIZE":
+            return _dequantize(builder, x, operator.quant_params)
+        if operator in guarded:
+            x = builder.emit("SELECT", builder.emit("EQUAL", x, x), x, filled(0, x.dtype, x.rank))
+        return _quantize(builder, x, operator.quant_params)
+
+    rewrite(block, expand)
