@@ -143,3 +143,31 @@ def test_a_constant_operand_that_dwarfs_the_signal(quantize, operator, shape):
     data = {"x": noise(4, 4, 64, spread=0.01)}
     model = parse(text, w=noise(*shape))
     assert hunt(model, None, data, quantize=quantize, calibration=data).is_conversion_right
+
+
+def test_a_product_of_limbs_without_its_smallest_term():
+    text = "g (float[54, 4, 5] x) => (y) { t = Transpose <perm = [0, 2, 1]> (x)  p = MatMul (x, t)"
+    model, data = parse(text + "  y = Add (p, p) }"), {"x": noise(8, 54, 4, 5) ** 3}
+    result = hunt(model, None, data, quantize="int16", calibration=data, target="ethos-u55")
+    assert result.is_conversion_right
+
+
+@pytest.mark.parametrize("join", ["Concat <axis = 1> (x, token)", "Pad (x, pads, fill)"])
+def test_a_constant_that_is_widened_before_it_is_joined(join):
+    model = parse(
+        f"g (float[4, 8, 16] x) => (y) {{ j = {join}  m = Min (j, j)  y = Add (m, m) }}",
+        token=noise(4, 1, 16),
+        pads=[0, 1, 0, 0, 0, 0],
+        fill=np.float32(0.37),
+    )
+    data = {"x": noise(8, 4, 8, 16)}
+    result = hunt(model, None, data, quantize="auto", calibration=data, target="ethos-u55")
+    assert result.is_conversion_right
+
+
+def test_a_layer_that_reads_an_equal_tensor_from_another_branch():
+    text = """g (float[2, 3, 6, 6] x) => (c, t, y) {
+        c = Conv (x, w)  t = Transpose <perm = [0, 2, 3, 1]> (c)  r = Relu (c)  y = Conv (r, w) }"""
+    model, data = parse(text, w=noise(3, 3, 1, 1)), {"x": noise(8, 2, 3, 6, 6)}
+    result = hunt(model, None, data, quantize="auto", calibration=data, target="integer")
+    assert result.is_conversion_right

@@ -168,7 +168,9 @@ class Search:
     def _judge(self, sample: str, inputs: Inputs, tensors: dict[str, Array]) -> None:
         run = self._run_forced(inputs, tensors, is_careful=False)
         other = self.reference if isinstance(self.reference, TosaTracer) else None
-        Prober(self._candidate, other, inputs, run.expected, run.forced).explain(run.checks)
+        unrounded = {x: run.expected[x] for x in self._subjects.substitutes & run.forced.keys()}
+        probed = {**run.forced, **unrounded}
+        Prober(self._candidate, other, inputs, run.expected, probed).explain(run.checks)
         by_tensor: dict[str, list[Check]] = {}
         for check in run.checks + run.passed_on:
             by_tensor.setdefault(check.subject.labeled.tensor, []).append(check)

@@ -38,6 +38,8 @@ class Subjects:
         self.by_labeled: dict[LabeledValue, Subject] = {}
         # The reference does not round these, since the candidate computes later layers without.
         self.bypassed: set[str] = set()
+        # The candidate reads these in place of an equal tensor, which the reference may not round.
+        self.substitutes: set[str] = set()
 
     def holders(self, tensor: str) -> list[LabeledValue]:
         return [*self._candidate.get(tensor, ()), *self._reference.get(tensor, ())]
@@ -95,6 +97,8 @@ class Subjects:
                 break
             if not between.isdisjoint(self._reads(other)):
                 between.add(name)
+        if near.isdisjoint(between):
+            self.substitutes |= earlier
         pending = list(near & between - earlier)
         for name in pending:
             pending += (self._reads(self._groups[name]) & between - earlier).difference(pending)

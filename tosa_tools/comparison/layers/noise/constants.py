@@ -58,13 +58,12 @@ class ConstantNoise:
             return nudges(shape, random)
         if kind == "RESCALE" and operator.inputs[0].data is not None:
             # An operand of a sum is stored narrow, and widened in the graph.
-            scales = np.ldexp(operands[1].astype(np.float64), -operands[2].astype(np.int64))
-            return np.asarray(nudges(shape, random) * scales).reshape(shape)
+            return np.asarray(nudges(shape, random) * _scales(operator)).reshape(shape)
         if kind in _PASSING:
             sources = operator.inputs[:1] if kind == "GATHER" else operator.inputs
             typed = (x for x in sources if x.dtype is operator.output.dtype)
             is_rounded = any(x.data is not None and self._peak(x) for x in typed)
-            return nudges(shape, random) if is_rounded else None
+            return nudges(shape, random) * _units(operator) if is_rounded else None
         if kind not in ("MUL", "MATMUL") and not operator.has(Trait.CONVOLUTION):
             return None
         # Factors of only 0, 1 and -1 select and add. They are not rounded.
@@ -105,6 +104,39 @@ class ConstantNoise:
         errors = self._table_errors[table] + 0.5
         drawn = errors * random.choice((-_TABLE_UNIT, _TABLE_UNIT), errors.size)
         return np.asarray(drawn[(x >> 7).astype(np.intp) + errors.size // 2])
+
+
+def _scales(operator: Operator) -> Array:
+    """Return the factors of a RESCALE, or of a MUL by a constant."""
+    return np.asarray(np.ldexp(operator.setting(1).astype(np.float64), -operator.setting(2)))
+
+
+def _narrow_step(value: Value) -> float:
+    """Return the step of the 8-bit or 16-bit tensor that a value was widened from, or 0."""
+    if value.dtype.bits <= 16:
+        return 1.0
+    if (operator := value.producer) is None or operator.kind not in ("CAST", "MUL", "RESCALE"):
+        return 0.0
+    step = _narrow_step(operator.inputs[0])
+    if operator.kind == "CAST":
+        return step
+    is_scalar = operator.inputs[1].data is not None and operator.inputs[1].size == 1
+    return step * abs(_scales(operator).item()) if is_scalar else 0.0
+
+
+def _units(operator: Operator) -> Array | int:
+    """Return the step to which each element's constant was rounded.
+
+    Where a widening RESCALE has moved before a CONCAT or PAD, the constant parts were rescaled too.
+    """
+    if operator.kind not in ("CONCAT", "PAD"):
+        return 1
+    step = max([1, *(_narrow_step(x) for x in operator.inputs if x.data is None)])
+    if operator.kind == "PAD":
+        pads = operator.setting(1).reshape(-1, 2)
+        return np.asarray(np.pad(np.ones(operator.inputs[0].shape), pads, constant_values=step))
+    parts = [np.full(x.shape, 1 if x.data is None else step) for x in operator.inputs]
+    return np.asarray(np.concatenate(parts, operator.attributes["axis"]))
 
 
 def _with_few_filters(operator: Operator) -> tuple[Kernel, tuple[int, ...]]:

@@ -53,9 +53,10 @@ class Perturber:
     ) -> None:
         self.constants = constants
         self.whole_numbers = whole_numbers(block)
+        self.leading_limbs = leading_limbs(block)
         # The tolerance allows for these, so they are rounded to the nearest.
         self.last_roundings = last_roundings(block, {x.value for x in labeled if x.step})
-        self.last_roundings |= leading_limbs(block)  # The next limb has no room for more.
+        self.last_roundings |= self.leading_limbs  # The next limb has no room for more.
         self._saturation = Saturation(block, {x.value for x in labeled})
 
     def perturbation(self, kind: Perturbed, seed: int) -> Perturbation:
@@ -92,6 +93,9 @@ class _Rounding:
         is_last = value in self._shared.last_roundings
         exact = unrounded(operator, operands)
         error = constants.draw(operator, operands, self._seed, self._random) if constants else None
+        if operator.kind == "MATMUL" and self._shared.leading_limbs.issuperset(operator.inputs[:2]):
+            # The product of the low limbs may be left out. Each of its terms is about this large.
+            error = self._random.normal(size=result.shape) * operands[0].shape[-1] / 12
         if error is not None:
             exact = (result.astype(np.float64) if exact is None else exact) + error
         elif exact is None or is_last:
