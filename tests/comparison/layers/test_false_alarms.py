@@ -171,3 +171,24 @@ def test_a_layer_that_reads_an_equal_tensor_from_another_branch():
     model, data = parse(text, w=noise(3, 3, 1, 1)), {"x": noise(8, 2, 3, 6, 6)}
     result = hunt(model, None, data, quantize="auto", calibration=data, target="integer")
     assert result.is_conversion_right
+
+
+def test_a_layer_that_reads_a_multiple_in_place_of_its_operand():
+    text = """g (float[2, 8, 6, 6] x) => (p, y) {
+        p = GlobalMaxPool (x)  t = Transpose <perm = [2, 0, 3, 1]> (p)
+        d = Mul (two, t)  y = Min (d, t) }"""
+    model, data = parse(text, two=np.float32([2])), {"x": noise(8, 2, 8, 6, 6)}
+    result = hunt(model, None, data, quantize="int8", calibration=data, target="ethos-u55")
+    assert result.is_conversion_right
+
+
+def test_an_output_that_is_rounded_only_for_the_caller():
+    text = """g (int8[1, 8, 6, 6] x) => (r, y) {
+        d = DequantizeLinear (x, coarse)  t = Transpose <perm = [0, 1, 3, 2]> (d)
+        r = Resize <mode = "linear"> (t, , factors)
+        f = DequantizeLinear (w, coarse)  c = Conv (r, f)  y = QuantizeLinear (c, fine, zero) }"""
+    constants = {"coarse": np.float32(0.01), "fine": np.float32(2e-5), "zero": np.int16(0)}
+    w = np.int8(noise(2, 8, 1, 1) * 20)
+    model = parse(text, 21, 10, w=w, factors=np.float32([1, 1, 1.5, 3]), **constants)
+    converted = tosa_tools.convert(model, target="ethos-u55")
+    assert tosa_tools.diff(model, converted).is_conversion_right

@@ -89,7 +89,12 @@ class Subjects:
         known = near.union(map(str, group.steps[-1].writes))
         held = [{x.tensor for x in self._stops[value]} for value in segment.sources]
         earlier = set().union(*(names for names in held if known.isdisjoint(names)))
-        if not earlier or not any(x.step for name in earlier for x in self.holders(name)):
+        operands = {x for operator in segment.operators for x in operator.inputs} - segment.sources
+        if any(x.producer is None and x.data is None for x in operands):  # An unlabelled input.
+            self.bypassed.update(near.difference(*held))
+        if not self.bypassed.isdisjoint(near.difference(*held)):
+            self.substitutes.update(*(names for names in held if not names.isdisjoint(near)))
+        if not earlier or not any(x.step for name in earlier | near for x in self.holders(name)):
             return
         between = set(earlier)
         for name, other in self._groups.items():
