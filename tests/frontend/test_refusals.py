@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 import tosa_tools
 from tests.support.models import make_graph, make_model, node, random, refusal, single
+from tests.support.onnx_text import parse
 from tosa_tools.frontend import tensors
 
 X = {"x": random((1, 2, 4))}
@@ -163,3 +164,24 @@ def test_a_bug_in_a_later_stage_says_that_it_is_ours(monkeypatch):
     with pytest.raises(KeyError) as caught:
         tosa_tools.convert(single("Relu", {"x": random((2,))}))
     assert "bug in onnx-tosa-tools" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("name", [b"other", b"twice", b"Neg", b"inner"])
+def test_a_name_outside_the_main_graph_that_is_no_text(name, tmp_path):
+    model = parse(
+        """g (float[4] x) => (y) { y = local.f (x) }
+        <domain: "local", opset_import: ["" : 19, "twice" : 1]>
+        f (a) => (c) { inner = Neg (a)  c = Abs (inner) }"""
+    )
+    model.opset_import.add(domain="other", version=1)
+    damaged = model.SerializeToString().replace(name, b"\xde" + name[1:])
+    (path := tmp_path / "model.onnx").write_bytes(damaged)
+    with pytest.raises(tosa_tools.UnreadableFileError, match="not UTF-8"):
+        tosa_tools.convert(path)
+
+
+@pytest.mark.parametrize("alpha", ['"much"', "[1.0, 2.0]"])
+def test_an_attribute_of_the_wrong_type_in_a_domain_without_schemas(alpha):
+    model = parse(f"g (float[4] x) => (y) {{ y = com.microsoft.QuickGelu <alpha = {alpha}> (x) }}")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert "attribute alpha has the wrong type" in str(refusal(model))

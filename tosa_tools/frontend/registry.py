@@ -6,10 +6,11 @@ first parameter is `node`, it also gets the node's context.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -48,19 +49,20 @@ class Lowering:
     def attributes(self) -> list[str]:
         return [p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
 
-    def check_arguments(self, inputs: Sequence[str], attributes: Collection[str]) -> None:
+    def check_arguments(self, inputs: Sequence[str], attributes: Mapping[str, Any]) -> None:
         """Require what the function cannot do without. ONNX has no schema for some domains."""
         try:
-            bound = self.signature.bind(
-                *["node"] * self.takes_node, *inputs, **dict.fromkeys(attributes)
-            )
+            bound = self.signature.bind(*["node"] * self.takes_node, *inputs, **attributes)
         except TypeError as error:
             raise Malformed(
                 f"its inputs and attributes do not fit its definition ({error})"
             ) from None
         for name, given in bound.arguments.items():
-            is_needed = self.signature.parameters[name].annotation is Tensor
-            require(given != "" or not is_needed, f"its input {name} is missing")
+            annotation = self.signature.parameters[name].annotation
+            if name in attributes:
+                require(_has_type(given, annotation), f"attribute {name} has the wrong type")
+            elif annotation is Tensor:
+                require(given != "", f"its input {name} is missing")
 
     def apply(
         self, items: Sequence[Item | None], attributes: Mapping[str, Any], node: Callable[[], Node]
@@ -90,6 +92,15 @@ class Lowering:
                 wide = [t.widened(x) if isinstance(x, Tensor) else x for x in inputs]
                 return self.function(*context, *wide, **attributes)
         return self.function(*context, *inputs, **attributes)
+
+
+def _has_type(value: object, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is UnionType:
+        return any(_has_type(value, each) for each in arguments)
+    if origin is Sequence:
+        return isinstance(value, list) and all(_has_type(x, arguments[0]) for x in value)
+    return isinstance(value, (int | float) if annotation is float else annotation)
 
 
 def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:

@@ -2,6 +2,7 @@
 
 import textwrap
 import warnings
+from collections.abc import Iterable, Iterator
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,9 @@ def load_onnx(path: PathLike) -> onnx.ModelProto:
         raise UnreadableFileError(f"{path} is not an ONNX model: it is {kind}")
     if not model.HasField("graph") or not model.opset_import:
         raise UnreadableFileError(f"{path} is cut short or damaged: it lacks a graph or an opset")
-    _check_names(model.graph, path)
+    # protobuf hands back bytes where a string is not UTF-8.
+    if not all(isinstance(name, str) for name in _model_names(model)):
+        raise UnreadableFileError(f"{path} is damaged: a name in it is not UTF-8 text")
     return model
 
 
@@ -61,18 +64,27 @@ def _parse_text(data: Buffer, form: str, path: PathLike) -> onnx.ModelProto:
         raise UnreadableFileError(f"{path} is not an ONNX model in {form} form: {cause}") from None
 
 
-def _check_names(graph: onnx.GraphProto, path: PathLike) -> None:
-    # protobuf hands back bytes where a string is not UTF-8.
-    names: list[object] = [item.name for item in (*graph.input, *graph.output)]
-    names += [tensor.name for tensor in graph.initializer]
-    for node in graph.node:
-        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+def _model_names(model: onnx.ModelProto) -> Iterator[object]:
+    yield from (opset.domain for opset in model.opset_import)
+    yield from _graph_names(model.graph)
+    for function in model.functions:
+        yield from (function.name, function.domain, *function.input, *function.output)
+        yield from (opset.domain for opset in function.opset_import)
+        yield from _node_names(function.node)
+
+
+def _graph_names(graph: onnx.GraphProto) -> Iterator[object]:
+    yield from (item.name for item in (*graph.input, *graph.output, *graph.initializer))
+    yield from _node_names(graph.node)
+
+
+def _node_names(nodes: Iterable[onnx.NodeProto]) -> Iterator[object]:
+    for node in nodes:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
         for attribute in node.attribute:
-            names.append(attribute.name)
+            yield from (attribute.name, attribute.ref_attr_name)
             if attribute.HasField("g"):
-                _check_names(attribute.g, path)
-    if not all(isinstance(name, str) for name in names):
-        raise UnreadableFileError(f"{path} is damaged: a name in it is not UTF-8 text")
+                yield from _graph_names(attribute.g)
 
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
