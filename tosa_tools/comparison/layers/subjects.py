@@ -86,28 +86,38 @@ class Subjects:
     def _note_bypassed(self, group: Group, segment: Segment) -> None:
         """Find the tensors between what the operators of a layer read and what its nodes read."""
         near = self._reads(group)
-        known = near.union(map(str, group.steps[-1].writes))
         held = [{x.tensor for x in self._stops[value]} for value in segment.sources]
-        earlier = set().union(*(names for names in held if known.isdisjoint(names)))
-        operands = {x for operator in segment.operators for x in operator.inputs} - segment.sources
-        if any(x.producer is None and x.data is None for x in operands):  # An unlabelled input.
-            self.bypassed.update(near.difference(*held))
-        if not self.bypassed.isdisjoint(near.difference(*held)):
+        unread = near.difference(*held)
+        if _reads_unlabeled_input(segment):
+            self.bypassed |= unread
+        if not self.bypassed.isdisjoint(unread):
             self.substitutes.update(*(names for names in held if not names.isdisjoint(near)))
+        known = near.union(map(str, group.steps[-1].writes))
+        earlier = set().union(*(names for names in held if known.isdisjoint(names)))
         if not earlier or not any(x.step for name in earlier | near for x in self.holders(name)):
             return
-        between = set(earlier)
-        for name, other in self._groups.items():
-            if name == group.tensor:
-                break
-            if not between.isdisjoint(self._reads(other)):
-                between.add(name)
+        between = self._descendants(earlier, group)
         if near.isdisjoint(between):
             self.substitutes |= earlier
         pending = list(near & between - earlier)
         for name in pending:
             pending += (self._reads(self._groups[name]) & between - earlier).difference(pending)
         self.bypassed.update(pending)
+
+    def _descendants(self, tensors: set[str], end: Group) -> set[str]:
+        """Return the tensors, and those that are computed from them before the group `end`."""
+        found = set(tensors)
+        for name, group in self._groups.items():
+            if name == end.tensor:
+                break
+            if not found.isdisjoint(self._reads(group)):
+                found.add(name)
+        return found
+
+
+def _reads_unlabeled_input(segment: Segment) -> bool:
+    operands = {x for operator in segment.operators for x in operator.inputs} - segment.sources
+    return any(x.producer is None and x.data is None for x in operands)
 
 
 def _is_constant(labeled: LabeledValue, segment: Segment) -> bool:
