@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tosa_tools.errors import UsageError
-from tosa_tools.files import check_file_name, is_pipe, refuse_overwriting
+from tosa_tools.files import check_file_name, is_pipe, is_tosa_file, refuse_overwriting
 
 
 def checked_destination(text: str, writes: str, *sources: object) -> Path:
@@ -44,6 +44,8 @@ def spare_external_data(destination: Path, source: Path) -> None:
     """Raise a UsageError if `destination` is one of the ONNX model's external data files."""
     if not os.path.isfile(destination):
         return
+    if os.access(destination, os.R_OK) and is_tosa_file(destination):
+        return  # Parsing the model to be sure would raise the peak memory by its size.
     from tosa_tools.frontend.reading.external_data import external_files
     from tosa_tools.frontend.reading.loading import load_onnx
 
