@@ -150,6 +150,11 @@ def test_bytes_interpolate_within_one_step():
     assert "rounds" in str(refusal(resize(inputs, mode="cubic", sizes=[1, 2, 9, 13])))
 
 
+def test_a_scale_whose_size_overflows_is_refused():
+    model = resize({"x": random((1, 1, 4, 4))}, scales=np.float32([1, 1, 2, 3e38]))
+    assert "too large for level 8K" in str(refusal(model))
+
+
 def test_run_time_scales_are_refused():
     inputs = {"x": random((1, 1, 2, 2)), "scales": np.float32([1, 1, 2, 2])}
     assert "scales must be known" in str(

@@ -118,6 +118,7 @@ def _scaled(
     factors = scales.known("scales").astype(np.float32).ravel()
     sound = len(factors) == len(named) and (np.isfinite(factors) & (factors > 0)).all()
     require(sound, f"scales needs {len(named)} positive entries")
+    t.check_size([int(float(f) * x.shape[at]) for at, f in zip(named, factors, strict=True)])
     return {
         at: Axis(x.shape[at], int(factor * np.float32(x.shape[at])), float(factor), transformation)
         for at, factor in zip(named, factors, strict=True)
