@@ -55,8 +55,7 @@ def result_types(
         tensor = about.tensor_type
         shape = tuple(dim.dim_value for dim in tensor.shape.dim)
         if tensor.elem_type and tensor.HasField("shape") and min(shape, default=1) > 0:
-            with suppress(Unsupported):
-                found[name] = shape, numpy_dtype(tensor.elem_type)
+            found[name] = shape, numpy_dtype(tensor.elem_type)
     return found
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from math import prod
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import cannot_convert
+from tosa_tools.ir.graph import Operator
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.messages import Message, Option, Placeholder
 
@@ -79,6 +81,13 @@ def budget_for(node: Origin | None) -> Budget:
     found = budget()
     found.node = node
     return found
+
+
+def check_average_as_convolution(pool: Operator) -> None:
+    """Refuse an AVG_POOL2D whose weights, or factors for each window, would be too large."""
+    x = pool.inputs[0]
+    largest = max(prod(pool.attributes["kernel"]) * x.shape[3], prod(pool.output.shape[1:3]))
+    budget_for(pool.origin).check_constant(largest * x.dtype.numpy.itemsize)
 
 
 def budget() -> Budget:

@@ -11,6 +11,7 @@ from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape
 from tosa_tools.frontend.tensors.casts import cast
 from tosa_tools.frontend.tensors.core import (
     Tensor,
+    check_folded,
     check_size,
     constant,
     emit,
@@ -34,10 +35,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
     if a.data is not None and b.data is not None:
-        check_size(
-            shape := (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        )
-        budget().check_constant(prod(shape) * a.dtype.itemsize)
+        shape = (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        check_folded(shape, a.dtype.itemsize)
         budget().fold(0, prod(shape) * a.shape[-1])
         return constant(a.data @ b.data, a.dtype)
     return _in_batches(a, b, a.dtype, _batched)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from tosa_tools.executor.kernels.pooling import window_extents
-from tosa_tools.ir.budget import budget_for
+from tosa_tools.ir.budget import check_average_as_convolution
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
@@ -32,8 +32,7 @@ def average_by_convolution(npu: Npu, editor: Editor, operator: Operator) -> Valu
     kernel = operator.attributes["kernel"]
     if npu.takes_avg_pool(kernel, operator.attributes["pad"]):
         return None
-    largest = max(prod(kernel) * x.shape[3], prod(operator.output.shape[1:3]))
-    budget_for(operator.origin).check_constant(largest * x.dtype.numpy.itemsize)
+    check_average_as_convolution(operator)
     weights = constant(np.full((*kernel, x.shape[3], 1), 1 / prod(kernel)), x.dtype)
     window = {name: operator.attributes[name] for name in ("stride", "pad", "acc_type")}
     nothing = (zero(x.dtype) for _ in range(3))
