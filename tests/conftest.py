@@ -3,6 +3,8 @@ import os
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+# Some tests import onnxruntime before tosa_tools has turned its telemetry off.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # The tests run in parallel, so BLAS gains nothing from threads of its own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

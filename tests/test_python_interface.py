@@ -1,5 +1,9 @@
 """Python has what the commands have: verification during conversion, and the reports."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -57,3 +61,15 @@ def test_the_reports(tmp_path):
     model.save(path := tmp_path / "saved")
     with pytest.raises(tosa_tools.UsageError, match="also an input"):
         tosa_tools.diff(source, path, html=path)
+
+
+@pytest.mark.parametrize(("users", "wanted"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_onnxruntime_is_imported_without_telemetry_unless_the_user_chose(users, wanted):
+    script = (
+        "import os, sys, tosa_tools\n"
+        "assert 'onnxruntime' not in sys.modules\n"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    )
+    env = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"} | users
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert done.stdout.strip() == wanted

@@ -2,6 +2,7 @@
 
 # Arm's `tosa-tools` shares this import name and its commands run this file, so it extends the
 # search path and imports nothing heavy until one of our names is used.
+import os
 from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     )
     from tosa_tools.model import Model, load, validate
     from tosa_tools.pipeline.convert import convert
+
+# onnxruntime starts to upload telemetry as soon as it is imported, unless this is set.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __path__ = extend_path(__path__, __name__)
