@@ -4,7 +4,7 @@ from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value, Variable
 from tosa_tools.model import Model, load
-from tosa_tools.pipeline.stages import FLOAT_PASSES, run_passes
+from tosa_tools.pipeline.passes import FLOAT_PASSES, run_passes
 from tosa_tools.spec.types import DType
 
 

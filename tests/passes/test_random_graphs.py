@@ -13,7 +13,7 @@ from tosa_tools.frontend.pins import pin_inputs
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.model import Model
 from tosa_tools.passes.layout.io import put_channels_last
-from tosa_tools.pipeline.stages import FLOAT_PASSES
+from tosa_tools.pipeline.passes import FLOAT_PASSES
 from tosa_tools.targets.registry import target_named
 
 

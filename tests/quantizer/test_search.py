@@ -119,8 +119,7 @@ def test_fixed_types_of_inputs_and_outputs(quantize):
         ({"precision": {"secnod": "int16"}}, "second"),
         ({"precision": {"second": "int4"}}, "cannot be"),
         ({"io_types": {"z": "int8"}}, "no float input or output"),
-        ({"min_snr": -3}, "above 0"),
-        ({"min_snr": 20, "quantize": "int8"}, "auto"),
+        ({"min_snr": -3}, "0 dB or more"),
         ({"count": 1}, "at least 2"),
     ],
 )

@@ -10,7 +10,7 @@ from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.model import Model
-from tosa_tools.pipeline.stages import legalize
+from tosa_tools.pipeline.passes import legalize
 from tosa_tools.spec.types import DType
 from tosa_tools.targets.registry import TARGETS
 

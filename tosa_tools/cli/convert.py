@@ -26,6 +26,7 @@ from tosa_tools.cli.layer_display import show_divergence
 from tosa_tools.cli.parsing import (
     parse_constants,
     parse_dims,
+    parse_ranges,
     parse_shapes,
     parse_states,
     parse_types,
@@ -114,8 +115,14 @@ def main(
     io_type: Annotated[
         Words,
         Option(
-            "--io-type", metavar="NAME=int8|int16|int32", help="Fix the type of an input or output."
+            "--io-type",
+            metavar="NAME=int8|int16|int32|float32",
+            help="Fix the type of an input or output.",
         ),
+    ] = None,
+    input_range: Annotated[
+        Words,
+        Option("--range", metavar="INPUT=LOW,HIGH", help="The values that an integer input takes."),
     ] = None,
     budget: Annotated[
         float,
@@ -153,6 +160,7 @@ def main(
     dry_run: Annotated[bool, Option("--dry-run", help="Do everything but write.")] = False,
     sample_rate: data_flags.SampleRateFlag = None,
     hop: data_flags.HopFlag = None,
+    audio_max: data_flags.AudioMaxFlag = None,
     mean: data_flags.MeanFlag = None,
     std: data_flags.StdFlag = None,
     pixel_max: data_flags.PixelMaxFlag = None,
@@ -180,6 +188,7 @@ def main(
         "float16": float16,
         "precision": parse_types("--precision", precision or (), "PATTERN=int16"),
         "io_types": parse_types("--io-type", io_type or (), "NAME=int16"),
+        "ranges": parse_ranges(input_range or ()),
         "states": parse_states(state or ()),
     }
     changed_forms = (rnn, io_layout, budget) != ("auto", "onnx", 1)

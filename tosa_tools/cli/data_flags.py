@@ -25,6 +25,10 @@ HopFlag = Annotated[
     int | None,
     Option("--hop", metavar="N", help="Recordings: the step between frames, by default one frame."),
 ]
+AudioMaxFlag = Annotated[
+    float | None,
+    Option("--audio-max", metavar="1|32768", help="Recordings: the value of full scale."),
+]
 MeanFlag = Annotated[
     str | None,
     Option("--mean", metavar="M[,M,M]", help="Pictures: subtract this from each channel."),

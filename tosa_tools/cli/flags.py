@@ -13,6 +13,7 @@ _FLAGS = {
     "outputs": "--output",
     "from_tensors": "--from",
     "states": "--state",
+    "ranges": "--range",
     "io_types": "--io-type",
     "vela_flags": "Vela's flags",
 }

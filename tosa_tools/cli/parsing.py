@@ -32,6 +32,10 @@ def parse_states(texts: Iterable[str]) -> dict[str, str]:
     return _assignments("--state", texts, _name, "INPUT=OUTPUT")
 
 
+def parse_ranges(texts: Iterable[str]) -> dict[str, tuple[int, int]]:
+    return _assignments("--range", texts, _range, "INPUT=LOW,HIGH, such as ids=0,30521")
+
+
 def parse_types(flag: str, texts: Iterable[str], form: str) -> dict[str, str]:
     return _assignments(flag, texts, lambda text: _name(text).lower(), form)
 
@@ -79,6 +83,11 @@ def _dimension(text: str) -> int:
     if not _INTEGER.fullmatch(text) or int(text) < 0:
         raise ValueError(text)
     return int(text)
+
+
+def _range(text: str) -> tuple[int, int]:
+    low, high = text.strip("[]()").split(",")
+    return int(low), int(high)
 
 
 def _shape(text: str) -> tuple[int, ...]:

@@ -77,6 +77,7 @@ def main(
     ] = None,
     sample_rate: data_flags.SampleRateFlag = None,
     hop: data_flags.HopFlag = None,
+    audio_max: data_flags.AudioMaxFlag = None,
     mean: data_flags.MeanFlag = None,
     std: data_flags.StdFlag = None,
     pixel_max: data_flags.PixelMaxFlag = None,

@@ -45,6 +45,7 @@ def convert(
     min_snr: float | None = None,
     precision: Mapping[str, str] | None = None,
     io_types: Mapping[str, str] | None = None,
+    ranges: Mapping[str, Sequence[int]] | None = None,
     verify: bool = False,
     inputs: Sources | None = None,
 ) -> Model:
@@ -73,6 +74,7 @@ def convert(
         min_snr=min_snr,
         precision=precision or {},
         io_types=io_types or {},
+        ranges=ranges or {},
         float16=float16,
         budget=budget,
     )

@@ -33,6 +33,7 @@ class Options:
     min_snr: float | None
     precision: Mapping[str, str]
     io_types: Mapping[str, str]
+    ranges: Mapping[str, Sequence[int]]
     float16: bool = False
     budget: float = 1.0
 
@@ -66,16 +67,16 @@ class Options:
             raise UsageError(Message(Option("min_snr"), " needs ", Option("calibration")))
 
     def _check_precisions(self) -> None:
-        if self.min_snr is not None and self.quantize != "auto" and not self.float16:
-            raise UsageError(Message(Option("min_snr"), " needs ", Option("quantize", "auto")))
-        if self.min_snr is not None and not 0 < self.min_snr < math.inf:
-            raise wrong_option("min_snr", f"it must be above 0 dB, not {self.min_snr}")
+        if self.min_snr is not None and not self.quantize and not self.float16:
+            raise UsageError(Message(Option("min_snr"), " needs ", Option("quantize")))
+        if self.min_snr is not None and not 0 <= self.min_snr < math.inf:
+            raise wrong_option("min_snr", f"it must be 0 dB or more, not {self.min_snr}")
         if self.precision and not self.quantize:
             raise UsageError(Message(Option("precision"), " needs ", Option("quantize")))
         for name in self.precision.values():
             check_choice("precision", name, ("int8", "int16"))
         for name in self.io_types.values():
-            check_choice("io_types", name, ("int8", "int16", "int32"))
+            check_choice("io_types", name, ("int8", "int16", "int32", "float32"))
 
     @property
     def for_lowerings(self) -> LoweringOptions:

@@ -79,7 +79,8 @@ def decide_on_quantization(conversion: Conversion) -> None:
 
 def _io_types(conversion: Conversion) -> dict[str, DType]:
     """Check the types that the user fixed. The two ends of a state get the same."""
-    graph, given = conversion.graph, conversion.options.io_types
+    graph, asked_for = conversion.graph, conversion.options.io_types
+    given = {name: text for name, text in asked_for.items() if text != "float32"}
     floats = [name for name, value in graph.named_ports() if value.dtype.is_float]
     if given and not conversion.is_quantized:
         raise UsageError(Message(Option("io_types"), " needs scales: add ", Option("quantize")))
@@ -205,5 +206,5 @@ def check_accuracy(conversion: Conversion) -> None:
             useless.append(Diagnostic("inaccurate", message, hint=hint))
         elif snr < _POOR_DB:
             conversion.warnings.append(Message(message, "; ", hint))
-    if useless:
+    if useless and conversion.options.min_snr != 0:
         raise cannot_convert(useless)

@@ -14,7 +14,7 @@ from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.model import Model
-from tosa_tools.pipeline.stages import FLOAT_PASSES, legalize, run_passes
+from tosa_tools.pipeline.passes import FLOAT_PASSES, legalize, run_passes
 from tosa_tools.spec.types import DType
 from tosa_tools.targets.limits import exceeded_limits
 from tosa_tools.targets.npus import MAX_STRIDE

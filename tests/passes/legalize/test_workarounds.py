@@ -10,7 +10,7 @@ from tests.support.vela import command_stream, compile_for_npu
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.finalize import finalize
-from tosa_tools.pipeline.stages import avoid_hazards
+from tosa_tools.pipeline.passes import avoid_hazards
 from tosa_tools.targets.registry import TARGETS
 
 U55 = "ethos-u55"
