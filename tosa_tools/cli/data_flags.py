@@ -38,7 +38,7 @@ StdFlag = Annotated[
 ]
 PixelMaxFlag = Annotated[
     float | None,
-    Option("--pixel-max", metavar="1|255", help="Pictures: white before --mean, by default 1."),
+    Option("--pixel-max", metavar="1|255", help="Pictures: the value of white, before --mean."),
 ]
 ChannelOrderFlag = Annotated[
     str | None, Option("--channel-order", metavar="rgb|bgr", help="Pictures: by default rgb.")

@@ -1,12 +1,13 @@
 """Describes what a data file holds, before its values are read."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tosa_tools.data.coercion import Expected
+from tosa_tools.data.dataset import Dataset
 from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array, Shape, is_float
 
@@ -23,6 +24,11 @@ class Stored:
     warnings: tuple[str, ...] = ()
     # What all files for one input must have in common, such as "is sampled at 16000 Hz".
     convention: str = ""
+    # The keywords of `Dataset` that would read another file for this model in the same way.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    missing_scale: str = (
+        ""  # If nothing gave the scale of the values, the message that asks for it.
+    )
 
     @staticmethod
     def of(array: Array) -> "Stored":
@@ -36,12 +42,20 @@ class SingleArray:
     open: Callable[[Expected], Stored]
     name: str = ""
     position: int | None = None
-    kind: str = "array"
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    """Stands for a recording, a picture or a table."""
+
+    kind: str
+    # Takes the input, the user's keywords, and those from the TOSA file's record.
+    open: Callable[[Expected, Dataset, Dataset], Stored]
 
 
 # An array is opened only if it is wanted, so a spare one may hold anything.
 NamedArrays = dict[str, Callable[[], Stored]]
-Contents = SingleArray | list[NamedArrays]
+Contents = SingleArray | Preprocessed | list[NamedArrays]
 
 
 def real_form(port: Expected, source: object) -> Expected:

@@ -1,12 +1,12 @@
 """Defines `Dataset`, which says how recordings, pictures and tables become a model's input."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from tosa_tools.errors import check_choice, wrong_option
+from tosa_tools.errors import UnreadableFileError, UsageError, check_choice, wrong_option
 from tosa_tools.files import PathLike
 
 if TYPE_CHECKING:
@@ -14,10 +14,12 @@ if TYPE_CHECKING:
 
 # The keywords that apply to each kind of file.
 KEYWORDS = {
-    "recording": ("sample_rate", "hop"),
+    "recording": ("sample_rate", "hop", "audio_max"),
     "picture": ("mean", "std", "pixel_max", "channel_order", "resize"),
     "table": ("columns", "decimal", "header"),
 }
+# These describe one file. The others describe the model, so a TOSA file's record keeps them.
+_PER_FILE = ("decimal", "header")
 _CHOICES = {
     "channel_order": ("rgb", "bgr"),
     "resize": ("stretch", "crop"),
@@ -33,6 +35,7 @@ class Dataset:
     _: KW_ONLY
     sample_rate: int | None = None
     hop: int | None = None
+    audio_max: float | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     pixel_max: float | None = None
@@ -47,18 +50,47 @@ class Dataset:
             value = getattr(self, keyword)
             if value is not None and not (isinstance(value, Integral) and int(value) > 0):
                 raise wrong_option(keyword, f"it must be a whole number, 1 or more, not {value!r}")
-        for keyword, least in (("mean", -math.inf), ("std", 0), ("pixel_max", 0)):
+        for keyword in ("audio_max", "pixel_max"):
+            if (value := getattr(self, keyword)) is not None:
+                _check_number(keyword, value)
+        for keyword in ("mean", "std"):
             for value in self.numbers(keyword):
-                if not (isinstance(value, Real) and least < float(value) < math.inf):
-                    wanted = "a finite number" if least else "a number above 0"
-                    raise wrong_option(keyword, f"it must be {wanted}, not {value!r}")
+                _check_number(keyword, value)
         for keyword, choices in _CHOICES.items():
             if (value := getattr(self, keyword)) is not None:
                 check_choice(keyword, value, choices)
-        if isinstance(self.columns, str):
-            raise wrong_option("columns", "it must be a list of names or numbers, not one string")
+        if isinstance(self.columns, str) or not isinstance(self.columns, Collection | None):
+            reason = f"it must be a list of names or numbers, not {self.columns!r}"
+            raise wrong_option("columns", reason)
 
     def numbers(self, keyword: str) -> list[Any]:
         """Return a keyword that takes one number or several as a list, which is empty if unset."""
         value = getattr(self, keyword)
         return [] if value is None else list(value) if isinstance(value, Iterable) else [value]
+
+
+def _is_finite(value: Real) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # Python's integers go beyond every float.
+        return False
+
+
+def _check_number(keyword: str, value: Any) -> None:
+    if not (isinstance(value, Real) and _is_finite(value)):
+        raise wrong_option(keyword, f"it must be a finite number, not {value!r}")
+    if keyword != "mean" and value <= 0:
+        raise wrong_option(keyword, f"it must be a number above 0, not {value!r}")
+
+
+def from_record(settings: object, name: str) -> Dataset:
+    """Check the keywords that a TOSA file's record has for one input."""
+    fault = f"the TOSA file's record of how to read input '{name}' is damaged, or too new"
+    way_on = "convert the model again, or give the data as arrays"
+    known = {keyword for of_kind in KEYWORDS.values() for keyword in of_kind} - {*_PER_FILE}
+    if not (isinstance(settings, Mapping) and settings.keys() <= known):
+        raise UnreadableFileError(f"{fault}; {way_on}")
+    try:
+        return Dataset((), **settings)
+    except UsageError as error:
+        raise UnreadableFileError(f"{fault} ({error}); {way_on}") from None

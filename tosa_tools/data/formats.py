@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tosa_tools.data.coercion import Expected, as_array
-from tosa_tools.data.contents import Contents, NamedArrays, SingleArray, Stored
+from tosa_tools.data.contents import Contents, NamedArrays, Preprocessed, SingleArray, Stored
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.recordings import open_recording
 from tosa_tools.data.tables.values import open_table
@@ -44,7 +44,7 @@ _CORRUPTION_ERRORS = (
 )
 
 
-def open_file(path: Path, dataset: Dataset) -> Contents:
+def open_file(path: Path) -> Contents:
     suffix = path.suffix.lower()
     with _reading(path), open_binary(path) as file:
         head = file.read(64)
@@ -65,17 +65,17 @@ def open_file(path: Path, dataset: Dataset) -> Contents:
     if kind is None and is_pipe(path) and identify(start) == "text":  # A pipe has no suffix.
         kind = "table"
     if kind in _PREPROCESSED and head and not head.startswith(GIT_LFS_START):
-        return SingleArray(partial(_PREPROCESSED[kind], path, dataset), kind=kind)
+        return Preprocessed(kind, partial(_PREPROCESSED[kind], path))
     found = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
     raise UnreadableFileError(
         f"{path} is {found or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
     )
 
 
-def _open_picture(path: Path, dataset: Dataset, port: Expected) -> Stored:
+def _open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
     from tosa_tools.data.pictures import open_picture  # Pillow is slow to import.
 
-    return open_picture(path, dataset, port)
+    return open_picture(path, port, dataset, recorded)
 
 
 _PREPROCESSED = {"recording": open_recording, "picture": _open_picture, "table": open_table}

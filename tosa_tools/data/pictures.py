@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -20,6 +21,7 @@ from tosa_tools.spec.types import Array, is_float
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _WHITE, _WHITE_OF_16_BITS = 255, 65535
+_SCALE_KEYWORDS = ("mean", "std", "pixel_max")
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,14 @@ class _Layout:
     is_channels_first: bool
 
 
-def open_picture(path: Path, dataset: Dataset, port: Expected) -> Stored:
+def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
     port = real_form(port, path)
     layout = _layout_of(port, path)
-    white, mean, std = _normalization(dataset, port, layout.channels)
-    is_bgr, is_cropped = dataset.channel_order == "bgr", dataset.resize == "crop"
+    scale = recorded if is_float(port.dtype) and _repeats(dataset, recorded) else dataset
+    white, mean, std = _normalization(scale, port, layout.channels)
+    order = dataset.channel_order or recorded.channel_order or "rgb"
+    resize = dataset.resize or recorded.resize or "stretch"
+    is_bgr, is_cropped = order == "bgr", resize == "crop"
     if is_bgr and layout.channels == 1:
         raise wrong_option("channel_order", f"{port} has only one channel")
     with _decoding(path) as image:
@@ -59,7 +64,31 @@ def open_picture(path: Path, dataset: Dataset, port: Expected) -> Stored:
         f"mean {' '.join(f'{value:g}' for value in mean)}",
         f"std {' '.join(f'{value:g}' for value in std)}",
     ]
-    return Stored(port.shape, port.dtype, whole, lambda: iter(whole()), ", ".join(steps))
+    stored = Stored(port.shape, port.dtype, whole, lambda: iter(whole()), ", ".join(steps))
+    settings: dict[str, Any] = {"channel_order": order, "resize": resize}
+    if any(map(scale.numbers, _SCALE_KEYWORDS)):
+        settings |= {"pixel_max": float(white), "mean": mean.tolist(), "std": std.tolist()}
+    elif is_float(port.dtype):
+        stored = replace(stored, missing_scale=_ask_for_scale(port))
+    return replace(stored, settings=settings)
+
+
+def _repeats(dataset: Dataset, recorded: Dataset) -> bool:
+    """Return whether the record has a scale, and the user gave no part of another.
+
+    The three keywords make one formula, so parts of two scales are never mixed.
+    """
+    pairs = [(dataset.numbers(keyword), recorded.numbers(keyword)) for keyword in _SCALE_KEYWORDS]
+    return all(kept and (given in ([], kept) or len({*given, *kept}) == 1) for given, kept in pairs)
+
+
+def _ask_for_scale(port: Expected) -> Message:
+    return Message(
+        f"pictures do not say what scale {port} was trained on; give ",
+        *(Option("pixel_max", 1), " for pixels from 0 to 1, ", Option("pixel_max", 255)),
+        *(" for 0 to 255, or ", Option("mean"), " and ", Option("std")),
+        " (0.5 and 0.5 for -1 to 1; 0.485,0.456,0.406 and 0.229,0.224,0.225 for ImageNet)",
+    )
 
 
 def _layout_of(port: Expected, path: Path) -> _Layout:
@@ -84,7 +113,7 @@ def _layout_of(port: Expected, path: Path) -> _Layout:
 
 def _normalization(dataset: Dataset, port: Expected, channels: int) -> tuple[float, Array, Array]:
     """Return the value of a white pixel, and the mean and the deviation on that scale."""
-    given = {keyword: dataset.numbers(keyword) for keyword in ("mean", "std", "pixel_max")}
+    given = {keyword: dataset.numbers(keyword) for keyword in _SCALE_KEYWORDS}
     if not is_float(port.dtype):
         if port.dtype.kind == "b" or port.dtype == np.int8:
             raise UsageError(f"{port} cannot hold a picture's pixels, which go from 0 to 255")
@@ -99,7 +128,8 @@ def _normalization(dataset: Dataset, port: Expected, channels: int) -> tuple[flo
             reason = f"{max(values):g} suggests pixels up to 255, but they go up to 1; give "
             choice = Option("pixel_max", 255), " or ", Option("pixel_max", 1)
             raise UsageError(Message(Option(keyword), ": ", reason, *choice))
-    return dataset.pixel_max or 1, np.array(given["mean"] or [0]), np.array(given["std"] or [1])
+    mean, std = np.array(given["mean"] or [0], float), np.array(given["std"] or [1], float)
+    return dataset.pixel_max or 1, mean, std
 
 
 @contextmanager

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cache
 from math import prod
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from tosa_tools.data.coercion import Expected, check_fixed, coerce, count_samples
-from tosa_tools.data.contents import Contents, NamedArrays, SingleArray, Stored
-from tosa_tools.data.dataset import Dataset
+from tosa_tools.data.contents import Contents, NamedArrays, Preprocessed, SingleArray, Stored
+from tosa_tools.data.dataset import Dataset, from_record
 from tosa_tools.data.folders import (
     data_files_below,
     entries,
@@ -25,7 +26,7 @@ from tosa_tools.data.folders import (
 )
 from tosa_tools.data.formats import KINDS, SUFFIXES, named_arrays, open_file
 from tosa_tools.data.remarks import Remarks
-from tosa_tools.data.samples import Sample, Samples, combine
+from tosa_tools.data.samples import Sample, Samples, Settings, combine
 from tosa_tools.errors import TosaToolsError, UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.files import PathLike
 from tosa_tools.spec.types import Array
@@ -38,14 +39,23 @@ _MOST_KEPT_VALUES = 1 << 25
 
 
 def read_samples(
-    expected: Sequence[Expected], sources: Sources, optional: Collection[str] = ()
+    expected: Sequence[Expected],
+    sources: Sources,
+    optional: Collection[str] = (),
+    *,
+    needs_scale: bool = False,
+    recorded: Settings = MappingProxyType({}),
 ) -> Samples:
     """Read the samples for the inputs in `expected`, which is in the model's order.
 
     Each sample holds every input that is not fixed, but may lack the `optional` ones. Names and
     shapes are checked now, and values as each sample is read.
+
+    With `needs_scale`, pictures and recordings for a float input are refused unless their scale is
+    given. `recorded` is the `settings` of earlier samples, and supplies the keywords left unset.
     """
     reader = _Reader(expected)
+    reader.needs_scale, reader.recorded = needs_scale, recorded
     reader.free = [port for port in reader.free if port.name not in optional]
     samples = reader.sources(sources, "no data")
     if missing := [str(port) for port in reader.free if port.name not in samples.inputs]:
@@ -70,6 +80,8 @@ class _Reader:
         self.ports = {port.name: port for port in expected}
         self.free = [port for port in expected if port.fixed is None]
         self.dataset = Dataset(())  # The preprocessing of the source that is being read.
+        self.needs_scale = False
+        self.recorded: Settings = {}
         self.remarks = Remarks()
         self.kept_values = 0
 
@@ -147,13 +159,14 @@ class _Reader:
         return chosen
 
     def fits(self, path: Path, port: Expected | None) -> bool:
-        remarks, self.remarks = self.remarks, Remarks()
+        # A file that lacks only its scale is still a sample.
+        outer, self.remarks, self.needs_scale = (self.remarks, self.needs_scale), Remarks(), False
         try:
             return bool(self.file(path, port).inputs)
         except TosaToolsError:
             return False
         finally:
-            self.remarks = remarks
+            self.remarks, self.needs_scale = outer
 
     def folder(
         self, path: Path, port: Expected | None, chosen: set[Path], top: Path, depth: int
@@ -169,25 +182,29 @@ class _Reader:
         return combine(parts, str(path))
 
     def file(self, path: Path, port: Expected | None) -> Samples:
-        dataset = self.dataset
-        contents = open_file(path, dataset)
-        if isinstance(contents, SingleArray) and contents.kind != "array":
-            return self.preprocessed(contents, path, port or self.owner(contents, path))
+        contents = open_file(path)
+        if isinstance(contents, Preprocessed):
+            return self.preprocessed(contents, path, port or self.named_like(path))
         # Reopen the file for each read, so that many files take little memory and no descriptor.
         return replace(
             self.arrays(contents, path, port),
-            read=lambda: iter(self.arrays(open_file(path, dataset), path, port)),
+            read=lambda: iter(self.arrays(open_file(path), path, port)),
         )
 
-    def preprocessed(self, contents: SingleArray, path: Path, port: Expected) -> Samples:
-        stored = contents.open(port)
+    def preprocessed(self, contents: Preprocessed, path: Path, port: Expected) -> Samples:
+        recorded = from_record(self.recorded.get(port.name, {}), port.name)
+        stored = contents.open(port, self.dataset, recorded)
+        if self.needs_scale and stored.missing_scale:
+            raise UsageError(stored.missing_scale)
         self.remarks.note(stored, contents.kind, path, port)
         if contents.kind == "picture" and self.kept_values < _MOST_KEPT_VALUES:
             self.kept_values += prod(stored.shape)
             stored = replace(stored, whole=cache(stored.whole))
-        return _column(stored, port, str(path), str(path))
+        settings = {port.name: stored.settings} if stored.settings else {}
+        return replace(_column(stored, port, str(path), str(path)), settings=settings)
 
     def arrays(self, contents: Contents, path: Path, port: Expected | None) -> Samples:
+        assert not isinstance(contents, Preprocessed)
         source = str(path)
         if isinstance(contents, SingleArray):
             port = port or self.owner(contents, path)
@@ -236,6 +253,9 @@ class _Reader:
             raise UsageError(
                 f"{path} is one {self.role} too many: the model {self.verb} {self.listing()}"
             )
+        return self.named_like(path)
+
+    def named_like(self, path: Path) -> Expected:
         return self.ports.get(path.stem) or self.only_input(str(path))
 
     def only_input(self, source: str) -> Expected:

@@ -12,7 +12,7 @@ import numpy as np
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored, real_form
 from tosa_tools.data.dataset import Dataset
-from tosa_tools.errors import UnreadableFileError, UsageError
+from tosa_tools.errors import UnreadableFileError, UsageError, wrong_option
 from tosa_tools.files import is_pipe, open_binary
 from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
@@ -23,19 +23,20 @@ _MOST_OVERSHOOT = 2.0
 _PCM16_SCALE = 1 << 15
 
 
-def open_recording(path: Path, dataset: Dataset, port: Expected) -> Stored:
+def open_recording(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
     port = real_form(port, path)
     if not is_float(port.dtype) and port.dtype != np.int16:
         raise UsageError(f"{path} is a recording, which gives floats or int16, and not {port}")
+    audio_max = dataset.audio_max or recorded.audio_max
+    if not is_float(port.dtype) and dataset.audio_max not in (None, _PCM16_SCALE):
+        raise wrong_option("audio_max", f"{port} takes 16-bit PCM as it is")
+    full_scale = (audio_max or 1) if is_float(port.dtype) else _PCM16_SCALE
     with _decoding(path) as sound:
         rate, channels, total = sound.samplerate, sound.channels, sound.frames
-        if dataset.sample_rate not in (None, rate):
-            fault = f"{path} is sampled at {rate} Hz, but "
-            fix = f" is {dataset.sample_rate}; resample the recording"
-            raise UsageError(Message(fault, Option("sample_rate"), fix))
+        _check_rate(rate, path, dataset, recorded)
         warnings = _check_level(sound, path)
     length, channel_axis = _frame_of(port, channels, path)
-    hop = dataset.hop or length
+    hop = dataset.hop or recorded.hop or length
     count = max(0, (total - length) // hop + 1)
     if not count:
         warnings.append(f"skipped {path}: it has {total} samples, and a frame takes {length}")
@@ -45,9 +46,9 @@ def open_recording(path: Path, dataset: Dataset, port: Expected) -> Stored:
         for first in range(0, count, per_read):
             starts = range(0, min(per_read, count - first) * hop, hop)
             block = _read(path, first * hop, starts[-1] + length)
-            block = block.mean(axis=1) if channel_axis is None else block
+            block = (block.mean(axis=1) if channel_axis is None else block) * full_scale
             if not is_float(port.dtype):
-                block = np.rint(block * _PCM16_SCALE).clip(max=_PCM16_SCALE - 1)
+                block = np.rint(block).clip(max=_PCM16_SCALE - 1)
             for start in starts:
                 frame = block[start : start + length]
                 yield (frame.T if channel_axis == 0 else frame).reshape(port.shape)
@@ -55,10 +56,15 @@ def open_recording(path: Path, dataset: Dataset, port: Expected) -> Stored:
     steps = [
         f"{rate} Hz",
         *["channels averaged"] * (channels > 1 and channel_axis is None),
-        "floats from -1 to 1" if is_float(port.dtype) else "16-bit PCM",
+        f"floats from {-full_scale:g} to {full_scale:g}" if is_float(port.dtype) else "16-bit PCM",
         f"frames of {length} with a hop of {hop}",
         "an incomplete last frame left out",
     ]
+    settings: dict[str, Any] = {"sample_rate": rate}
+    if hop != length:
+        settings["hop"] = int(hop)
+    if audio_max:
+        settings["audio_max"] = float(audio_max)
     return Stored(
         port.shape if count == 1 else (count, *port.shape),
         port.dtype,
@@ -67,7 +73,25 @@ def open_recording(path: Path, dataset: Dataset, port: Expected) -> Stored:
         ", ".join(steps),
         tuple(warnings),
         f"is sampled at {rate} Hz",
+        settings,
+        _ask_for_scale(port) if is_float(port.dtype) and not audio_max else "",
     )
+
+
+def _ask_for_scale(port: Expected) -> Message:
+    return Message(
+        f"recordings do not say what scale {port} was trained on; give ",
+        *(Option("audio_max", 1), " for floats from -1 to 1, as librosa and torchaudio load them"),
+        *(", or ", Option("audio_max", _PCM16_SCALE), " for the values of 16-bit PCM"),
+    )
+
+
+def _check_rate(rate: int, path: Path, dataset: Dataset, recorded: Dataset) -> None:
+    wanted = dataset.sample_rate or recorded.sample_rate
+    if wanted not in (None, rate):
+        origin = Option("sample_rate") if dataset.sample_rate else "the calibration data's rate"
+        fault = f"{path} is sampled at {rate} Hz, but "
+        raise UsageError(Message(fault, origin, f" is {wanted}; resample the recording"))
 
 
 @contextmanager

@@ -1,14 +1,17 @@
 """Defines a sized, lazy collection of samples, and combines such collections."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
+from typing import Any
 
 from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array
 
 # Called after each sample with the number done and the total.
 Progress = Callable[[int, int], None]
+# For each input's name, keywords of `Dataset` with values that JSON can hold.
+Settings = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Samples:
     is_series: bool = False  # Given as a series, even if that has one sample.
     warnings: tuple[str, ...] = ()  # What the reader skipped.
     preprocessing: tuple[str, ...] = ()  # How recordings, pictures and tables became samples.
+    settings: Settings = field(default_factory=dict)  # The same, for reading other data alike.
 
     def __len__(self) -> int:
         return self.count
@@ -39,10 +43,14 @@ class Samples:
 def combine(parts: Sequence[Samples], source: str) -> Samples:
     """Concatenate the parts that give the same inputs, and zip those that give different ones."""
     tracks: dict[frozenset[str], list[Samples]] = {}
+    settings: dict[str, dict[str, Any]] = {}
     for part in parts:
         if part.inputs:
             tracks.setdefault(part.inputs, []).append(part)
-    return _zipped([_concatenated(track) for track in tracks.values()], source)
+        for name, keywords in part.settings.items():
+            settings[name] = {**keywords, **settings.get(name, {})}  # The first source decides.
+    combined = _zipped([_concatenated(track) for track in tracks.values()], source)
+    return replace(combined, settings=settings)
 
 
 def _concatenated(parts: list[Samples]) -> Samples:

@@ -31,8 +31,10 @@ class _Cell(NamedTuple):
         return f"'{self.text[:40]}' in line {self.line}, column {self.label}"
 
 
-def open_table(path: Path, dataset: Dataset, port: Expected) -> Stored:
+def open_table(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
     table = read_table(path, dataset, has_booleans=port.dtype.kind == "b")
+    if dataset.columns is None and table.headers:
+        dataset = replace(dataset, columns=recorded.columns)
     if dataset.columns is None:
         columns, warnings = numeric_columns(table, port)
     else:
@@ -60,6 +62,7 @@ def open_table(path: Path, dataset: Dataset, port: Expected) -> Stored:
         preprocessing=steps,
         warnings=(*table.warnings, *warnings),
         convention=f"has the columns {', '.join(names)}" if is_by_position else "",
+        settings={"columns": names} if all(name[:1].isalpha() for name in names) else {},
     )
 
 
