@@ -31,6 +31,8 @@ def test_everything_survives_a_file():
         {"x": "y"},
         "int8",
         {"y": math.inf},
+        preprocessing={"x": {"pixel_max": 255.0, "mean": [0.5, 0.25], "bgr": True}},
+        agreement={"y": 0.75},
     )
     again = model_of(model.to_bytes())
     loaded = again.graph.main.operators[0]
@@ -46,6 +48,12 @@ def test_everything_survives_a_file():
         "zero_point": -128,
     }
     assert (again.outputs[0].scale, again.outputs[0].zero_point) == (None, None)
+
+
+def test_optional_keys_are_left_out_while_they_are_empty():
+    model = located("text")
+    model.graph.record = Record()
+    assert not any(key in model.to_bytes() for key in (b"preprocessing", b"agreement"))
 
 
 def test_unknown_keys_are_ignored():
@@ -67,6 +75,8 @@ DAMAGED = [
     '"record":{"inputs":{"x":{"onnx_dtype":"int8","perm":[0]}}}',
     '"record":{"constants":{"k":[[1],[1,2]]}}',
     '"record":{"constants":{"k":{}}}',
+    '"record":{"preprocessing":{"x":[]}}',
+    '"record":{"agreement":{"y":"all"}}',
     '"record":{"snr_db":{"y":' + "9" * 400 + "}}",
     '"labels":' + "[" * 100_000,
 ]

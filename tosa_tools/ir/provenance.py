@@ -83,3 +83,6 @@ class Record:
     snr_db: dict[str, float] = field(default_factory=dict)  # By output, on the calibration data.
     float16: bool = False  # It was narrowed, so it is less precise than ONNX's types say.
     windows: dict[str, Window] = field(default_factory=dict)  # By output.
+    # By input, the keywords of `Dataset` with which its calibration data was read.
+    preprocessing: dict[str, dict[str, Any]] = field(default_factory=dict)
+    agreement: dict[str, float] = field(default_factory=dict)  # By output, from 0 to 1.

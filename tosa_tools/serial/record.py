@@ -17,6 +17,7 @@ VERSION = 1
 _KEY = "tosa_tools"
 _PREFIX = f'{{"{_KEY}":{VERSION},'
 _MAX_AXES = 64  # numpy's limit.
+_ONLY_IF_SET = ("float16", "windows", "preprocessing", "agreement")
 
 _to_text = json.JSONEncoder(separators=(",", ":"), default=lambda item: item.tolist()).encode
 
@@ -60,9 +61,7 @@ def _label_to_json(label: Label) -> dict[str, Any]:
 def _record_to_json(record: Record) -> dict[str, Any]:
     ports_by_key = {"inputs": record.inputs, "outputs": record.outputs}
     fields = vars(record) | {"windows": {name: vars(x) for name, x in record.windows.items()}}
-    fields = {
-        key: item for key, item in fields.items() if item or key not in ("float16", "windows")
-    }
+    fields = {key: item for key, item in fields.items() if item or key not in _ONLY_IF_SET}
     return fields | {
         key: {name: _port_to_json(port) for name, port in ports.items()}
         for key, ports in ports_by_key.items()
@@ -209,4 +208,6 @@ def _record(stored: dict[str, Any], block: Block) -> Record:
         quantize=_optional(str, stored.get("quantize")),
         snr_db={name: _number(item) for name, item in entries("snr_db")},
         float16=_checked(bool, stored.get("float16", False)),
+        preprocessing={name: _checked(dict, item) for name, item in entries("preprocessing")},
+        agreement={name: _number(item) for name, item in entries("agreement")},
     )
