@@ -73,8 +73,13 @@ class Model:
 
     @property
     def snr_db(self) -> dict[str, float]:
-        """Return each output's SNR on the calibration data. It is empty unless calibrated."""
+        """Return the SNR of each output that is no choice. It is empty unless calibrated."""
         return dict(self._record.snr_db)
+
+    @property
+    def agreement(self) -> dict[str, float]:
+        """Return, for each output that is a choice, the share that agreed with the float model."""
+        return dict(self._record.agreement)
 
     def validate(
         self,

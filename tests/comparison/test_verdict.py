@@ -40,7 +40,7 @@ def two_layers():
 
 @cache
 def calibrated(quantize="int8"):
-    return convert(two_layers(), quantize=quantize, calibration=images(8))
+    return convert(two_layers(), quantize=quantize, calibration=images(16))
 
 
 def spoiled_file(converted, kind, operand, change):
@@ -87,7 +87,7 @@ def test_one_step_off_everywhere_is_an_offset():
 
 
 def test_the_recorded_snr_has_no_say():
-    wrong = convert(spoiled(two_layers(), "w2"), quantize="int8", calibration=images(8))
+    wrong = convert(spoiled(two_layers(), "w2"), quantize="int8", calibration=images(16))
     for model, ok in ((calibrated(), True), (wrong, False)):
         for claim in (0.0, 200.0):
             graph = replace(model.graph, record=replace(model.graph.record, snr_db={"y": claim}))
@@ -96,22 +96,24 @@ def test_the_recorded_snr_has_no_say():
 
 def test_a_right_but_useless_file_fails_unless_a_tolerance_allows_it():
     source, data = offset_output(1000, 1), {"x": noise(4, 64)}
-    converted = convert(source, quantize="int8", calibration={"x": data["x"] * 4})
+    converted = convert(source, quantize="int8", calibration={"x": data["x"] * 4}, min_snr=0)
     result = diff(source, converted, inputs=data)
     assert result.is_conversion_right and result.outputs[0].snr_db < 10
     assert (result.ok, result.verdict) == (False, "Too inaccurate: 1 of 1 output below 10 dB")
     assert diff(source, converted, inputs=data, atol=3).ok
+    assert diff(source, converted, inputs=data, min_snr=0).ok
     seeded = diff(source, converted)
     assert not seeded.ok and seeded.verdict.startswith("Accuracy not verified")
     assert any("`inputs`" in warning for warning in seeded.warnings)
 
 
 def test_a_right_file_between_10_and_18_db_passes_only_with_its_labels():
-    source, data = offset_output(1000, 6), {"x": noise(4, 64)}
-    converted = convert(source, quantize="int8", calibration=data)
+    source, data = offset_output(1000, 6), {"x": noise(16, 64)}
+    converted = convert(source, quantize="int8", calibration=data, min_snr=10)
     result = diff(source, converted, inputs=data)
     assert result.ok and 10 < result.outputs[0].snr_db < 18
-    assert result.outputs[0].snr_db == pytest.approx(converted.snr_db["y"], abs=0.01)
+    assert result.outputs[0].snr_db == pytest.approx(converted.snr_db["y"], abs=0.5)
+    assert not diff(source, converted, inputs=data, min_snr=18).ok
     for value in converted.graph.main.values:
         value.labels = ()
     assert diff(source, converted, inputs=data).is_conversion_right is None
@@ -121,12 +123,12 @@ def test_the_worst_part_of_a_concat_counts_against_either_reference():
     text = """g (float[4, 16] x) => (float[32, 4] y) {
         a = Mul (x, big)  b = Tanh (x)  c = Concat <axis = 1> (a, b)  y = Transpose (c)
     }"""
-    source, data = parse(text, big=np.float32(40)), {"x": noise(4, 4, 16)}
-    converted = convert(source, quantize="int8", calibration=data)
+    source, data = parse(text, big=np.float32(40)), {"x": noise(16, 4, 16)}
+    converted = convert(source, quantize="int8", calibration=data, min_snr=0)
     assert converted.snr_db["y"] < 10
     for reference in (source, convert(source)):
         result = diff(reference, converted, inputs=data)
-        assert result.outputs[0].snr_db == pytest.approx(converted.snr_db["y"], abs=0.01)
+        assert result.outputs[0].snr_db == pytest.approx(converted.snr_db["y"], abs=0.5)
         assert not result.ok
 
 
@@ -145,7 +147,7 @@ def test_a_noisy_state_is_judged_by_the_other_outputs():
     }"""
     source = parse(text, tiny=np.float32(1e-3), level=np.float32(1))
     options = {"quantize": "int16", "states": {"s": "next"}}
-    converted = convert(source, **options, calibration={"x": noise(8, 32)})
+    converted = convert(source, **options, calibration={"x": noise(16, 32)})
     result = diff(source, converted, inputs={"x": noise(8, 32) / 100 + np.arange(8)[:, None] / 200})
     assert result.outputs[1].snr_db < 10 < result.outputs[0].snr_db
     assert result.ok and any("state 'next' is only" in warning for warning in result.warnings)
@@ -155,7 +157,9 @@ def test_states_in_the_data_are_fed_back_as_at_calibration():
     text = "g (float[32] x, float[32] s) => (float[32] next) { next = Add (x, s) }"
     x = noise(24, 32) / 20
     data = {"x": x, "s": x.cumsum(0) - x}
-    converted = convert(parse(text), quantize="int8", calibration=data, states={"s": "next"})
+    converted = convert(
+        parse(text), quantize="int8", calibration=data, states={"s": "next"}, min_snr=0
+    )
     (output,) = diff(parse(text), converted, inputs=data).outputs
     assert output.snr_db == pytest.approx(converted.snr_db["next"], abs=0.1)
 

@@ -39,6 +39,7 @@ def cnn(gain=1.0):
 def narrowed(source, inputs=X, **options):
     """Convert, and check both executors to FP16's precision."""
     peak = max(np.abs(x).max() for x in run_onnxruntime(source, inputs).values())
+    options = options if "calibration" in options else {"min_snr": 0} | options
     return check(source, inputs, rtol=0, atol=0.01 * peak, float16=True, **options)
 
 
@@ -93,7 +94,9 @@ def test_the_search_finds_what_loses_accuracy(trials, monkeypatch):
     source = dense(
         "[up] c = Add (a, k)  [down] b = Sub (c, m)", k=[1000, 999] * 32, m=[1000.5] * 64
     )
-    assert not tosa_tools.diff(source, tosa_tools.convert(source, float16=True), inputs=X).ok
+    assert not tosa_tools.diff(
+        source, tosa_tools.convert(source, float16=True, min_snr=0), inputs=X
+    ).ok
     model = narrowed(source, calibration=X)
     assert reasons(model)["up"] == reasons(model)["down"] == "accuracy"
     assert operand_types(model, "last") == {DType.FP16 if trials else DType.FP32}
@@ -133,7 +136,7 @@ def test_integers_beyond_fp16s_precision_survive():
     source = parse("""g (int32[3] x) => (int32[3] y) {
         a = Cast <to = 1> (x)  b = Neg (a)  y = Cast <to = 6> (b)
     }""")
-    check(source, {"x": np.array([2049, 100_001, -5], np.int32)}, float16=True)
+    check(source, {"x": np.array([2049, 100_001, -5], np.int32)}, float16=True, min_snr=0)
 
 
 def test_the_command_verifies_it_and_vulkan_runs_it(tmp_path, monkeypatch):
@@ -141,7 +144,10 @@ def test_the_command_verifies_it_and_vulkan_runs_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(cnn(), "m.onnx")
     onnx.save(cnn(1.1), "other.onnx")
-    found = call_json("convert", "m.onnx", "--float16", "--target=vulkan", "--verify")
+    np.save("x.npy", random((1, 4, 8, 8)))
+    found = call_json(
+        "convert", "m.onnx", "--float16", "--calibration=x.npy", "--target=vulkan", "--verify"
+    )
     assert found["fp32_nodes"] == []
     call("diff", "m.onnx", "m.tosa", "--executor=vulkan")
     call("diff", "other.onnx", "m.tosa", status=1)
@@ -152,7 +158,7 @@ def test_the_command_verifies_it_and_vulkan_runs_it(tmp_path, monkeypatch):
     [
         ({"quantize": "int8", "calibration": X}, "either float16=True or `quantize`"),
         ({"target": "ethos-u55"}, "has no floats"),
-        ({"min_snr": 50}, "needs `calibration`"),
+        ({}, "give one sample or more with `calibration`"),
     ],
 )
 def test_options_that_do_not_fit(options, message):
@@ -163,4 +169,4 @@ def test_options_that_do_not_fit(options, message):
 def test_a_quantised_model_is_refused():
     source = dense("q = QuantizeLinear (a, s)  b = DequantizeLinear (q, s)", s=0.1)
     with pytest.raises(UsageError, match="this one is quantised"):
-        tosa_tools.convert(source, float16=True)
+        tosa_tools.convert(source, float16=True, calibration=X)

@@ -65,6 +65,7 @@ def samples(count, seed, shape=SHAPE):
 
 def calibrated(model, bits="int16", data=None, target="integer", **options):
     data = {"x": samples(24, 1)} if data is None else data
+    options = {"min_snr": 0} | options  # These tests judge the accuracy themselves.
     return tosa_tools.convert(model, quantize=bits, calibration=data, target=target, **options)
 
 

@@ -38,7 +38,9 @@ def accuracy(model, converted, inputs, output="y"):
 
 
 def calibrated(model, data, bits="int16", target="integer", **options):
-    return tosa_tools.convert(model, quantize=bits, calibration=data, target=target, **options)
+    return tosa_tools.convert(
+        model, quantize=bits, calibration=data, target=target, min_snr=0, **options
+    )
 
 
 @pytest.mark.parametrize("target", ["integer", "ethos-u55"])

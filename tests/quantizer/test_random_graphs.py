@@ -148,12 +148,9 @@ def test_calibrated(seed, bits, target, dtype, layout, state):
         del data["x0"]
     step = 2.0**-7 if bits == "int8" else 2.0**-13 if dtype is np.float32 else 2.0**-10
     options = {"target": target, "io_layout": layout, "states": states}
-    try:
-        converted = tosa_tools.convert(model, quantize=bits, calibration=data, **options)
-    except tosa_tools.ConversionError as error:
-        assert {each.code for each in error.errors} == {"inaccurate"}, error
-        assert is_ruined_by_noise(graph, seen, peaks, 2 * step), error
-        return
+    converted = tosa_tools.convert(model, quantize=bits, calibration=data, min_snr=0, **options)
+    if min(converted.snr_db.values(), default=np.inf) < 3:
+        assume(not is_ruined_by_noise(graph, seen, peaks, 2 * step))
     assert_as_good_as_noise(graph, model, converted, unseen, peaks, step)
     if target != "generic":
         assert_safe_at_the_extremes(converted, unseen[0])

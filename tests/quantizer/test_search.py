@@ -12,7 +12,6 @@ from tests.support.onnx_text import parse
 from tests.support.quantized import assert_integer_only, stored
 from tosa_tools.pipeline import precisions
 from tosa_tools.quantizer.search.cost import CostModel
-from tosa_tools.quantizer.search.search import held_out_samples
 
 ROW = (1, 256)
 
@@ -70,15 +69,6 @@ def test_the_same_data_gives_the_same_bytes():
     assert auto(dense()).to_bytes() == auto(dense()).to_bytes()
 
 
-def test_nothing_is_fitted_to_the_held_out_samples():
-    data = samples(32, 1, ROW)
-    louder = data.copy()
-    louder[sorted(held_out_samples(32))] *= 1.05
-    pinned = {"precision": {"*": "int8"}, "min_snr": 10}
-    first, second = (auto(dense(), calibration={"x": x}, **pinned) for x in (data, louder))
-    assert first.inputs[0].scale == second.inputs[0].scale
-
-
 def test_an_accuracy_out_of_reach_names_the_node_that_loses_it():
     error = refusal(dense(), **options(min_snr=60, precision={"second": "int8"}))
     assert "60 dB is asked for" in str(error) and "at 8 bits, the result of MatMul" in str(error)
@@ -120,7 +110,6 @@ def test_fixed_types_of_inputs_and_outputs(quantize):
         ({"precision": {"second": "int4"}}, "cannot be"),
         ({"io_types": {"z": "int8"}}, "no float input or output"),
         ({"min_snr": -3}, "0 dB or more"),
-        ({"count": 1}, "at least 2"),
     ],
 )
 def test_wrong_options(wrong, words):
@@ -160,18 +149,19 @@ def test_a_large_dense_layer_reads_16_bits_at_little_more_than_the_cost_of_8():
 @pytest.mark.parametrize("quantize", ["int8", "int16"])
 @pytest.mark.parametrize(("model", "shape"), [(dense, ROW), (convolutions, (1, 16, 24, 24))])
 def test_the_cost_model_is_near_vela(model, shape, quantize, accelerator, monkeypatch):
-    predicted, adopt = [], precisions._adopt
+    predicted, adopt = [], precisions._Trials.adopt
 
-    def noting(conversion, chosen, snr_db):
+    def noting(trials, chosen, accuracy):
+        conversion = trials._conversion
         block = conversion.graph.main
         costs = CostModel(block, conversion.config.target)
         predicted.append(sum(costs.cycles(operator, chosen) for operator in block.operators))
-        adopt(conversion, chosen, snr_db)
+        adopt(trials, chosen, accuracy)
 
-    monkeypatch.setattr(precisions, "_adopt", noting)
+    monkeypatch.setattr(precisions._Trials, "adopt", noting)
     target = accelerator.rsplit("-", 1)[0]
     converted = auto(
-        model(), shape=shape, count=4, quantize=quantize, target=target, io_layout="nhwc"
+        model(), shape=shape, count=1, min_snr=0, quantize=quantize, target=target, io_layout="nhwc"
     )
     assert 0.6 < predicted[0] / tosa_tools.compile(converted, accelerator=accelerator).cycles < 1.5
 

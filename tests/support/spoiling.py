@@ -24,6 +24,7 @@ def spoiled(model, name):
 
 def hunt(model, weights=None, inputs=None, save_repro=None, **options):
     """Compare the model by layers with a conversion in which these weights are corrupted."""
+    options = {"min_snr": 0} | options  # The layers are judged, however few the samples.
     converted = tosa_tools.convert(spoiled(model, weights) if weights else model, **options)
     return tosa_tools.diff(model, converted, inputs=inputs, layers=True, save_repro=save_repro)
 

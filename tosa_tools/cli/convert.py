@@ -101,7 +101,8 @@ def main(
         Option(
             "--min-snr",
             metavar="DB",
-            help="The accuracy for --quantize auto (by default 25) or --float16 (45).",
+            help="The accuracy to reach: by default 25 for auto, 20 for int8 and int16, and 45 "
+            "for --float16. 0 refuses no file for its accuracy or its data.",
         ),
     ] = None,
     precision: Annotated[
@@ -216,7 +217,7 @@ def main(
 
         model = as_written(model)
         gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
-        comparison = _verify(source, model, dataset(inputs or calibration, preprocessing))
+        comparison = _verify(source, model, dataset(inputs or calibration, preprocessing), min_snr)
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
         model.save(destination)
@@ -226,7 +227,7 @@ def main(
     if as_json:
         print_json(summary)
     else:
-        _show(summary, comparison, is_searched=quantize == "auto")
+        _show(summary, comparison, quantize)
     finish(ok)
 
 
@@ -244,11 +245,14 @@ def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
     return model
 
 
-def _verify(source: Path, model: "Model", inputs: "Dataset | None") -> "Result":
+def _verify(
+    source: Path, model: "Model", inputs: "Dataset | None", min_snr: float | None
+) -> "Result":
     from tosa_tools.comparison.session import diff
+    from tosa_tools.pipeline.verification import verified_snr
 
     with progress("Verifying") as advance:
-        result = diff(source, model, inputs=inputs, progress=advance)
+        result = diff(source, model, inputs=inputs, progress=advance, min_snr=verified_snr(min_snr))
     show_remarks(
         (line for line in result.preprocessing if line not in model.preprocessing),
         (warning for warning in result.warnings if warning not in model.warnings),
@@ -271,6 +275,7 @@ def _summary(
         "weight_bytes": sum(value.dtype.byte_size(value.size) for value in weights),
         "requires": model.validate().requires.to_json(),
         "snr_db": model.snr_db,
+        "agreement": model.agreement,
         "precision": {node: vars(each) for node, each in model.precision.items()},
         "widened": [vars(each) for each in model.widened],
         "float_nodes": [vars(origin) for origin in model.float_nodes],
@@ -288,7 +293,8 @@ def _errors(comparison: "Result") -> list[dict[str, Any]]:
     return [failure.to_json() for failure in failures(comparison)]
 
 
-def _show(summary: dict[str, Any], comparison: "Result | None", is_searched: bool) -> None:
+def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | None) -> None:
+    samples = "held-out samples" if quantize else "the calibration data"
     if summary["written"]:
         say(f"Wrote {summary['path']}", "bold green")
     elif comparison is None or comparison.ok:
@@ -306,12 +312,13 @@ def _show(summary: dict[str, Any], comparison: "Result | None", is_searched: boo
     needs = ", ".join([*requires["profiles"], *requires["extensions"]])
     operators = counted(summary["operators"], "operator")
     say(f"  {operators}, {size} of weights; needs {needs or 'any profile'}")
-    samples = "held-out samples" if is_searched else "the calibration data"
     for name, snr in summary["snr_db"].items():
         closeness = "equal to" if snr == float("inf") else f"{snr:.1f} dB from"
         say(f"  {name}: {closeness} the float model, on {samples}")
+    for name, share in summary["agreement"].items():
+        say(f"  {name}: {share:.1%} agree with the float model, on {samples}")
     show_fp32_nodes(summary["fp32_nodes"])
-    if is_searched:
+    if quantize == "auto":
         show_search(summary["precision"], summary["widened"])
     if comparison:
         show_comparison(comparison)

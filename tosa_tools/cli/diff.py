@@ -59,6 +59,12 @@ def main(
     atol: Annotated[
         float | None, Option("--atol", metavar="A", help="Override the absolute tolerance.")
     ] = None,
+    min_snr: Annotated[
+        float | None,
+        Option(
+            "--min-snr", metavar="DB", help="The accuracy to reach, by default 10 if quantised."
+        ),
+    ] = None,
     state: Annotated[
         list[str] | None,
         Option("--state", metavar="INPUT=OUTPUT", help="Feed each model its own output back."),
@@ -114,6 +120,7 @@ def main(
             seed=seed,
             rtol=rtol,
             atol=atol,
+            min_snr=min_snr,
             states=parse_states(state or ()),
             steps=steps,
             executor=executor,

@@ -68,8 +68,7 @@ def _row(output: "OutputMetrics") -> tuple[object, ...]:
     errors = (
         f"{e.error if e else 0:.3g}" for e in (output.largest_absolute, output.largest_relative)
     )
-    snr = "exact" if output.snr_db == math.inf else f"{output.snr_db:.1f} dB"
-    snr = "-" if output.nan_mismatches or output.inf_mismatches else snr
+    snr = "-" if output.nan_mismatches or output.inf_mismatches else output.figure
     outside = f"{output.outside} of {output.elements}"
     return output.name, list(output.shape), *errors, snr, outside, output.verdict
 
@@ -90,7 +89,7 @@ def _details(output: "OutputMetrics", samples: int) -> Iterator[str]:
     used, atol = output.tolerance, output.passing_atol
     hint = f"--atol {_rounded_up(atol)} would pass" if atol < math.inf else "none would pass"
     if output.is_inaccurate:
-        yield f"its SNR is too low for any use; {hint}"
+        yield f"it reaches {output.figure}, and must reach {output.floor}; see --min-snr"
         return
     whole = "" if used.min_snr_db is None else f", or an SNR of {used.min_snr_db:.0f} dB"
     yield f"tolerance: rtol {used.rtol:.3g}, atol {used.atol:.3g}{whole}; {hint}"

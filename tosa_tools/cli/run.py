@@ -1,6 +1,7 @@
 """Implements `tosa-run`, which runs a TOSA file on given inputs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -136,11 +137,12 @@ def _on_real_values(
     model: "Model", run: "Run", inputs: "Dataset | None"
 ) -> "tuple[Samples, dict[str, Array]]":
     from tosa_tools.comparison.runners.real_values import RealValues
-    from tosa_tools.data.reader import read_samples
 
     values = RealValues(model)
-    samples = read_samples(values.expected, inputs or ())
-    return samples, _run_all(lambda x: values.from_stored(run(values.to_stored(x))), samples)
+    samples = values.read(inputs or ())
+    outputs = _run_all(lambda x: values.from_stored(run(values.to_stored(x))), samples)
+    show_remarks((), clipped := tuple(values.clipping.warnings(len(samples))))
+    return replace(samples, warnings=samples.warnings + clipped), outputs
 
 
 def _on_stored_values(

@@ -1,15 +1,18 @@
 """Measures how far an output is from its reference, over one sample or many."""
 
 import math
-from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tosa_tools.comparison.tolerance import FLOOR_DB, Policy, Tolerance
-from tosa_tools.data.snr import OutputSnr, SignalToNoise
+from tosa_tools.comparison.tolerance import Policy, Tolerance
+from tosa_tools.metrics.accuracy import OutputAccuracy
+from tosa_tools.metrics.goal import Goal
+from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array, Shape
+
+CLIPPED_SHARE = 0.25  # Of an error's energy. From so much, clipped inputs are called its cause.
 
 
 @dataclass(frozen=True)
@@ -38,26 +41,6 @@ class Score:
 
 
 @dataclass
-class _Classes:
-    """Measures indices as one-hot vectors, since the distance between two of them means nothing."""
-
-    counts: Counter[int] = field(default_factory=Counter)
-    flips: int = 0
-
-    def add(self, reference: Array, candidate: Array) -> None:
-        values, counts = np.unique(reference, return_counts=True)
-        self.counts.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
-        self.flips += int(np.count_nonzero(reference != candidate))
-
-    @property
-    def db(self) -> float:
-        if not (total := self.counts.total()):
-            return -math.inf
-        spread = total - sum(count**2 for count in self.counts.values()) / total
-        return SignalToNoise(spread or total, 2 * self.flips).db
-
-
-@dataclass
 class OutputMetrics:
     """Accumulates one output's errors, over the elements that are finite in both models."""
 
@@ -83,10 +66,11 @@ class OutputMetrics:
     # How far the reference moves when its inputs move by one ulp, if that rivals the mismatch.
     reference_move: float | None = None
     has_signal: bool = False  # The reference held more than zeros, NaN and infinities.
-    _has_floor: bool = False
-    _parts: Array | None = None
-    _snr: OutputSnr = field(default_factory=OutputSnr)
-    _classes: _Classes = field(default_factory=_Classes)
+    roles: OutputRoles = field(default_factory=OutputRoles)  # Set before the first sample.
+    goal: Goal = field(default_factory=lambda: Goal(0))
+    noise: float = 0.0  # The energy of its error.
+    clipping_noise: float = 0.0  # That of what clipping the inputs does to the reference.
+    _accuracy: OutputAccuracy | None = None
     _most_noise: float = -1.0
     _failing_alone: int = 0
     _tolerated: int = 0  # Of those, the ones that pass if the SNR of all samples does.
@@ -98,6 +82,9 @@ class OutputMetrics:
             return self._failing_alone
         if self.is_explained and not (self.nan_mismatches or self.inf_mismatches):
             return 0
+        is_noisy = self.tolerance.min_snr_db is not None or self.tolerance.max_outside_share
+        if is_noisy and self.roles.is_choice and self.goal.min_snr:
+            return self._failing_alone * bool(self.nan_mismatches or self.inf_mismatches)
         if 0 < self.outside <= self.tolerance.max_outside_share * self.elements:
             return 0
         is_noise = (
@@ -107,7 +94,30 @@ class OutputMetrics:
 
     @property
     def is_below_floor(self) -> bool:
-        return self._has_floor and max(self.snr_db, self._classes.db) < FLOOR_DB
+        if self._accuracy is None or self.goal.is_waived:
+            return False
+        if (agreement := self.agreement) is None:
+            return self.goal.snr_margin(self.snr_db) < 0
+        return self.goal.agreement_margin(agreement, self._accuracy.majority) < 0
+
+    @property
+    def is_clipped(self) -> bool:
+        """Return whether clipped inputs account for much of its error."""
+        return self.clipping_noise > CLIPPED_SHARE * self.noise
+
+    @property
+    def floor(self) -> str:
+        """Put the goal into words."""
+        if self._accuracy and self.roles.is_choice:
+            return f"{self.goal.least_agreement(self._accuracy.majority):.1%} agreement"
+        return f"{self.goal.min_snr:g} dB"
+
+    @property
+    def figure(self) -> str:
+        """Put the accuracy into words."""
+        if (agreement := self.agreement) is not None:
+            return f"{agreement:.1%} agree"
+        return "exact" if self.snr_db == math.inf else f"{self.snr_db:.1f} dB"
 
     @property
     def is_inaccurate(self) -> bool:
@@ -115,8 +125,10 @@ class OutputMetrics:
 
     @property
     def verdict(self) -> str:
+        if self.is_clipped and (self.outside or not self.ok):
+            return "ok, inputs clipped" if self.ok else "INPUTS CLIPPED"
         if not self.ok:
-            return f"BELOW {FLOOR_DB:.0f} dB" if self.is_inaccurate else "DIFFERS"
+            return f"BELOW {self.floor}" if self.is_inaccurate else "DIFFERS"
         return "ok, quantisation noise" if self.outside else "ok"
 
     @property
@@ -125,15 +137,18 @@ class OutputMetrics:
 
     @property
     def snr_db(self) -> float:
-        return self._snr.db
+        return self._accuracy.snr_db if self._accuracy else math.inf
 
-    def set_parts(self, parts: Array | None) -> None:
-        """Say which part each element belongs to, before the first sample is added."""
-        self._parts, self._snr = parts, OutputSnr(parts)
+    @property
+    def agreement(self) -> float | None:
+        """Return the share that is the same as the reference's, if it is a choice."""
+        if self._accuracy is None or not self.roles.is_choice:
+            return None
+        return self._accuracy.agreement(self.goal)
 
     def add(self, sample: str, reference: Array, candidate: Array, policy: Policy) -> Score:
         self.dtype, self.shape = reference.dtype.name, reference.shape
-        tolerance, self._has_floor = policy.tolerance_for(reference), policy.has_floor
+        tolerance, self.goal = policy.tolerance_for(reference), policy.goal
         if reference.shape != candidate.shape:
             self.problem = f"shape {list(candidate.shape)}, expected {list(reference.shape)}"
             self.passing_atol = self.passing_rtol = math.inf
@@ -174,7 +189,8 @@ class OutputMetrics:
         allowed = tolerance.atol + tolerance.rtol * size
         self.outside += int((error > allowed).sum()) + mismatches
         snr_db = self._add_power(reference, candidate)
-        if (noise := float(error @ error)) > self._most_noise:
+        self.noise += (noise := float(error @ error))
+        if noise > self._most_noise:
             self._most_noise, self.noisiest_sample = noise, sample
         if mismatches:
             return Score(False, math.inf)
@@ -193,12 +209,13 @@ class OutputMetrics:
 
     def _add_power(self, reference: Array, candidate: Array) -> float:
         """Add a sample to the SNR, and return that of this sample alone."""
-        alone = OutputSnr(self._parts)
-        for snr in (self._snr, alone):
-            snr.add(reference, candidate)
-        if self._has_floor and reference.dtype.kind == "i" and reference.itemsize > 2:
-            self._classes.add(reference, candidate)
-        return alone.db
+        alone = OutputAccuracy(reference.shape, self.roles)
+        alone.add(reference, candidate)
+        if self._accuracy is None:
+            self._accuracy = alone
+        elif self._accuracy.shape == reference.shape:
+            self._accuracy.add(reference, candidate)
+        return alone.snr_db
 
     def to_json(self) -> dict[str, Any]:
         absolute, relative = self.largest_absolute, self.largest_relative
@@ -212,7 +229,8 @@ class OutputMetrics:
             "max_abs_error_at": _location(absolute),
             "max_rel_error": relative.error if relative else None,
             "max_rel_error_at": _location(relative),
-            "snr_db": None if self.problem else finite_or_none(self.snr_db),
+            "snr_db": None if self.problem or self.roles.is_choice else finite_or_none(self.snr_db),
+            "agreement": self.agreement,
             "elements": self.elements,
             "outside": self.outside,
             "nan_mismatches": self.nan_mismatches,
@@ -223,6 +241,7 @@ class OutputMetrics:
             "failed_samples": self.failed_samples,
             "worst_sample": self.worst_sample,
             "inaccurate": self.is_inaccurate,
+            "clipped": self.is_clipped,
             "ill_conditioned": self.reference_move is not None,
         }
 

@@ -85,8 +85,9 @@ class Pair:
 
         If the reference is not an ONNX model, data in the TOSA file's stored form is accepted too.
         """
+        recorded = {n: x for each, _ in self.files for n, x in each.record.preprocessing.items()}
         if self.source is not None:
-            return read_samples(self.expected, inputs, optional)
+            return read_samples(self.expected, inputs, optional, recorded=recorded)
         own_first, constants = self.saved is not None, self.bindings.record.constants
         by_name = {
             binding.name: binding
@@ -94,7 +95,9 @@ class Pair:
             if binding.name not in constants
         }
         forms = {name: binding.in_any_form("input", own_first) for name, binding in by_name.items()}
-        samples = read_samples([forms.get(p.name, p) for p in self.expected], inputs, optional)
+        samples = read_samples(
+            [forms.get(p.name, p) for p in self.expected], inputs, optional, recorded=recorded
+        )
 
         def translated() -> Iterator[Sample]:
             for sample in samples:

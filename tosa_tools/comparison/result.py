@@ -1,13 +1,11 @@
 """Holds the result of a comparison."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.comparison.layers.report import LayerReport
 from tosa_tools.comparison.metrics import OutputMetrics, Score
-from tosa_tools.comparison.tolerance import FLOOR_DB
 from tosa_tools.spec.types import Array
 
 
@@ -39,6 +37,7 @@ class Result:
     is_unverified: bool = False  # No seeded input let a signal through to the outputs.
     device: str | None = None  # The Vulkan device that ran the TOSA file.
     preprocessing: list[str] = field(default_factory=list)  # How the data was read.
+    clipped_samples: set[str] = field(default_factory=set)  # Clipping is much of their error.
 
     @property
     def ok(self) -> bool:
@@ -56,7 +55,17 @@ class Result:
     def is_only_inaccurate(self) -> bool:
         """Return whether no layer diverges, and outputs fail by their low SNR alone."""
         failed = [output.is_inaccurate for output in self.outputs if not output.ok]
-        return bool(failed and self.by_layer) and all(failed) and not self.first_divergence
+        return (
+            bool(failed and (self.by_layer or not self.is_quantized))
+            and all(failed)
+            and not self.first_divergence
+        )
+
+    @property
+    def is_only_clipped(self) -> bool:
+        """Return whether no layer diverges, and outputs fail only where inputs are clipped."""
+        failed = [output.is_clipped for output in self.outputs if not output.ok]
+        return bool(failed) and all(failed) and not self.first_divergence
 
     @property
     def layers(self) -> list[Layer]:
@@ -74,9 +83,12 @@ class Result:
     def verdict(self) -> str:
         failed = [output for output in self.outputs if not output.ok]
         outputs = f"{len(failed)} of {len(self.outputs)} output{'s' * (len(self.outputs) > 1)}"
+        if self.is_only_clipped:
+            return f"Inputs are clipped: that spoils {outputs}"
         if self.is_only_inaccurate:
+            floors = dict.fromkeys(output.floor for output in failed)
             start = "Accuracy not verified" if self.is_unlike_calibration else "Too inaccurate"
-            return f"{start}: {outputs} below {FLOOR_DB:.0f} dB"
+            return f"{start}: {outputs} below {' or '.join(floors)}"
         if failed:
             is_unstable = all(output.reference_move is not None for output in failed)
             return f"Mismatch in {outputs}{' of an ill-conditioned model' * is_unstable}"
@@ -92,6 +104,8 @@ class Result:
     def conversion(self) -> str:
         """Say whether the conversion of a quantised model is right."""
         if (report := self.by_layer) is None:
+            if len(self.clipped_samples) == self.samples:
+                return "not judged, since inputs are clipped in every sample"
             return "not judged, since the layers were not compared"
         if first := report.first_divergence:
             return f"wrong; {first.group.lead} is off by more than its rounding explains"
@@ -106,9 +120,11 @@ class Result:
     def accuracy(self) -> str:
         """Say how accurate the worst output of a quantised model is."""
         judged = [x for x in self.outputs if not (x.problem or x.is_state)]
-        if (worst := min(judged, key=lambda x: (x.ok, x.snr_db), default=None)) is None:
+        if (
+            worst := min(judged, key=lambda x: (x.ok, x.roles.is_choice, x.snr_db), default=None)
+        ) is None:
             return "not measured"
-        figure = "exact" if worst.snr_db == math.inf else f"{worst.snr_db:.1f} dB"
+        figure = f"{worst.figure} with inputs clipped" if worst.is_clipped else worst.figure
         place = f" at the worst output, '{worst.name}'" * (len(self.outputs) > 1)
         caveat = ", on random inputs; real data may differ" * self.is_unlike_calibration
         return f"{figure}{place}{caveat}"
@@ -143,6 +159,7 @@ class Result:
             "device": self.device,
             "worst_sample": self.worst_sample,
             "outputs": [output.to_json() for output in self.outputs],
+            "agreement": {x.name: x.agreement for x in self.outputs if x.agreement is not None},
             "states": self.states,
             "drift": [step.to_json() for step in self.drift],
             "first_failing_step": self.first_failing_step,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from tosa_tools.comparison.clipping import within_range
 from tosa_tools.comparison.inputs.drawing import draw_samples, silent_outputs
 from tosa_tools.comparison.inputs.selection import selected
 from tosa_tools.comparison.layers.driver import (
@@ -13,7 +14,7 @@ from tosa_tools.comparison.layers.driver import (
     has_labels,
 )
 from tosa_tools.comparison.outputs.conditioning import note_ill_conditioning
-from tosa_tools.comparison.outputs.running import compare_outputs
+from tosa_tools.comparison.outputs.running import clipping_of, compare_outputs
 from tosa_tools.comparison.pairing import Compared, Pair, pair_up
 from tosa_tools.comparison.report.saving import save_page
 from tosa_tools.comparison.result import Result
@@ -23,6 +24,7 @@ from tosa_tools.comparison.states import check_comparable_states, with_states
 from tosa_tools.data.folders import files_of
 from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress, Samples
+from tosa_tools.data.states import with_initial_states
 from tosa_tools.errors import UsageError
 from tosa_tools.files import PathLike, check_file_name, refuse_overwriting, remembering_pipes
 from tosa_tools.messages import Message, Option
@@ -50,13 +52,14 @@ def diff(
     save_repro: PathLike | None = None,
     progress: Progress | None = None,
     html: PathLike | None = None,
+    min_snr: float | None = None,
 ) -> Result:
     """Run the reference and the candidate on `inputs`, or on seeded random ones, and compare them.
 
     One of the two is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs. The
     keywords are the flags of `tosa-diff`.
     """
-    _check_numbers(seed, rtol, atol, steps, inputs)
+    _check_numbers(steps, inputs, seed=seed, rtol=rtol, atol=atol, min_snr=min_snr)
     if html is not None:
         refuse_overwriting(html, *files_of((reference, candidate, inputs)))
         check_file_name(html, ".html")
@@ -68,12 +71,15 @@ def diff(
         samples, unreached = draw_samples(pair, seed, steps, states)
     else:
         samples, states = _given(pair, inputs, states)
-    policies = {name: replace(x, rtol=rtol, atol=atol) for name, x in pair.policies.items()}
+    policies = {
+        name: replace(x, rtol=rtol, atol=atol, min_snr=min_snr) for name, x in pair.policies.items()
+    }
     pair = replace(pair, policies=policies)
     result = compare_outputs(pair, samples, states, progress)
     by_layers = pair.is_quantized and rtol is None and atol is None and has_labels(pair)
-    if layers or by_layers:
+    if layers or (by_layers and len(result.clipped_samples) < len(samples)):
         alone = with_states(samples, pair.reference, states, pair.expected)
+        alone = within_range(alone, clipping_of(pair), result.clipped_samples)
         if not layers:
             worst = {output.noisiest_sample for output in result.outputs[:_MOST_WORST_SAMPLES]}
             alone = selected(alone, affordable_samples(pair), worst)
@@ -95,7 +101,11 @@ def diff(
         device=device_of(pair.executor),
     )
     read = [samples] if pair.saved is None else [samples, pair.saved]
-    warnings = [*(text for x in read for text in x.warnings), *_warnings(pair, result, silent)]
+    warnings = [
+        *(text for x in read for text in x.warnings),
+        *result.warnings,
+        *_warnings(pair, result, silent),
+    ]
     preprocessing = [text for x in read for text in x.preprocessing]
     result = replace(result, warnings=list(dict.fromkeys(warnings)), preprocessing=preprocessing)
     if html is not None:
@@ -103,10 +113,8 @@ def diff(
     return result
 
 
-def _check_numbers(
-    seed: int, rtol: float | None, atol: float | None, steps: int | None, inputs: Sources | None
-) -> None:
-    for name, value in (("seed", seed), ("rtol", rtol), ("atol", atol)):
+def _check_numbers(steps: int | None, inputs: Sources | None, **others: float | None) -> None:
+    for name, value in others.items():
         if value is not None and not 0 <= value < math.inf:
             raise UsageError(
                 Message(Option(name), f" must be a finite number, 0 or more, not {value}")
@@ -124,7 +132,7 @@ def _given(
 ) -> tuple[Samples, dict[str, str]]:
     """Read the user's inputs, and return them with the states to feed back.
 
-    A state that the file records is fed back too, if the data lacks it.
+    A state that the file records is fed back too, if the data lacks it or never changes it.
     """
     if inputs is None and any(port.fixed is None for port in pair.expected):
         raise UsageError(
@@ -132,6 +140,7 @@ def _given(
         )
     recorded = pair.recorded_states
     samples = pair.read(() if inputs is None else inputs, {*recorded, *states})
+    samples = with_initial_states(samples, recorded)
     states = {name: x for name, x in recorded.items() if name not in samples.inputs} | states
     check_comparable_states(states, pair.expected, pair.bindings.outputs)
     if pair.saved is not None and len(pair.saved) != len(samples):

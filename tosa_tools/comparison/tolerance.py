@@ -11,6 +11,7 @@ from tosa_tools.comparison.io_params import intended_range, output_params
 from tosa_tools.comparison.onnx_graphs import is_rounding
 from tosa_tools.ir.graph import Graph, Operator
 from tosa_tools.ir.provenance import Record
+from tosa_tools.metrics.goal import Goal
 from tosa_tools.spec.types import Array, DType, is_float
 
 # rtol, and atol as a share of the reference's peak. From the finest type to the coarsest.
@@ -72,11 +73,15 @@ class Policy:
     atol: float | None = None
     usual: float = 0.0  # A quantised output's typical magnitude, estimated from its range.
     is_exact: bool = False
+    min_snr: float | None = None  # The user's, which overrides the default goal.
 
     @property
-    def has_floor(self) -> bool:
-        """Return whether the output must reach `FLOOR_DB`."""
-        return self.is_quantized and self.rtol is None and self.atol is None
+    def goal(self) -> Goal:
+        """Return the accuracy that the output must reach, whatever its tolerance says."""
+        if self.min_snr is not None:
+            return Goal(self.min_snr)
+        is_noisy = self.is_quantized or self.min_snr_db is not None
+        return Goal(FLOOR_DB if is_noisy and self.rtol is None and self.atol is None else 0)
 
     def tolerance_for(self, reference: Array) -> Tolerance:
         default = self._default(reference)

@@ -1,7 +1,11 @@
 """Feeds a model's state outputs back to its state inputs, from one sample to the next."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
+import numpy as np
+
+from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.errors import nearest_hint, wrong_option
 from tosa_tools.spec.types import Array
 
@@ -32,6 +36,26 @@ def check_states(
                 f"output '{output}' ({outputs[output]}) "
                 f"does not fit input '{state}' ({inputs[state]}){_GROWING * is_same_type}",
             )
+
+
+def with_initial_states(samples: Samples, states: Iterable[str]) -> Samples:
+    """Take a state that is the same in every sample as the initial one: only the first keeps it."""
+    same = samples.inputs.intersection(states)
+    if not same or len(samples) < 2:
+        return samples
+    every = iter(samples)
+    first = next(every).arrays
+    for sample in every:
+        same = frozenset(name for name in same if np.array_equal(sample.arrays[name], first[name]))
+        if not same:
+            return samples
+
+    def read() -> Iterator[Sample]:
+        for index, sample in enumerate(samples):
+            kept = {name: x for name, x in sample.arrays.items() if not index or name not in same}
+            yield replace(sample, arrays=kept)
+
+    return replace(samples, inputs=samples.inputs - same, read=read)
 
 
 class StateFeedback:

@@ -30,3 +30,11 @@ def clone(graph: Graph) -> tuple[Graph, dict[Value, Value]]:
 
     blocks = [copy_block(block) for block in graph.blocks]
     return replace(graph, blocks=blocks, record=deepcopy(graph.record)), copies
+
+
+def counterparts(graph: Graph, other: Graph) -> dict[Value, Value]:
+    """Pair the values of two graphs that differ only in what their constants hold."""
+    found = dict(zip(graph.main.inputs, other.main.inputs, strict=True))
+    for ours, theirs in zip(graph.main.operators, other.main.operators, strict=True):
+        found |= zip((*ours.inputs, *ours.outputs), (*theirs.inputs, *theirs.outputs), strict=True)
+    return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
@@ -15,14 +15,26 @@ from tosa_tools.ir.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.model import Model
 from tosa_tools.pipeline.options import Options
-from tosa_tools.quantizer.accuracy import Judge
+from tosa_tools.quantizer.calibration.folds import FOLDS, Folds
 from tosa_tools.quantizer.driver import Caches
+from tosa_tools.quantizer.evaluation import Evaluator
 from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.quantizer.search.search import MOST_TRIALS
 from tosa_tools.spec.types import Shape
 
-# One pass calibrates, and each trial takes one. So does the search's measure of sensitivity.
-_MOST_PASSES = {"int8": 3, "int16": 2, "auto": 2 + MOST_TRIALS}
+# Over the samples. The whole and each fold are calibrated, and a trial takes one pass or two.
+_MOST_PASSES = {"int8": 4 + FOLDS, "int16": 3 + FOLDS, "auto": 2 + FOLDS + 2 * MOST_TRIALS}
+
+
+@dataclass(repr=False)
+class Fit:
+    """Holds a float graph and its statistics, which were fitted to all but some samples."""
+
+    graph: Graph
+    config: QuantConfig
+    caches: Caches
+    held_out: frozenset[int] = frozenset()
 
 
 @dataclass(repr=False)
@@ -41,16 +53,17 @@ class Conversion:
     precision: dict[str, NodePrecision] = field(default_factory=dict)
     widened: list[Widening] = field(default_factory=list)
     fp32_nodes: list[Fp32Node] = field(default_factory=list)
-    held_out: frozenset[int] = frozenset()  # The samples that nothing is fitted to.
+    fold_fits: list[Fit] = field(default_factory=list)  # Empty if there is only one sample.
     passes_done: int = 0  # Over the samples.
     extra_passes: int = 0  # Those that only some models need.
     pins: Pins = field(init=False)  # import_onnx
     graph: Graph = field(init=False)  # import_onnx
     onnx_shapes: Mapping[str, Shape] = field(init=False)  # import_onnx
-    samples: Samples = field(init=False)  # read_calibration
+    samples: Samples = field(init=False)  # calibration_data.read
+    folds: Folds = field(init=False)  # calibration_data.read
     is_quantized: bool = field(init=False)  # decide_on_quantization
     config: QuantConfig = field(init=False)  # decide_on_quantization
-    judge: Judge = field(init=False)  # keep_float_graph
+    evaluator: Evaluator = field(init=False)  # keep_float_graph
     model: Model = field(init=False)  # finalize
 
     @property
@@ -58,10 +71,22 @@ class Conversion:
         assert self.graph.record
         return self.graph.record
 
-    def for_trial(self, config: QuantConfig) -> "Conversion":
+    @property
+    def judged_outputs(self) -> list[str]:
+        """Return the outputs that are no states, or all if there is nothing else."""
+        names, states = self.graph.output_names, self.record.states.values()
+        return [name for name in names if name not in states] or names
+
+    @property
+    def whole_fit(self) -> Fit:
+        """Return what is fitted to all the samples. The file is made from it."""
+        return Fit(self.graph, self.config, self.caches)
+
+    def for_trial(self, fit: Fit, precisions: Precisions) -> "Conversion":
         """Return a copy to be lowered. The lowering clones the graph, so that stays as it is."""
         trial = copy(self)
-        trial.config, trial.warnings = config, []
+        trial.graph, trial.caches, trial.warnings = fit.graph, fit.caches, []
+        trial.config = replace(fit.config, precisions=precisions)
         return trial
 
     @property

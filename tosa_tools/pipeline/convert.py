@@ -88,12 +88,14 @@ def convert(
     if not verify:
         return conversion.model
     from tosa_tools.comparison.session import diff
-    from tosa_tools.pipeline.verification import as_written, require_match
+    from tosa_tools.pipeline.verification import as_written, require_match, verified_snr
 
     result = as_written(conversion.model)
     del conversion, source
     gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
     data = calibration if inputs is None else inputs
-    result.verification = diff(model, result, inputs=data, progress=progress)
+    result.verification = diff(
+        model, result, inputs=data, progress=progress, min_snr=verified_snr(min_snr)
+    )
     require_match(result.verification)
     return result

@@ -1,7 +1,5 @@
 """Holds the stage that narrows a float model to FP16, and what it tells the user."""
 
-import math
-from copy import copy
 from dataclasses import replace
 from itertools import count, islice
 
@@ -15,12 +13,12 @@ from tosa_tools.messages import Message, Option
 from tosa_tools.passes.float16 import rules, search
 from tosa_tools.passes.float16.narrowing import Narrower
 from tosa_tools.pipeline.conversion import Conversion
-from tosa_tools.pipeline.quantization import keep_float_graph
-from tosa_tools.quantizer.accuracy import Judge
+from tosa_tools.pipeline.quantization import evaluator_for
+from tosa_tools.quantizer.accuracy import Accuracy
 from tosa_tools.quantizer.calibration.running import observe
+from tosa_tools.quantizer.evaluation import Evaluator
 from tosa_tools.spec.types import Array, DType
 
-DEFAULT_SNR_DB = 45.0  # A comparison asks 40 of such a file, on any data.
 _SEARCH_SAMPLES = 8
 _FLOAT16 = Option("float16", True)
 
@@ -68,35 +66,33 @@ def _accurate_choice(
 
     The search itself runs on the first few samples only.
     """
-    goal, trials = conversion.options.min_snr or DEFAULT_SNR_DB, count(1)
-    quick, full = _judge(conversion, _SEARCH_SAMPLES), _judge(conversion, len(conversion.samples))
+    aim, outputs, trials = conversion.options.aim, conversion.graph.output_names, count(1)
+    quick, full = _evaluator(conversion, _SEARCH_SAMPLES), _evaluator(conversion, None)
 
-    def measure(judge: Judge, chosen: set[Operator]) -> dict[str, float]:
+    def measure(evaluator: Evaluator, chosen: set[Operator]) -> Accuracy:
         done = next(trials)
         conversion.progress(done, max(done + 1, search.MOST_TRIALS))
         with np.errstate(all="ignore"):  # A trial may overflow.
-            ratios = judge.measure(finalize(narrower.narrowed(chosen)), lambda *_: None).overall
-        return {name: -math.inf if math.isnan(db) else db for name, db in ratios.items()}
+            return evaluator.measure([finalize(narrower.narrowed(chosen))], lambda *_: None)
 
     def noise(chosen: set[Operator]) -> float:
-        return float(np.power(10, min((goal - min(measure(quick, chosen).values())) / 10, 30)))
+        return float(np.power(10, min(-measure(quick, chosen).margin(aim, outputs) / 10, 30)))
 
     for choice in search.shrinking_choices(safe, narrower, noise):
         chosen = rules.worthwhile(choice, conversion.graph)
-        conversion.record.snr_db = measure(full, chosen)
-        if min(conversion.record.snr_db.values()) >= goal:
+        if (accuracy := measure(full, chosen)).margin(aim, outputs) >= 0:
             break
+    conversion.record.snr_db, conversion.record.agreement = accuracy.snr_db, accuracy.agreement
     total = max(next(trials), search.MOST_TRIALS)
     conversion.progress(total, total)
     return chosen
 
 
-def _judge(conversion: Conversion, most_samples: int) -> Judge:
-    samples, limited = conversion.samples, copy(conversion)
-    size = min(len(samples), most_samples)
-    limited.samples = replace(samples, count=size, read=lambda: islice(samples, size))
-    keep_float_graph(limited)
-    return limited.judge
+def _evaluator(conversion: Conversion, most_samples: int | None) -> Evaluator:
+    samples = conversion.samples
+    size = min(len(samples), most_samples or len(samples))
+    first = replace(samples, count=size, read=lambda: islice(samples, size))
+    return evaluator_for(conversion, first)
 
 
 def _fp32_nodes(graph: Graph, reasons: dict[Operator, str]) -> list[Fp32Node]:

@@ -10,8 +10,11 @@ from tosa_tools.data.reader import Sources
 from tosa_tools.errors import UsageError, check_choice, wrong_option
 from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.messages import Message, Option
+from tosa_tools.metrics.goal import Goal
 from tosa_tools.targets.registry import Target
 
+# A comparison asks 40 dB of a file that is narrowed to FP16, on any data.
+_DEFAULT_MIN_SNR = {"auto": 25.0, "int8": 20.0, "int16": 20.0, None: 45.0}
 _UNROLL, _FLOAT16 = Option("rnn", "unroll"), Option("float16", True)
 
 
@@ -63,11 +66,12 @@ class Options:
             raise UsageError(Message("choose either ", _FLOAT16, " or ", Option("quantize")))
         if self.target.is_integer:
             raise UsageError(Message(f"target '{self.target.name}' has no floats for ", _FLOAT16))
-        if self.min_snr is not None and self.calibration is None:
-            raise UsageError(Message(Option("min_snr"), " needs ", Option("calibration")))
+        if self.calibration is None and self.min_snr != 0:
+            reason = " can overflow or lose accuracy, so give one sample or more with "
+            raise UsageError(Message(_FLOAT16, reason, Option("calibration")))
 
     def _check_precisions(self) -> None:
-        if self.min_snr is not None and not self.quantize and not self.float16:
+        if self.min_snr and not self.quantize and not self.float16:
             raise UsageError(Message(Option("min_snr"), " needs ", Option("quantize")))
         if self.min_snr is not None and not 0 <= self.min_snr < math.inf:
             raise wrong_option("min_snr", f"it must be 0 dB or more, not {self.min_snr}")
@@ -77,6 +81,16 @@ class Options:
             check_choice("precision", name, ("int8", "int16"))
         for name in self.io_types.values():
             check_choice("io_types", name, ("int8", "int16", "int32", "float32"))
+
+    @property
+    def goal(self) -> Goal:
+        """Return what the outputs must reach."""
+        return self.aim if self.min_snr is None else Goal(self.min_snr)
+
+    @property
+    def aim(self) -> Goal:
+        """Return what a search tries to reach. It has an aim even if no accuracy is required."""
+        return Goal(self.min_snr or _DEFAULT_MIN_SNR[self.quantize])
 
     @property
     def for_lowerings(self) -> LoweringOptions:

@@ -1,70 +1,32 @@
 """Holds the stages that quantise a model, and what they tell the user."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from tosa_tools.data.coercion import Expected
-from tosa_tools.data.reader import read_samples
-from tosa_tools.data.samples import Sample
-from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.data.samples import Samples
 from tosa_tools.errors import UsageError, cannot_convert, nearest_hint, wrong_option
 from tosa_tools.frontend.dynamic_quantization import quantizes_at_run_time
-from tosa_tools.frontend.output_parts import output_parts
+from tosa_tools.frontend.output_roles import Roles
 from tosa_tools.ir.annotations import Annotation
+from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.messages import Message, Option
 from tosa_tools.pipeline import steps
-from tosa_tools.pipeline.conversion import Conversion
+from tosa_tools.pipeline.conversion import Conversion, Fit
 from tosa_tools.quantizer import driver, embeddings, equalization, logarithms, masks, preparation
-from tosa_tools.quantizer.accuracy import Judge, Reference
 from tosa_tools.quantizer.calibration.channels import ChannelObserver
 from tosa_tools.quantizer.calibration.observers import collect_statistics
 from tosa_tools.quantizer.calibration.running import observe
 from tosa_tools.quantizer.calibration.spans import SpanObserver
+from tosa_tools.quantizer.evaluation import Evaluator
 from tosa_tools.quantizer.planning.config import QuantConfig
-from tosa_tools.quantizer.search.search import held_out_samples
-from tosa_tools.spec.types import DType, is_float
+from tosa_tools.quantizer.probabilities import allow_for_certainty
+from tosa_tools.quantizer.weights.cache import WeightCache
+from tosa_tools.spec.types import DType
 from tosa_tools.targets.registry import target_named
 
-_POOR_DB, _USELESS_DB = 20.0, 3.0
 _MOST_LISTED = 20
-
-
-def read_calibration(conversion: Conversion) -> None:
-    """Open the samples, in the layout of the file's inputs. States may be left out."""
-    pins, record, options = conversion.pins, conversion.record, conversion.options
-    assert options.calibration is not None
-    record.quantize = options.quantize
-    expected = [Expected(name, dtype, shape) for name, (dtype, shape) in pins.inputs.items()]
-    expected += [Expected.constant(name, data) for name, data in pins.constants.items()]
-    try:
-        samples = read_samples(expected, options.calibration, optional=record.states)
-    except UsageError as error:
-        raise wrong_option("calibration", error.headline) from None
-    conversion.warnings += samples.warnings
-    conversion.preprocessing += samples.preprocessing
-
-    def checked() -> Iterator[Sample]:
-        for sample in samples:
-            for name, array in sample.arrays.items():
-                if is_float(array.dtype) and not np.isfinite(array).all():
-                    raise wrong_option(
-                        "calibration", f"input '{name}' is not finite in {sample.name}"
-                    )
-            arrays = sample.arrays.items()
-            moved = {n: x.transpose(p) if (p := record.inputs[n].perm) else x for n, x in arrays}
-            yield Sample(sample.name, moved)
-
-    conversion.samples = replace(samples, read=checked)
-    if options.quantize == "auto":
-        if len(samples) < 2:
-            reason = "the search judges on samples that it did not fit to, so it needs at least 2"
-            raise wrong_option("calibration", reason)
-        conversion.held_out = held_out_samples(len(samples))
 
 
 def _is_all_integer(conversion: Conversion) -> bool:
@@ -113,15 +75,16 @@ def _as_given(conversion: Conversion) -> Graph:
     return plain.graph
 
 
+def evaluator_for(conversion: Conversion, samples: Samples) -> Evaluator:
+    record, shape_of = conversion.record, conversion.onnx_shapes.__getitem__
+    roles = Roles(conversion.source.graph, record.inputs)
+    by_output = {name: roles.of(name, x.onnx_dtype, shape_of) for name, x in record.outputs.items()}
+    return Evaluator(finalize(_as_given(conversion)), samples, by_output, conversion.options.aim)
+
+
 def keep_float_graph(conversion: Conversion) -> None:
     """Keep the graph that accuracy is measured against, before any rewrite changes a result."""
-    parts = {}
-    for name, port in conversion.record.outputs.items():
-        found = output_parts(conversion.source.graph, name, conversion.onnx_shapes.__getitem__)
-        if found is not None:
-            parts[name] = found.transpose(port.perm) if port.perm else found
-    reference = Reference(finalize(_as_given(conversion)), conversion.samples, parts)
-    conversion.judge = Judge(reference, conversion.held_out)
+    conversion.evaluator = evaluator_for(conversion, conversion.samples)
 
 
 def moderate_masks(conversion: Conversion) -> None:
@@ -137,31 +100,51 @@ def split_logarithms(conversion: Conversion) -> None:
     if candidates := logarithms.find_candidates(graph.main):
         progress = conversion.next_pass(is_extra=True)
         observer = SpanObserver(function.argument for function in candidates.values())
-        observe(graph, conversion.samples, observer, progress, conversion.held_out)
+        observe(graph, conversion.samples, observer, progress)
         logarithms.split(graph.main, candidates, observer.seen)
 
 
+def make_folds(conversion: Conversion) -> None:
+    """Prepare one fit for each fold, which will not see that fold's samples."""
+    folds = conversion.folds.by_sample(len(conversion.samples))
+    for fold in sorted(set(folds)) if any(folds) else ():
+        held_out = frozenset(index for index, each in enumerate(folds) if each == fold)
+        caches = replace(conversion.caches, weights=WeightCache())
+        conversion.fold_fits.append(Fit(conversion.graph, conversion.config, caches, held_out))
+
+
 def equalize_channels(conversion: Conversion) -> None:
+    """Choose what to equalise on all samples. Each fold has a graph with factors of its own."""
     graph, is_searched = conversion.graph, conversion.options.quantize == "auto"
-    if candidates := equalization.find_candidates(graph.main, is_searched):
-        progress = conversion.next_pass(is_extra=True)
-        observer = ChannelObserver(candidates)
-        observe(graph, conversion.samples, observer, progress, conversion.held_out)
-        equalization.equalize(graph.main, candidates, observer.seen)
+    if not (candidates := equalization.find_candidates(graph.main, is_searched)):
+        return
+    whole = ChannelObserver(candidates)
+    observe(graph, conversion.samples, whole, conversion.next_pass(is_extra=True))
+    if not (strengths := equalization.choose_strengths(candidates, whole.seen)):
+        return
+    for fit in conversion.fold_fits:
+        fit.graph, copies = clone(graph)
+        own = {copies[value]: strength for value, strength in strengths.items()}
+        observer, progress = ChannelObserver(own), conversion.next_pass(is_extra=True)
+        observe(fit.graph, conversion.samples, observer, progress, fit.held_out)
+        found = equalization.find_candidates(fit.graph.main, is_searched)
+        equalization.equalize(fit.graph.main, found, own, observer.seen)
+    equalization.equalize(graph.main, candidates, strengths, whole.seen)
 
 
 def calibrate(conversion: Conversion) -> None:
-    options, progress = conversion.options, conversion.next_pass()
-    statistics = collect_statistics(
-        conversion.graph,
-        conversion.samples,
-        progress,
-        conversion.held_out,
-        options.quantize != "int16",
-    )
-    statistics = logarithms.without_weight_feedback(conversion.graph.main, statistics)
-    statistics = masks.allow_for_masks(conversion.graph.main, statistics)
-    conversion.config = replace(conversion.config, statistics=statistics)
+    def calibrated(fit: Fit) -> QuantConfig:
+        block, for_8_bits = fit.graph.main, conversion.options.quantize != "int16"
+        statistics = collect_statistics(
+            fit.graph, conversion.samples, conversion.next_pass(), fit.held_out, for_8_bits
+        )
+        statistics = logarithms.without_weight_feedback(block, statistics)
+        statistics = allow_for_certainty(block, masks.allow_for_masks(block, statistics))
+        return replace(fit.config, statistics=statistics)
+
+    conversion.config = calibrated(conversion.whole_fit)
+    for fit in conversion.fold_fits:
+        fit.config = calibrated(fit)
 
 
 def lower_to_integers(conversion: Conversion) -> None:
@@ -194,17 +177,3 @@ def list_float_nodes(conversion: Conversion) -> None:
         listed = [f"{each}{reasons.get((each.node, each.op_type), '')}" for each in floats]
         more = f", and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
         conversion.warnings.append(f"these stay float: {', '.join(listed[:_MOST_LISTED])}{more}")
-
-
-def check_accuracy(conversion: Conversion) -> None:
-    """Warn of an output with a poor signal-to-noise ratio, and refuse a useless one."""
-    record, hint = conversion.record, Message("try ", Option("quantize", "auto"))
-    useless = []
-    for name, snr in record.snr_db.items():
-        message = f"output '{name}' is only {snr:.1f} dB above its quantisation noise"
-        if snr < _USELESS_DB:
-            useless.append(Diagnostic("inaccurate", message, hint=hint))
-        elif snr < _POOR_DB:
-            conversion.warnings.append(Message(message, "; ", hint))
-    if useless and conversion.options.min_snr != 0:
-        raise cannot_convert(useless)

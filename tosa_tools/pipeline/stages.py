@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tosa_tools.errors import OUR_BUG, TosaToolsError
-from tosa_tools.pipeline import advice, float16, precisions, quantization, steps
+from tosa_tools.pipeline import advice, calibration_data, float16, precisions, quantization, steps
 from tosa_tools.pipeline.conversion import Conversion
 from tosa_tools.pipeline.passes import (
     FLOAT_PASSES,
@@ -101,21 +101,24 @@ STAGES = (
     Stage(steps.import_onnx),
     Stage(steps.apply_io_layout),
     Stage(steps.record_states),
-    Stage(quantization.read_calibration, _has_samples),
+    Stage(calibration_data.read, _has_samples),
     Stage(_optimize_floats),
     Stage(quantization.decide_on_quantization),
     Stage(quantization.prepare, _is_quantized),
     Stage(_legalize, _needs_legalizing),
     Stage(_optimize_floats, _needs_legalizing),
+    Stage(calibration_data.check_inputs, _is_calibrated),
+    Stage(calibration_data.settle_states, _has_samples),
     Stage(float16.narrow, _is_narrowed),
     Stage(quantization.keep_float_graph, _is_calibrated),
+    Stage(calibration_data.check_outputs, _is_calibrated),
     Stage(quantization.moderate_masks, _is_calibrated),
     Stage(quantization.scale_embedding_rows, _is_calibrated),
     Stage(quantization.split_logarithms, _is_calibrated),
+    Stage(quantization.make_folds, _is_calibrated),
     Stage(quantization.equalize_channels, _may_have_8_bits),
     Stage(quantization.calibrate, _is_calibrated),
     Stage(_choose_by_rule, _is_planned_by_rule),
-    Stage(quantization.check_accuracy, _is_planned_by_rule),
     Stage(_choose_by_search, _is_searched),
     *_BUILD,
 )

@@ -1,6 +1,7 @@
 """Compares a conversion's result with its ONNX model, as `tosa-diff` would."""
 
 from tosa_tools.comparison.result import Result
+from tosa_tools.comparison.tolerance import FLOOR_DB
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import VerificationError
 from tosa_tools.messages import Message, Option
@@ -17,6 +18,11 @@ def as_written(model: Model) -> Model:
     return written
 
 
+def verified_snr(min_snr: float | None) -> float | None:
+    """Return the comparison's `min_snr`. It asks for no more than the conversion did."""
+    return min_snr if min_snr is not None and min_snr < FLOOR_DB else None
+
+
 def failures(comparison: Result) -> list[Diagnostic]:
     found = []
     if first := comparison.first_divergence:
@@ -24,8 +30,9 @@ def failures(comparison: Result) -> list[Diagnostic]:
         found.append(Diagnostic("mismatch", message, tensor=first.tensor))
     for output in comparison.outputs:
         if not output.ok:
-            noisy = f"is only {output.snr_db:.1f} dB above its quantisation noise"
+            noisy = f"reaches only {output.figure}, and must reach {output.floor}"
             fault = noisy if output.is_inaccurate else "differs from ONNX's"
+            fault += ", because inputs are clipped" if output.is_clipped else ""
             found.append(
                 Diagnostic("mismatch", f"output '{output.name}' {fault}", tensor=output.name)
             )
@@ -38,6 +45,8 @@ def failures(comparison: Result) -> list[Diagnostic]:
 def refusal(comparison: Result) -> str:
     """Say why a model that failed its verification is withheld."""
     if not comparison.first_divergence:
+        if comparison.is_only_clipped:
+            return "the inputs go beyond its range"
         if comparison.is_only_inaccurate:
             return "it is too inaccurate"
         if all(output.ok or output.reference_move is not None for output in comparison.outputs):

@@ -30,6 +30,7 @@ from tosa_tools.quantizer.planning.headroom import expected_ranges
 from tosa_tools.quantizer.planning.precision import GIVEN_SCALES_IN_32_BITS
 from tosa_tools.quantizer.planning.rules import float_states, is_recurrent
 from tosa_tools.quantizer.planning.sharing import shared_scales
+from tosa_tools.quantizer.probabilities import find_probabilities
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.spec.types import DType
 
@@ -69,6 +70,7 @@ class _Driver:
         )
         self._fixed = set[Value]().union(*shared)
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
+        self._probabilities: set[Value] = set()  # Among those.
         self._floats: set[Operator] = set()
         self.diagnostics: dict[Diagnostic, None] = {}
 
@@ -97,6 +99,8 @@ class _Driver:
         }
         boundaries.quantize_outputs(graph, record, settled | chosen, config.is_stored_as_integer)
         self._chosen_outputs = {value for name, value in graph.named_outputs() if name in chosen}
+        found = find_probabilities(self._block)
+        self._probabilities = {v for name, v in graph.named_outputs() if outputs.get(name) in found}
 
     def lower(self) -> list[LoweredSubgraph]:
         """Lower every float subgraph that has an integer form.
@@ -149,16 +153,19 @@ class _Driver:
     def _lower_subgraph(self, subgraph: Subgraph, shared: BlockContext) -> LoweredSubgraph:
         """Lower a subgraph. Between a model's own scales, use 32 bits if 16 are too few."""
         lowered = lower_subgraph(subgraph, shared, self._block.outputs)
-        if self._config.is_calibrated or not lowered.is_approximate:
+        is_narrowed = any(
+            v.dtype.bits <= 16 for v in self._chosen_outputs & lowered.replaced.keys()
+        )
+        if self._config.is_calibrated or not (lowered.is_approximate or is_narrowed):
             return lowered
         try:
-            check_accuracy(subgraph, lowered, self._chosen_outputs)
+            check_accuracy(subgraph, lowered, self._chosen_outputs, self._probabilities)
         except NoIntegerForm:
             wider = replace(
                 shared, config=replace(self._config, precisions=GIVEN_SCALES_IN_32_BITS)
             )
             lowered = lower_subgraph(subgraph, wider, self._block.outputs)
-            check_accuracy(subgraph, lowered, self._chosen_outputs)
+            check_accuracy(subgraph, lowered, self._chosen_outputs, self._probabilities)
         return lowered
 
     def _is_wanted(self, subgraph: Subgraph) -> bool:

@@ -105,19 +105,33 @@ def _noise(
     return noise
 
 
-def _best_factors(candidate: Candidate, seen: ChannelStatistics) -> Array | None:
+def _density(candidate: Candidate, seen: ChannelStatistics) -> Array:
+    # After a Relu, zeros are the rule. Elsewhere they are the tail of a smooth function.
+    return np.asarray(seen.density if candidate.source else np.ones_like(seen.high))
+
+
+def _factors(candidate: Candidate, seen: ChannelStatistics, strength: float) -> Array:
     peaks = np.maximum(seen.high, -seen.low)
     if not 0 < peaks.max() < 1e30:
-        return None
-    # After a Relu, zeros are the rule. Elsewhere they are the tail of a smooth function.
-    density = seen.density if candidate.source else np.ones_like(peaks)
-    peaks = np.where(density < _LEAST_DENSITY, peaks.max(), peaks)
-    choices = [(peaks / peaks.max()).clip(_LEAST_PEAK) ** power for power in _STRENGTHS]
-    before, *after = (
-        _noise(candidate.readers, seen, density, f) for f in (np.ones_like(peaks), *choices)
-    )
-    is_worth_it = min(after) * (_LEAST_GAIN if candidate.source else _LEAST_GAIN_OF_MUL) < before
-    return choices[int(np.argmin(after))] if is_worth_it else None
+        return np.ones(len(peaks))
+    peaks = np.where(_density(candidate, seen) < _LEAST_DENSITY, peaks.max(), peaks)
+    return np.asarray((peaks / peaks.max()).clip(_LEAST_PEAK) ** strength)
+
+
+def choose_strengths(
+    candidates: Mapping[Value, Candidate], seen: Mapping[Value, ChannelStatistics]
+) -> dict[Value, float]:
+    """Return how strongly to equalise each tensor for which that is worth it."""
+    chosen = {}
+    for value, each in candidates.items():
+        density = _density(each, seen[value])
+        before, *after = (
+            _noise(each.readers, seen[value], density, _factors(each, seen[value], strength))
+            for strength in (0, *_STRENGTHS)
+        )
+        if min(after) * (_LEAST_GAIN if each.source else _LEAST_GAIN_OF_MUL) < before:
+            chosen[value] = _STRENGTHS[int(np.argmin(after))]
+    return chosen
 
 
 def _with_constants(editor: Editor, operator: Operator, *arrays: Array) -> None:
@@ -150,14 +164,16 @@ def _divide_in_filter(
 
 
 def equalize(
-    block: Block, candidates: Mapping[Value, Candidate], seen: Mapping[Value, ChannelStatistics]
+    block: Block,
+    candidates: Mapping[Value, Candidate],
+    strengths: Mapping[Value, float],
+    seen: Mapping[Value, ChannelStatistics],
 ) -> None:
-    # Each is judged by the weights as they are now, since its factors change two filters.
-    chosen = [(each, _best_factors(each, seen[value])) for value, each in candidates.items()]
+    """Equalise the tensors that have a strength. The statistics decide nothing but constants."""
     with Editor(block) as editor:
-        for candidate, factors in chosen:
-            if factors is None:
-                continue
+        for value, strength in strengths.items():
+            candidate = candidates[value]
+            factors = _factors(candidate, seen[value], strength)
             for reader in candidate.readers:
                 is_depthwise = reader.kind == "DEPTHWISE_CONV2D"
                 scaled = reader.setting(1) * (factors[:, None] if is_depthwise else factors)

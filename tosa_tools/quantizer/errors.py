@@ -7,6 +7,13 @@ from tosa_tools.ir.graph import Value
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.messages import Message, Option, Placeholder
 
+MEASURE_IT = Message(
+    "measure it with ",
+    Option("quantize", "auto"),
+    " and ",
+    Option("calibration", Placeholder("DATA")),
+)
+
 
 class NoIntegerForm(TosaToolsError):
     """Says why a float value has no integer form. `value` is that value, once it is known."""
@@ -23,12 +30,7 @@ class NoIntegerForm(TosaToolsError):
 
 
 def unknown_range(what: str = "its float data") -> NoIntegerForm:
-    options = (
-        Option("quantize", "int8"),
-        " or int16, and ",
-        Option("calibration", Placeholder("DATA")),
-    )
-    return NoIntegerForm(f"the range of {what} is not known", Message("measure it with ", *options))
+    return NoIntegerForm(f"the range of {what} is not known", MEASURE_IT)
 
 
 def require_known(wanted: Range) -> Range:

@@ -19,7 +19,7 @@ SOURCE = parse(
 
 
 def converted():
-    return tosa_tools.convert(SOURCE, quantize="int8", calibration=images(8), target="integer")
+    return tosa_tools.convert(SOURCE, quantize="int8", calibration=images(16), target="integer")
 
 
 def position(model, is_wanted):

@@ -33,7 +33,7 @@ CNN_WEIGHTS = {None: [], "w1": ["conv1"], "w2": ["conv2"], "w3": ["conv3"], "w4"
     ids=str,
 )
 def test_cnn(weights, options):
-    data = {"calibration": images(8)} if "quantize" in options else {}
+    data = {"calibration": images(16)} if "quantize" in options else {}
     result = hunt(cnn(), weights, images(2, seed=1), **options, **data)
     assert diverging(result) == CNN_WEIGHTS[weights]
 
@@ -116,7 +116,7 @@ def test_each_sample_may_take_another_branch():
 
 
 def test_float_against_quantized_tosa():
-    exact, options = tosa_tools.convert(cnn()), {"quantize": "int8", "calibration": images(8)}
+    exact, options = tosa_tools.convert(cnn()), {"quantize": "int8", "calibration": images(16)}
     for weights, expected in ((None, []), ("w2", ["conv2"])):
         rounded = tosa_tools.convert(spoiled(cnn(), weights) if weights else cnn(), **options)
         for pair in ((exact, rounded), (rounded, exact)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tosa_tools.comparison.layers.groups import Group
 from tosa_tools.comparison.metrics import finite_or_none
-from tosa_tools.data.snr import SignalToNoise
+from tosa_tools.metrics.snr import SignalToNoise
 from tosa_tools.spec.types import Array, Shape
 
 

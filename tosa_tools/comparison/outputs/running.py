@@ -1,17 +1,20 @@
 """Runs the reference and the candidate on every sample, and accumulates each output's metrics."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tosa_tools.comparison.metrics import OutputMetrics
-from tosa_tools.comparison.outputs.parts import parts_of_outputs
+from tosa_tools.comparison.clipping import Clipping
+from tosa_tools.comparison.metrics import CLIPPED_SHARE, OutputMetrics
+from tosa_tools.comparison.outputs.roles import roles_of_outputs
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.result import Result, StepResult
 from tosa_tools.comparison.runners.base import Runner, TosaRunner
 from tosa_tools.comparison.states import continued_states, with_feedback
 from tosa_tools.data.samples import Progress, Samples
+from tosa_tools.data.states import StateFeedback
+from tosa_tools.errors import ExecutionError, NoReferenceError
 from tosa_tools.spec.types import Array
 
 
@@ -29,6 +32,7 @@ def compare_outputs(
     is_followed = pair.is_calibrated and pair.saved is None
     followed = {n: x for n, x in pair.recorded_states.items() if is_followed and n not in states}
     wanted, got, fed_back = dict[str, Array](), dict[str, Array](), set(states.values())
+    clipping = clipping_of(pair)
     for done, sample in enumerate(samples, 1):
         inputs = sample.arrays | pair.fixed
         carried = continued_states(inputs, wanted, followed)
@@ -36,22 +40,62 @@ def compare_outputs(
         wanted = runners[0].run(inputs)
         got = runners[1].run(inputs | {name: got[output] for name, output in carried.items()})
         if done == 1:
-            parts = parts_of_outputs(pair, _with_zero_states(pair, inputs))
+            roles = roles_of_outputs(pair, _with_zero_states(pair, inputs))
             for output in outputs:
-                output.set_parts(parts.get(output.name))
+                output.roles = roles.get(output.name, output.roles)
         scores = {}
         for output in outputs:
             name, before = output.name, output.severity
             scores[name] = output.add(sample.name, wanted[name], got[name], pair.policies[name])
             if output.severity != before:
                 result.output_arrays[name] = wanted[name], got[name]
+        used = runners[0].latest_inputs if isinstance(runners[0], StateFeedback) else inputs
+        if clipping.add(used) and _note_clipping(
+            pair, clipping.clipped(used), wanted, got, outputs
+        ):
+            result.clipped_samples.add(sample.name)
         if states:
             result.drift.append(StepResult(sample.name, scores))
         if progress:
             progress(done, len(samples))
     for output in outputs if fed_back < pair.policies.keys() and len(samples) > 1 else ():
         output.is_state = output.name in fed_back
+    result.warnings.extend(clipping.warnings(len(samples)))
     return result
+
+
+def clipping_of(pair: Pair) -> Clipping:
+    """Watch the inputs whose range calibration chose. A model's own scales clip in ONNX too."""
+    calibrated = [file for file in pair.files if file[0].record.quantize]
+    return Clipping(calibrated if pair.saved is None else ())
+
+
+def _note_clipping(
+    pair: Pair,
+    clipped: Mapping[str, Array],
+    wanted: Mapping[str, Array],
+    got: Mapping[str, Array],
+    outputs: Sequence[OutputMetrics],
+) -> bool:
+    """Measure what clipping does to the reference, and return whether that is much of the error."""
+    try:
+        moved = pair.reference.run(clipped)
+    except (ExecutionError, NoReferenceError):
+        return False
+    is_cause = False
+    for output in outputs:
+        caused, whole = (_energy(x[output.name], wanted[output.name]) for x in (moved, got))
+        output.clipping_noise += caused
+        is_cause |= caused > CLIPPED_SHARE * whole
+    return is_cause
+
+
+def _energy(got: Array, wanted: Array) -> float:
+    if got.shape != wanted.shape:
+        return 0.0
+    with np.errstate(all="ignore"):
+        error = got.astype(np.float64) - wanted
+        return float(np.square(error).sum(where=np.isfinite(error)))
 
 
 def _with_zero_states(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -122,7 +122,10 @@ def _output_cells(output: OutputMetrics) -> Iterator[Markup]:
     for extreme in (output.largest_absolute, output.largest_relative):
         yield figure_cell(extreme.error if extreme else None)
     special = output.nan_mismatches + output.inf_mismatches
-    yield _decibels(None if output.problem or special else output.snr_db)
+    if output.problem or special or output.agreement is None:
+        yield _decibels(None if output.problem or special else output.snr_db)
+    else:
+        yield figure_cell(output.agreement, output.figure)
     yield figure_cell(output.outside, f"{output.outside} of {output.elements}")
     yield figure_cell(output.passing_atol)
     reason = output.problem or (special and f"NaN or infinity mismatches: {special}")

@@ -1,5 +1,6 @@
 """Records the values of one tensor, and finds the 8-bit range with the least error for them."""
 
+import math
 from array import array
 
 import numpy as np
@@ -16,6 +17,7 @@ _CENTERS = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | 1 << (_DROPPE
 _SHARES = np.geomspace(1, 1 / 4, 17)  # Of each end of the range, tried in every combination.
 _CLIPPING_WEIGHT = 4  # A large activation matters more to the next layer than its square says.
 OUTLIER_SHARE = 0.01  # Of the samples, at most.
+_ENOUGH_VALUES = 4096  # From so many, new data seldom goes far beyond the extremes.
 _OUTLIER_FACTOR = 2  # Over the peak of the other samples.
 
 
@@ -35,12 +37,29 @@ class Distribution:
     def range(self) -> Range:
         return Range(min(self._lows), max(self._highs))
 
+    def likely_range(self, size: int) -> Range:
+        """Extend the range to what enough samples of this size would be likely to show.
+
+        Each end moves by the mean excess of the most extreme samples, as for an exponential tail.
+        An end that many samples reach, such as a Relu's 0, stays where it is.
+        """
+        low, high = self.range
+        lacking = max(math.log(_ENOUGH_VALUES / (len(self._lows) * max(size, 1))), 0)
+        below, above = _mean_excess(-np.array(self._lows)), _mean_excess(np.array(self._highs))
+        return Range(low - below * lacking * (low < 0), high + above * lacking * (high > 0))
+
     def clipped_range(self) -> Range:
         """Leave out the rare samples that are far louder than the rest, then the rare values."""
         rare = round(len(self._lows) * OUTLIER_SHARE)
         usual = Range(sorted(self._lows)[rare], sorted(self._highs)[-1 - rare])
         whole = usual if 0 < usual.peak * _OUTLIER_FACTOR < self.range.peak else self.range
         return whole if self._counts is None else _least_error(self._counts, whole)
+
+
+def _mean_excess(peaks: Array) -> float:
+    """Return by how much the largest peaks exceed the next. The median ignores outliers."""
+    top = np.sort(peaks.astype(np.float64))[-math.isqrt(len(peaks)) - 1 :]
+    return float(np.median(top[1:] - top[0])) / math.log(2) if len(top) > 1 else 0.0
 
 
 def _least_error(counts: Array, whole: Range) -> Range:

@@ -104,13 +104,17 @@ class _Observer:
             self._moments[operator.kind, operator.inputs[1]].add(patches)
 
     def finish(self) -> Statistics:
-        ranges = {value: each.range for value, each in self._distributions.items()}
+        # Whole numbers get their room when their scale is rounded up to a power of two.
+        ranges = {
+            value: each.range if value in self._whole else each.likely_range(value.size)
+            for value, each in self._distributions.items()
+        }
         clipped = {
             value: narrower
             for value, each in self._distributions.items()
             if self._has_histograms
             and value not in self._whole
-            and (narrower := each.clipped_range()) != ranges[value]
+            and (narrower := each.clipped_range()) != each.range
         }
         moments = {key: sums.finish() for key, sums in self._moments.items()}
         return Statistics(ranges, clipped, moments, frozenset(self._whole))

@@ -16,13 +16,30 @@ from tosa_tools.spec.types import Array
 
 
 def run_samples(run: Run, float_graph: Graph, samples: Samples) -> Iterator[dict[str, Array]]:
-    """Yield each sample's outputs. A state that the samples lack is fed back, from zeros."""
-    recorded = float_graph.record.states if float_graph.record else {}
-    states = {name: output for name, output in recorded.items() if name not in samples.inputs}
+    """Yield each sample's outputs. A state that a sample lacks is fed back, from zeros."""
+    states = float_graph.record.states if float_graph.record else {}
     inputs = float_graph.main.inputs
     zeros = {v.name: np.zeros(v.shape, v.dtype.numpy) for v in inputs if v.name in states}
     feedback = StateFeedback(run, states, zeros)
-    return (feedback.run(sample.arrays) for sample in samples)
+    for sample in samples:
+        feedback.restart(sample.arrays)
+        yield feedback.run(sample.arrays)
+
+
+class FloatRunner:
+    """Runs a working graph, and can show `watch` its inputs and results."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._program = graph, Program(graph)
+
+    def __call__(self, inputs: Mapping[str, Array], watch: Watch | None = None) -> dict[str, Array]:
+        graph = self._graph
+        arrays = list(coerce_inputs(graph, inputs).values())
+        if watch:
+            for value, array in zip(graph.main.inputs, arrays, strict=True):
+                watch(value, array)
+        results = self._program.execute(arrays, watch=watch)
+        return dict(zip(graph.output_names, results, strict=True))
 
 
 def observe(
@@ -32,17 +49,13 @@ def observe(
 
     The samples at the `held_out` indices are not shown. They only carry the states on.
     """
-    program, indices = Program(graph), count()
+    runner, indices = FloatRunner(graph), count()
+    has_states = bool(graph.record and graph.record.states)
 
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        arrays, is_shown = (
-            list(coerce_inputs(graph, inputs).values()),
-            next(indices) not in held_out,
-        )
-        for value, array in zip(graph.main.inputs, arrays, strict=True) if is_shown else ():
-            watch(value, array)
-        results = program.execute(arrays, watch=watch if is_shown else None)
-        return dict(zip(graph.output_names, results, strict=True))
+        if next(indices) not in held_out:
+            return runner(inputs, watch)
+        return runner(inputs) if has_states else {}
 
     for index, outputs in enumerate(run_samples(run, graph, samples)):
         require_finite(outputs, index)

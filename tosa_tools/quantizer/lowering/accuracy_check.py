@@ -1,6 +1,7 @@
 """Checks that a subgraph which rounds more often than ONNX does still stays within one step."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tosa_tools.executor.program import Program
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.budget import budget_for
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
-from tosa_tools.quantizer.errors import NoIntegerForm
+from tosa_tools.quantizer.errors import MEASURE_IT, NoIntegerForm
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
 from tosa_tools.spec.types import Array, DType
 
@@ -20,19 +21,30 @@ _ENOUGH_RESULTS, _MOST_ROUNDS = 2048, 16  # A small subgraph is tried several ti
 _LEAST_STEPS = 128  # That a result must reach, if its scale is our choice.
 
 
-def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collection[Value]) -> None:
+def check_accuracy(
+    subgraph: Subgraph,
+    lowered: LoweredSubgraph,
+    chosen: Collection[Value],
+    probabilities: Collection[Value],
+) -> None:
     """Run both forms on seeded inputs, and raise NoIntegerForm if they differ too much.
 
     `chosen` are the results that the model leaves in float. One of those may be off by a step and
-    by a part of what one step of the inputs does to it, and it must use eight bits of its range.
+    by a part of what one step of the inputs does to it. It must use eight bits of its range, and
+    its steps must be fine enough to show quiet inputs, unless it is one of the
+    `probabilities`, whose range is no mere bound.
     """
     largest = max(subgraph, key=_largest_tensor)
     budget_for(largest.origin).check_trial(_largest_tensor(largest))
     trial = _Trial(subgraph, lowered)
     peaks = {value: 0.0 for value in lowered.replaced if value in chosen}
-    for arrays in trial.inputs():
+    quiet = {value: _Resolution() for value in peaks if value not in probabilities}
+    for spread, arrays in trial.inputs():
         wanted, got = trial.run_floats(arrays), trial.run_integers(arrays)
+        exact = trial.unrounded
         nudged = trial.run_floats(trial.nudge(arrays)) if peaks else wanted
+        for value, resolution in quiet.items() if spread == min(_SPREADS) else ():
+            resolution.add(exact[value], trial.unrounded[value], got[value])
         for value in lowered.replaced:
             allowed = float(_is_rounded(value))
             if value in peaks:
@@ -43,16 +55,43 @@ def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collect
                 raise _blamed(f"in integers it would be off by {worst:.0f} steps", value)
     for value, peak in peaks.items():
         if peak < _LEAST_STEPS and trial.is_ever_nonzero(value):
-            raise _blamed("its range cannot be bounded closely enough", value)
+            raise _blamed("its range cannot be bounded closely enough", value, MEASURE_IT)
+    for value, resolution in quiet.items():
+        if resolution.is_lost:
+            raise _blamed(
+                "the bound on its range leaves no precision for usual values", value, MEASURE_IT
+            )
+
+
+@dataclass
+class _Resolution:
+    """Weighs a result's rounding against what one step of the inputs does to it."""
+
+    moved: float = 0.0
+    error: float = 0.0
+
+    def add(self, exact: Array, nudged: Array, got: Array) -> None:
+        self.moved += float(np.square(nudged - exact).sum())
+        self.error += float(np.square(got - exact).sum())
+
+    @property
+    def is_lost(self) -> bool:
+        return self.error > self.moved > 0
 
 
 def _largest_tensor(operator: Operator) -> int:
     return max(x.size * x.dtype.numpy.itemsize for x in (*operator.inputs, *operator.outputs))
 
 
-def _blamed(reason: str, value: Value) -> NoIntegerForm:
+def _blamed(reason: str, value: Value, hint: str | None = None) -> NoIntegerForm:
     rounding = value.made_by("QUANTIZE")
-    return NoIntegerForm(reason).at(rounding.inputs[0] if rounding else value)
+    return NoIntegerForm(reason, hint).at(rounding.inputs[0] if rounding else value)
+
+
+def _in_steps(result: Value, real: Array) -> Array:
+    if (rounding := result.made_by("QUANTIZE")) is None:
+        return real
+    return real / rounding.quant_params.scale + rounding.quant_params.zero_point
 
 
 def _is_rounded(value: Value) -> bool:
@@ -76,6 +115,7 @@ class _Trial:
         self._unrounded = [
             q.inputs[0] if (q := v.made_by("QUANTIZE")) else v for v in self._results
         ]
+        self.unrounded: dict[Value, Array] = {}  # Of the last float run, in steps of the result.
         self._nonzero: set[Value] = set()
         outputs, operators = [*self._results, *self._unrounded], [*sources, *subgraph]
         self._floats = Program(Graph([Block(MAIN, self._inputs, outputs, operators)]))
@@ -83,11 +123,11 @@ class _Trial:
         operators = [operator for group in lowered.emitted.values() for operator in group]
         self._integers = Program(Graph([Block(MAIN, self._inputs, outputs, operators)]))
 
-    def inputs(self) -> Iterator[list[Array]]:
+    def inputs(self) -> Iterator[tuple[float, list[Array]]]:
         size = min((value.size for value in self._results), default=1)
         for _ in range(min(-(-_ENOUGH_RESULTS // size), _MOST_ROUNDS)):
             for spread in _SPREADS:
-                yield [self._draw(value, spread) for value in self._inputs]
+                yield spread, [self._draw(value, spread) for value in self._inputs]
 
     def _draw(self, value: Value, spread: float) -> Array:
         """Draw a test input. Values that may be indices stay at the zero point."""
@@ -109,8 +149,9 @@ class _Trial:
 
     def run_floats(self, arrays: list[Array]) -> dict[Value, Array]:
         results = self._run(self._floats, arrays)
-        unrounded = zip(self._results, results[len(self._results) :], strict=True)
-        self._nonzero.update(value for value, x in unrounded if x.any())
+        real = dict(zip(self._results, results[len(self._results) :], strict=True))
+        self.unrounded = {value: _in_steps(value, x) for value, x in real.items()}
+        self._nonzero.update(value for value, x in real.items() if x.any())
         return dict(zip(self._results, results, strict=False))
 
     def run_integers(self, arrays: list[Array]) -> dict[Value, Array]:

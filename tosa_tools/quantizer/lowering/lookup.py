@@ -35,7 +35,7 @@ def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPo
         return None
     if function.is_arithmetic and len(function.operators) < 3:
         return None
-    x = tensors.get(function.argument)
+    x, domain = tensors.get(function.argument), None
     if x and x.dtype is DType.INT8 and context.arithmetic.is_narrow(x):
         index = context.operands.narrow(function.argument)
     elif context.config.precisions[function.argument].is_8_bit:
@@ -43,7 +43,10 @@ def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPo
         index = tensors.quantized(function.argument, params_covering(domain, DType.INT8))
     else:
         return None
-    entries = params.quantize(function(index.params.dequantize(np.arange(-128, 128))))
+    points = index.params.dequantize(np.arange(-128, 128))
+    if domain:  # The ends stand for all that saturates, and the function may jump just beyond them.
+        points[[0, -1]] = Range.of(points).joined(domain)
+    entries = params.quantize(function(points))
     return FixedPoint.full_range(
         context.builder.emit("TABLE", index.value, constant(entries)), params
     )
@@ -104,8 +107,7 @@ def _look_up_bytes(
     needs_all_bits: bool,
 ) -> FixedPoint | None:
     """Look up each byte of the result in an INT8 table, if the argument has only 256 values."""
-    low, high = math.floor(domain.low / x.scale + 1e-3), math.ceil(domain.high / x.scale - 1e-3)
-    low, high = min(low, 0), max(high, 0)
+    low, high = _steps_spanning(function, domain, x.scale)
     if high - low > 255 or x.params.channel_scales or x.clip != Range():
         return None
     point = x.zero_point if x.dtype is DType.INT8 else -128 - low
@@ -120,6 +122,19 @@ def _look_up_bytes(
             for limb in constant_limbs(entries, DType.INT8, 3 if needs_all_bits else 2)
         ]
     )
+
+
+def _steps_spanning(function: ElementwiseFunction, domain: Range, step: float) -> tuple[int, int]:
+    """Return the steps that enclose the domain and zero.
+
+    An end that is a hair beyond a step is taken to be on it, unless the function jumps there.
+    """
+    ends = np.array(domain.joined(Range(0, 0))) / step
+    outer, nearest = np.array([math.floor(ends[0]), math.ceil(ends[1])]), np.rint(ends)
+    at_ends, at_nearest = (function((x * step).clip(*domain)) for x in (ends, nearest))
+    is_on_step = (np.abs(ends - nearest) <= 1e-3) & np.isclose(at_ends, at_nearest, 1e-4, 0)
+    low, high = np.where(is_on_step, nearest, outer)
+    return int(low), int(high)
 
 
 def _is_gate(function: ElementwiseFunction) -> bool:

@@ -12,13 +12,16 @@ from tosa_tools.spec.types import DType
 _HEADROOM = 2.0
 # An input's rounding reaches everything after it, and quiet signals have few steps to spare.
 _INPUT_HEADROOM = 1.5
+_INT32_HEADROOM = 16.0
 
 
 def expected_range(statistics: Statistics, value: Value, precision: Precision) -> Range:
-    """Spend one bit on headroom where a value has 16 bits or more. INT8 has none to spare."""
+    """Spend one bit of 16 on headroom, and four of 32. INT8 has none to spare."""
     seen = statistics.ranges[value]
     if precision.dtype is DType.INT8:
         return statistics.clipped.get(value, seen) if precision.is_clipped else seen
+    if precision.dtype is DType.INT32:
+        return Range.symmetric(seen.peak * _INT32_HEADROOM)
     return Range.symmetric(seen.peak * (_HEADROOM if value.producer else _INPUT_HEADROOM))
 
 

@@ -30,7 +30,7 @@ def is_recurrent(operator: Operator) -> bool:
     return Annotation.RECURRENT in operator.annotations
 
 
-def _downstream(operators: Sequence[Operator], starts: Iterable[Value]) -> set[Value]:
+def downstream(operators: Sequence[Operator], starts: Iterable[Value]) -> set[Value]:
     reached = set(starts)
     for operator in operators:
         if not reached.isdisjoint(operator.inputs):
@@ -192,7 +192,7 @@ def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) ->
         chosen |= dict.fromkeys(find_powers(operators), Precision(DType.INT32, is_wide=True))
     masked = _masked_scores(operators, statistics.ranges)
     chosen |= dict.fromkeys(masked, Precision(DType.INT16, is_wide=True))
-    fed_back = _downstream(operators, states) & _upstream(operators, states.values())
+    fed_back = downstream(operators, states) & _upstream(operators, states.values())
     recurrent = _recurrent(operators, fed_back)
     wide |= _needs_32_bits(operators, recurrent, fed_back, statistics.ranges)
     chosen |= {value: Precision(DType.INT16, is_wide=value in wide) for value in recurrent}

@@ -1,18 +1,19 @@
-"""Finds the cheapest precisions at which the outputs reach a signal-to-noise ratio.
+"""Finds the cheapest precisions at which the outputs reach a goal.
 
 The predicted noise puts all changes in one order. Real trials then find how many are needed.
 """
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tosa_tools.quantizer.accuracy import RUNS, Accuracy
+from tosa_tools.metrics.goal import Goal
+from tosa_tools.quantizer.accuracy import Accuracy
 from tosa_tools.quantizer.planning.groups import Group, Level, as_precisions
 from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.quantizer.search.ranking import Change, as_db, levels_after
 
 MOST_TRIALS = 8
+STANDARD_ERRORS = 2  # The margin of a file that passes, so that other samples pass too.
 _CLOSE_COST = 1.005  # The search ends once nothing untried could be cheaper by more than this.
 _AIM_DB = 0.2  # Above the goal, so that a good guess passes.
 
@@ -25,14 +26,6 @@ class Trial:
     levels: Mapping[Group, Level]
     precisions: Precisions
     accuracy: Accuracy
-    snr_db: float  # Of the worst output on the held-out samples.
-    assured_db: float
-
-
-def held_out_samples(count: int) -> frozenset[int]:
-    """Hold out a quarter of the samples: every fourth run."""
-    runs = min(count, RUNS)
-    return frozenset(i for i in range(count) if (runs - 1 - i * runs // count) % 4 == 0)
 
 
 def search(
@@ -40,9 +33,10 @@ def search(
     changes: Sequence[Change],
     attempt: Try,
     outputs: Collection[str],
-    min_snr: float,
+    goal: Goal,
 ) -> Trial | None:
-    """Return the cheapest trial that reaches `min_snr`, or else the most accurate, if any ran."""
+    """Return the cheapest trial that reaches the goal, or else the most accurate, if any ran."""
+    min_snr = goal.min_snr
     trials: dict[int, Trial] = {}
     cheapest = min(range(len(changes)), key=lambda position: changes[position].cost)
     failing, passing, offset = cheapest - 1, len(changes), 0.0  # Positions in `changes`.
@@ -64,14 +58,15 @@ def search(
         if (accuracy := attempt(precisions := as_precisions(levels))) is None:
             failing, offset = position, offset - 12
             continue
-        worst = min((accuracy.held_out[name] for name in outputs), default=math.inf)
-        assured = min((accuracy.assured(name) for name in outputs), default=math.inf)
-        trials[position] = Trial(levels, precisions, accuracy, worst, assured)
-        offset = min(max(assured, -20), 200) - as_db(changes[position].noise)
-        if assured >= min_snr:
+        trials[position] = Trial(levels, precisions, accuracy)
+        margin = accuracy.margin(goal, outputs, STANDARD_ERRORS)
+        offset = min(max(min_snr + margin, -20), 200) - as_db(changes[position].noise)
+        if margin >= 0:
             passing = position
         else:
             failing = position
             if passing not in trials:  # Each miss makes the next step bolder.
                 offset -= 2 ** (MOST_TRIALS - remaining - 2) - 0.5
-    return trials.get(passing) or max(trials.values(), key=lambda t: t.snr_db, default=None)
+    latest_first = sorted(trials, reverse=True)  # Of equals, the one with the most bits.
+    best = max(latest_first, key=lambda at: trials[at].accuracy.margin(goal, outputs), default=-1)
+    return trials.get(passing) or trials.get(best)

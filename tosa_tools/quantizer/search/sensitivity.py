@@ -119,15 +119,20 @@ class Sensitivity:
         held_out: Container[int],
         gains: Mapping[str, Array | float],
         progress: Progress,
+        rounds: int = 1,
     ) -> None:
-        """`gains` has one over the deviation of each output that counts, for each element."""
+        """`gains` has one over the deviation of each output that counts, for each element.
+
+        If the samples go through the data in several `rounds`, each round has a share probed.
+        """
         window = _WINDOW if float_states(self._graph) else 1
         frame, frames = Frame(), list[tuple[Frame, bool]]()
 
         def end_sample(done: int, total: int) -> None:
             frames.append((dict(frame), done - 1 in held_out))
             if len(frames) == window or done == total:
-                for _ in range(-(-_FEWEST_PROBES // total)):
+                is_turn = (done - 1) // window % (rounds | 1) == 0  # Odd, to meet every fold.
+                for _ in range(-(-_FEWEST_PROBES * rounds // total) if is_turn else 0):
                     self._probe(frames, gains)
                 frames.clear()
             progress(done, total)

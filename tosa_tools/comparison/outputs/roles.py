@@ -1,34 +1,31 @@
-"""Finds the parts of each output that joins tensors, since the worst part gives its SNR."""
+"""Finds each output's pieces and whether it is a choice, from the ONNX model or the TOSA file."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
 
+from tosa_tools.comparison.bindings import Binding
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.runners.ort.stepping import Stepper
-from tosa_tools.frontend.output_parts import output_parts
+from tosa_tools.frontend.output_roles import Roles
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.shuffle import invert
+from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array, Shape
 
 _IN_ORDER = ("CAST", "CLAMP", "IDENTITY", "RESCALE", "RESHAPE")
+_PROBABILITIES = {"SIGMOID", "Sigmoid", "Softmax"}
+_CHOICES = {"ARGMAX", "ArgMax", "ArgMin", "Hardmax", "TopK", "LinearClassifier", "SVMClassifier"}
 _MAX_DEPTH = 64
 
 
-def parts_of_outputs(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, Array | None]:
-    """Number the elements of each output by their part. `inputs` is a sample that gives shapes."""
+def roles_of_outputs(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, OutputRoles]:
+    """Describe each output in ONNX's layout. `inputs` is a sample that gives shapes."""
     if (source := pair.source) is None:
-        found = {}
-        for binding in pair.files[0][0].outputs:
-            parts, perm = _tosa_parts(binding.value), binding.port.perm
-            found[binding.name] = (
-                parts.transpose(invert(perm)) if perm and parts is not None else parts
-            )
-        return found
+        return {binding.name: _tosa_roles(binding) for binding in pair.files[0][0].outputs}
 
     @cache
     def shapes() -> dict[str, Shape]:
@@ -43,7 +40,32 @@ def parts_of_outputs(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, Array
         Stepper(source, pair.folder).run(inputs, list(pair.policies), tap=tap)
         return seen
 
-    return {name: output_parts(source.graph, name, lambda x: shapes()[x]) for name in pair.policies}
+    roles = Roles(source.graph, (binding.name for binding in pair.bindings.inputs))
+    return {
+        binding.name: roles.of(binding.name, binding.dtype.name, lambda name: shapes()[name])
+        for binding in pair.bindings.outputs
+    }
+
+
+def _tosa_roles(output: Binding) -> OutputRoles:
+    pieces, values = _tosa_pieces(output.value)
+    if pieces is not None and output.port.perm:
+        pieces = pieces.transpose(invert(output.port.perm))
+    kinds = [_kinds_behind(value) for value in values]
+    probabilities = frozenset(n for n, each in enumerate(kinds) if each & _PROBABILITIES)
+    is_choice = output.dtype == bool or all(each & _CHOICES for each in kinds)
+    return OutputRoles(pieces, probabilities, is_choice=is_choice)
+
+
+def _kinds_behind(value: Value) -> set[str]:
+    """Return the TOSA and ONNX operators that compute a value, seen through what passes it on."""
+    kinds = set[str]()
+    while operator := value.producer:
+        kinds |= {operator.kind, *(origin.op_type for origin in operator.origins)}
+        if not _passes_on(operator):
+            break
+        value = operator.inputs[0]
+    return kinds
 
 
 def _passes_on(operator: Operator) -> bool:
@@ -55,20 +77,25 @@ def _passes_on(operator: Operator) -> bool:
     return operator.kind in (*_IN_ORDER, "TRANSPOSE")
 
 
-def _tosa_parts(output: Value) -> Array | None:
-    numbers, found = count(), dict[Value, Array | None]()
+def _tosa_pieces(output: Value) -> tuple[Array | None, list[Value]]:
+    """Number each element by the input of a Concat that it comes from, and list those inputs."""
+    values, found = list[Value](), dict[Value, Array | None]()
 
     def numbered(value: Value, depth: int) -> Array | None:
         if value not in found:
             found[value] = traced(value, depth) if depth < _MAX_DEPTH else None
         return found[value]
 
+    def new_piece(value: Value) -> Array:
+        values.append(value)
+        return np.full(value.shape, len(values) - 1)
+
     def traced(value: Value, depth: int) -> Array | None:
         if (operator := value.producer) is None:
             return None
         if operator.kind == "CONCAT" and any("Concat" in x.op_type for x in operator.origins):
             parts = [(x, numbered(x, depth + 1)) for x in operator.inputs]
-            whole = [np.full(x.shape, next(numbers)) if p is None else p for x, p in parts]
+            whole = [new_piece(x) if p is None else p for x, p in parts]
             return np.asarray(np.concatenate(whole, operator.attributes["axis"]))
         source = numbered(operator.inputs[0], depth + 1) if _passes_on(operator) else None
         if source is None:
@@ -77,4 +104,5 @@ def _tosa_parts(output: Value) -> Array | None:
             return source.transpose(tuple(operator.attributes["perms"]))
         return source.reshape(value.shape)
 
-    return numbered(output, 0)
+    pieces = numbered(output, 0)
+    return pieces, [output] if pieces is None else values

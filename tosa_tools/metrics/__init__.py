@@ -1,0 +1,1 @@
+"""Defines how accurate an output is, and how accurate it must be."""

@@ -1,0 +1,57 @@
+"""Finds the columns of an output that hold different quantities, such as pascals and degrees."""
+
+import numpy as np
+
+from tosa_tools.metrics.elements import FP32_ROUNDING, ElementStatistics
+from tosa_tools.spec.types import Array, Shape
+
+_SPREAD_RATIO = 10
+_APART = 2  # Two means are far apart if so many deviations about each do not overlap.
+# A model predicts at most about so many different quantities. More columns are features or bins.
+_MOST_QUANTITIES = 32
+_DEAD_SHARE = 1e-3  # Of the median spread. Training leaves a few features as good as unused.
+_SUM_TOLERANCE = 0.05  # Quantised probabilities do not sum to 1 exactly.
+
+
+def column_axes(shape: Shape) -> list[int]:
+    """Return the axes along which quantities may differ: the last, and ONNX's channel axis."""
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    return [axis for axis in long if axis in (1, long[-1])]
+
+
+def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> Array:
+    """Number these elements from 0, by the quantity that their column along `axis` holds."""
+    shape = statistics.shape
+    positions = elements // int(np.prod(shape[axis + 1 :])) % shape[axis]
+    columns = np.unique(positions, return_inverse=True)[1]
+    sizes = np.bincount(columns)
+
+    def by_column(values: Array) -> Array:
+        return np.asarray(np.bincount(columns, values[elements]) / sizes)
+
+    means, spreads = by_column(statistics.mean), np.sqrt(by_column(statistics.variance))
+    groups = np.zeros(len(sizes), int)
+    is_distribution = abs(means.sum() - 1) < _SUM_TOLERANCE
+    if is_distribution and not statistics.is_negative[elements].any():
+        return groups[columns]
+    # Any other column stays with the widest, since its spread says nothing about its unit.
+    is_telling = spreads > FP32_ROUNDING * np.abs(means)
+    if len(sizes) > _MOST_QUANTITIES:
+        is_telling &= by_column(statistics.nonzero) > statistics.samples / 2
+        is_telling &= spreads > _DEAD_SHARE * np.median(spreads)
+    if is_telling.any():
+        groups[is_telling] = _by_mean_and_spread(means[is_telling], spreads[is_telling])
+        groups[~is_telling] = groups[is_telling][spreads[is_telling].argmax()]
+    return groups[columns]
+
+
+def _by_mean_and_spread(means: Array, spreads: Array) -> Array:
+    order = np.argsort(means)
+    gaps = np.diff(means[order]) / (spreads[order][1:] + spreads[order][:-1])
+    widest = np.argsort(-gaps)[: _MOST_QUANTITIES - 1]
+    groups, count = np.zeros(len(means), int), 0
+    for members in np.split(order, np.sort(widest[gaps[widest] > _APART]) + 1):
+        while members.size:
+            is_alike = spreads[members] * _SPREAD_RATIO >= spreads[members].max()
+            groups[members[is_alike]], count, members = count, count + 1, members[~is_alike]
+    return groups

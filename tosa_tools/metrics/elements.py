@@ -1,0 +1,38 @@
+"""Sums up each element of an output over the samples."""
+
+import numpy as np
+
+from tosa_tools.spec.types import Array, Shape
+
+# A deviation below this share of the mean is only the rounding of fp32.
+FP32_ROUNDING = 1e-6
+
+
+class ElementStatistics:
+    """Holds flat arrays, with one entry for each element."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.samples, size = shape, 0, int(np.prod(shape))
+        self.mean, self.squares = np.zeros(size), np.zeros(size)  # The squares are about the mean.
+        self.count, self.nonzero = np.zeros(size, np.int32), np.zeros(size, np.int32)
+        self.is_whole, self.is_negative = np.ones(size, bool), np.zeros(size, bool)
+
+    def add(self, values: Array, is_counted: Array) -> None:
+        """Add one sample, by Welford's method."""
+        values = np.where(is_counted, values, self.mean)
+        self.samples += 1
+        self.count += is_counted
+        self.nonzero += is_counted & (values != 0)
+        self.is_whole &= ~is_counted | (values == np.rint(values))
+        self.is_negative |= values < 0
+        step = values - self.mean
+        self.mean += step / np.maximum(self.count, 1)
+        self.squares += step * (values - self.mean)
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(self.squares / np.maximum(self.count - 1, 1))
+
+    @property
+    def varies(self) -> Array:
+        return np.asarray(self.variance > np.square(FP32_ROUNDING * self.mean))

@@ -1,0 +1,15 @@
+"""Says what a model's graph shows about the meaning of an output's elements."""
+
+from dataclasses import dataclass
+
+from tosa_tools.spec.types import Array
+
+
+@dataclass(frozen=True)
+class OutputRoles:
+    """An output that is no Concat has one piece, which is number 0."""
+
+    pieces: Array | None = None  # For each element, the input of a Concat that it comes from.
+    probabilities: frozenset[int] = frozenset()  # The pieces that hold probabilities of classes.
+    fixed: frozenset[int] = frozenset()  # The pieces that do not depend on any input.
+    is_choice: bool = False  # It is a label, an index, or what one of those selects.
