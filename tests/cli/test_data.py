@@ -81,6 +81,18 @@ def test_whole_numbers_in_a_table_are_real_inputs_and_stored_outputs():
     assert tosa_tools.diff(model, "y.csv", inputs="x.csv").ok
 
 
+def test_flags_go_to_the_data_that_can_use_them():
+    save_negation([1, 5, 6, 3])
+    Path("photos").mkdir()
+    for index in range(40):
+        Image.fromarray(np.roll(PIXELS, index)).save(f"photos/{index}.png")
+    np.save("x.npy", PIXELS / 255)
+    words = ["m.onnx", "--quantize", "int16", "--verify", "--inputs", "x.npy", "--pixel-max", "1"]
+    assert call_json("convert", *words, "--calibration", "photos")["verification"]["samples"] == 1
+    refusal = call("convert", *words, "--calibration", "x.npy", status=2).stderr
+    assert "--pixel-max is not applied" in refusal
+
+
 def test_flags_for_data_need_data():
     save_negation([1, 2])
     assert "--hop: it says how" in call("convert", "m.onnx", "--hop", "3", status=2).stderr

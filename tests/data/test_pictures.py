@@ -1,10 +1,12 @@
+import io
+import struct
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from tests.support.data import open_samples, read, values_of
 from tosa_tools import TosaToolsError, UsageError
@@ -55,11 +57,75 @@ def test_jpeg(name, mode):
     assert_allclose(read(name, (5, 6, 3), pixel_max=255)[0], [[[200, 100, 50]] * 6] * 5, atol=2)
 
 
-def test_a_photograph_is_turned_upright():
+@pytest.mark.parametrize("name", ["b.bmp", "b.WebP", "b.tif", "b.tiff"])
+def test_other_formats(name):
+    Image.fromarray(PIXELS).save(name, lossless=True)
+    assert_array_equal(read(name, (5, 6, 3), np.uint8)[0], PIXELS)
+    assert_array_equal(read(Path(name).rename("nameless"), (5, 6, 3), np.uint8)[0], PIXELS)
+
+
+@pytest.mark.parametrize("name", ["b.png", "b.webp", "b.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photograph_is_turned_upright(name, orientation):
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6  # To be turned clockwise.
-    Image.fromarray(np.rot90(PIXELS).copy()).save("turned.png", exif=exif)
-    assert_array_equal(read("turned.png", (5, 6, 3), np.uint8)[0], PIXELS)
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(PIXELS).save(name, exif=exif, lossless=True)
+    across = PIXELS.swapaxes(0, 1) if orientation > 4 else PIXELS
+    wanted = np.flip(across, [(), 1, (0, 1), 0][(orientation - 1) % 4])
+    assert_array_equal(read(name, wanted.shape, np.uint8)[0], wanted)
+
+
+def test_odd_exif_tags_do_no_harm():
+    # The unit of resolution is too large for its usual type, so Pillow cannot write it again.
+    tags = struct.pack("<H HHII HHII I", 2, 274, 3, 1, 3, 296, 4, 1, 70000, 0)
+    for exif, wanted in {b"II*\0\x08\0\0\0" + tags: PIXELS[::-1, ::-1], b"junk": PIXELS}.items():
+        Image.fromarray(PIXELS).save("b.png", exif=b"Exif\0\0" + exif)
+        assert_array_equal(read("b.png", (5, 6, 3), np.uint8)[0], wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("b.png", "RGBA"), ("b.png", "LA"), ("b.webp", "RGBA"), ("b.tif", "RGBA")]
+)
+def test_ink_on_a_transparent_background_is_on_white(name, mode):
+    ink = Image.new(mode, (6, 5), "black")
+    ink.putalpha(Image.fromarray(GREY))
+    ink.save(name, lossless=True)
+    assert_array_equal(read(name, (5, 6), np.uint8)[0], 255 - GREY)
+    assert_array_equal(read(name, (5, 6, 4), np.uint8)[0, ..., 3], GREY)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "I;16"])
+def test_a_transparent_colour_is_white(mode):
+    Image.fromarray(np.eye(5, dtype=np.uint8)).convert(mode).save("b.png")
+    # Older Pillow cannot write this chunk for 16 bits. It makes the value 0 transparent.
+    data, chunk = Path("b.png").read_bytes(), io.BytesIO()
+    PngImagePlugin.putchunk(chunk, b"tRNS", b"\0" if mode == "P" else b"\0\0")
+    at = data.index(b"IDAT") - 4
+    Path("b.png").write_bytes(data[:at] + chunk.getvalue() + data[at:])
+    assert_allclose(read("b.png", (5, 5))[0], 1 - np.eye(5), atol=0.01)
+
+
+def test_white_ink_on_a_transparent_background_is_refused():
+    Image.fromarray(np.eye(5, dtype=np.uint8)[..., None].repeat(4, 2) * 255).save("b.png")
+    with pytest.raises(UsageError, match="save it on the background"):
+        read("b.png", (5, 5))
+
+
+def test_deep_tiffs():
+    for order in "<>":
+        Image.fromarray((GREY * np.uint16(257)).astype(f"{order}u2")).save("b.tif")
+        assert_allclose(read("b.tif", (5, 6))[0], GREY / 255)
+    for dtype in (np.float32, np.int32):
+        Image.fromarray(GREY.astype(dtype)).save("b.tif")
+        with pytest.raises(UsageError, match="do not say what white is"):
+            read("b.tif", (5, 6))
+
+
+@pytest.mark.parametrize("name", ["b.tif", "b.webp", "b.png"])
+def test_several_pictures_in_one_file_are_refused(name):
+    Image.fromarray(PIXELS).save(name, save_all=True, append_images=[Image.fromarray(~PIXELS)])
+    with pytest.raises(UsageError, match="holds several pictures"):
+        read(name, (5, 6, 3))
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "16 bits"])
@@ -89,7 +155,7 @@ def test_what_does_not_fit(shape, dtype, keywords, message):
         read("a.png", shape, dtype, **keywords)
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.bmp", "a.webp", "a.tif"])
 def test_a_file_that_is_cut_short_gives_a_message_or_right_values(name):
     Image.fromarray(PIXELS).save(name)
     whole, wanted = Path(name).read_bytes(), read(name, (5, 6, 3))

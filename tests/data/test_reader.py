@@ -87,6 +87,22 @@ def test_a_leading_axis_holds_samples_and_other_inputs_repeat(order):
     assert check(TWO, "many.npz", BOTH, BOTH | {"x": X + 1}) == ["many.npz[0]", "many.npz[1]"]
 
 
+def test_samples_stacked_along_a_batch_of_one():
+    np.save("x.npy", np.concatenate([X, X + 1, X + 2]))
+    check(ONE, "x.npy", {"x": X}, {"x": X + 1}, {"x": X + 2})
+    # Three colours must not become three grey pictures.
+    with pytest.raises(UsageError, match=r"save them as \[3, 1, 2, 3\]"):
+        read_samples([Expected("x", X.dtype, (1, 1, 2, 3))], "x.npy")
+
+
+def test_the_suffix_decides_and_a_file_without_one_is_known_by_its_start():
+    np.savez("a.npz", x=X)
+    Path("a.npy").write_bytes(Path("a.npz").read_bytes())
+    with pytest.raises(UnreadableFileError, match=r"a\.npy is damaged: the magic string"):
+        read_samples(ONE, "a.npy")
+    check(ONE, Path("a.npz").rename("data"), {"x": X})
+
+
 def test_folders_and_iterables_of_samples():
     Path("frames").mkdir()
     Path("frames/README.txt").write_text("notes")
@@ -103,10 +119,11 @@ def test_a_model_without_inputs_has_one_sample():
     check([], [], {})
 
 
-def test_samples_are_streamed():
-    np.savez_compressed("big.npz", x=np.ones((128, 1 << 15), np.float32))
+@pytest.mark.parametrize(("name", "save"), [("big.npz", np.savez_compressed), ("big.npy", np.save)])
+def test_samples_are_streamed(name, save):
+    save(name, np.ones((128, 1 << 15), np.float32))
     tracemalloc.start()
-    samples = read_samples([Expected("x", X.dtype, (1 << 15,))], "big.npz")
+    samples = read_samples([Expected("x", X.dtype, (1 << 15,))], name)
     total = sum(sample.arrays["x"].sum() for sample in samples)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -148,7 +165,7 @@ def test_bfloat16_as_numpy_saves_it():
         (BOTH | {"n:0=": [1, [2]]}, "rows differ in length"),
         (BOTH | {"x": X.astype(float) * 1e300}, "does not fit input 'x'"),
         (BOTH | {"x": X.T}, "another order"),
-        (BOTH | {"x": np.zeros((5, 2, 3))}, r"save them as \[5, 1, 2, 3\]"),
+        (BOTH | {"x": np.zeros((5, 3, 2))}, "another order"),
         ({"x": [X] * 2, "n:0=": [N] * 3}, "number of samples"),
         (BOTH | {"x": np.zeros((0, *X.shape))}, "no sample"),
         ({"x": X, "n:0": N}, "did you mean 'n:0='"),

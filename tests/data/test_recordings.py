@@ -25,7 +25,7 @@ def test_frames_are_consecutive(shape):
 @pytest.mark.parametrize(("hop", "starts"), [(1, range(7)), (3, [0, 3, 6]), (5, [0, 5]), (9, [0])])
 @pytest.mark.parametrize("values_per_read", [3, 7, 1000])
 def test_the_hop(hop, starts, values_per_read, monkeypatch):
-    monkeypatch.setattr(recordings, "_VALUES_PER_READ", values_per_read)
+    monkeypatch.setattr(recordings, "_STEPS_PER_READ", values_per_read)
     soundfile.write("a.flac", REAL, 8000)
     assert_array_equal(read("a.flac", (4,), hop=hop), [REAL[at : at + 4] for at in starts])
 
@@ -38,6 +38,29 @@ def test_the_hop(hop, starts, values_per_read, monkeypatch):
 def test_every_sample_format_has_the_same_scale(name, subtype):
     soundfile.write(name, REAL, 16000, subtype)
     assert_array_equal(read(name, (10,)), [REAL])
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype"), [("a.ogg", "VORBIS"), ("a.opus", "OPUS"), ("a.MP3", "MPEG_LAYER_III")]
+)
+def test_compressed_formats(name, subtype):
+    tone = 0.5 * np.sin(np.arange(80000) / 10)
+    soundfile.write(name, tone, 16000, subtype, format="MP3" if name == "a.MP3" else "OGG")
+    assert_allclose(read(name, (1000,)).ravel()[1000:79000], tone[1000:79000], atol=0.05)
+    assert len(open_samples(Path(name).rename("nameless"), (1000,))) == 80
+
+
+@pytest.mark.parametrize("name", ["a.flac", "a.wav"])
+def test_a_file_that_was_written_to_a_pipe_does_not_state_its_length(name):
+    long = np.tile(REAL, 7000)
+    soundfile.write(name, long, 16000)
+    data = bytearray(Path(name).read_bytes())
+    if name == "a.flac":
+        data[22:42] = bytes(20)  # The count of samples, and their checksum.
+    else:
+        data[4:8] = data[40:44] = b"\xff" * 4
+    Path(name).write_bytes(data)
+    assert_array_equal(read(name, (1000,)).ravel(), long)
 
 
 def test_channels():
@@ -75,8 +98,9 @@ def test_a_recording_shorter_than_a_frame():
 def test_floats_beyond_full_scale():
     soundfile.write("over.wav", [1.25, -0.5], 16000, "FLOAT")
     samples = open_samples("over.wav", (2,))
-    assert_array_equal(values_of(samples), [[1, -0.5]])
-    assert "clipped" in samples.warnings[0]
+    assert_array_equal(values_of(samples), [[1.25, -0.5]])
+    assert samples.warnings == ()
+    assert_array_equal(read("over.wav", (2,), np.int16), [[32767, -16384]])
     soundfile.write("unscaled.wav", PCM.astype(float), 16000, "FLOAT")
     with pytest.raises(UsageError, match="floats up to 32768"):
         read("unscaled.wav", (2,))

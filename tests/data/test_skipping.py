@@ -44,10 +44,10 @@ def test_pictures_in_folders_by_class_with_labels_beside_them():
     for name in ("cat", "dog"):
         Path(name).mkdir()
         Image.fromarray(X).save(f"{name}/1.PNG")
-    for name in ("cat/2.webp", ".DS_Store", "dog/._1.PNG", "labels.csv"):
+    for name in ("cat/2.heic", ".DS_Store", "dog/._1.PNG", "labels.csv"):
         Path(name).write_text("cat,1")
     np.save("labels.npy", [0, 1])
-    check(".", f"no data files: {Path('cat/2.webp')}", "samples: labels.csv, labels.npy", count=2)
+    check(".", f"no data files: {Path('cat/2.heic')}", "samples: labels.csv, labels.npy", count=2)
 
 
 def test_arrays_come_before_their_previews():
@@ -81,8 +81,23 @@ def test_wildcards():
 
 
 def test_preprocessing_that_does_not_apply():
-    (warning,) = open_samples({"x": X}, X.shape, mean=0.5).warnings
-    assert warning == "`mean` is not applied to this data, which has no picture"
+    with pytest.raises(
+        UsageError, match="`mean` is not applied to this data, which has no picture"
+    ):
+        open_samples({"x": X}, X.shape, mean=0.5)
+    (warning,) = open_samples({"x": X}, X.shape, sample_rate=8000).warnings
+    assert warning == "`sample_rate` is not applied to this data, which has no recording"
+
+
+def test_labels_are_not_read_in_place_of_samples():
+    write_wav("a.wav", np.arange(8))
+    Path("labels.csv").write_text("1\n0\n0\n1\n")
+    with pytest.raises(UsageError, match="sampled at 16000 Hz"):
+        open_samples(".", (2,), sample_rate=8000)
+    Path("a.wav").unlink()
+    Path("data.csv").write_text("0.5,1.5\n")
+    with pytest.raises(UsageError, match=r"2 column.*labels\.csv has 1 column"):
+        open_samples(".", (2,))
 
 
 def test_an_archive_is_not_opened_again_for_each_array(monkeypatch):

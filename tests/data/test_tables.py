@@ -30,7 +30,11 @@ def table(text, shape=(3,), dtype=np.float32, encoding="utf-8", **keywords):
         *(PLAIN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",\n", "\n,,\n", "\n  \n")),
         *(PLAIN.replace(",", separator) for separator in (";", "\t", "|", ", ", " ", " ; ")),
         BODY.replace(",", ";"),
-        "sep=;\r\n" + PLAIN.replace(",", ";"),
+        BODY.replace(",", ";").replace(".", ","),
+        "  0.5  -1.25  1234.5\n    3  0.125      -6\n",
+        f"# recorded on the bench today\n{PLAIN}",
+        f"# Run 7\n# 450,550,650\n{BODY}# 2 rows\n",
+        f"0,1,2\n{BODY.replace('3,', '3.0,').replace('6', '6.0')}",
         GERMAN,
         GERMAN.replace(";", "\t"),
         GERMAN.replace("1234", "1.234"),
@@ -38,6 +42,7 @@ def table(text, shape=(3,), dtype=np.float32, encoding="utf-8", **keywords):
         PLAIN.replace("1234.5", '"1,234.5"'),
         PLAIN.replace("1234.5", "1.2345E+03"),
         PLAIN.replace("-", "\u2212"),
+        PLAIN.replace("0.5", "\uff10\uff0e\uff15"),
         '"0,5","-1,25","1234,5"\n"3","0,125","-6"\n',
     ],
 )
@@ -49,7 +54,13 @@ def test_spellings_of_one_table(text):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(encoding):
-    assert_array_equal(values_of(table(f"°C,µm,é\n{BODY}", encoding=encoding)), VALUES)
+    samples = table(f"°C,µm,é\n{BODY}", encoding=encoding, columns=["°C", "µm", "é"])
+    assert_array_equal(values_of(samples), VALUES)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis"])
+def test_a_header_in_another_code_page(encoding):
+    assert_array_equal(values_of(table(f"温度,湿度,表\n{BODY}", encoding=encoding)), VALUES)
 
 
 @pytest.mark.parametrize(
@@ -59,9 +70,10 @@ def test_encodings(encoding):
         (f"Rate,100,\nDate,2024-01-02,\n{PLAIN}", "line(s) 1, 2,"),
         (f"Export, 1, 2\nPart, 3, 4\n{GERMAN}", "line(s) 1, 2,"),
         (f"a,b,c\nm,s,kg\n{BODY}", "line(s) 2,"),
-        (f"0,1,2\n{BODY.replace('3,', '3.0,').replace('6', '6.0')}", "taken as a header"),
+        ("sep=;\r\n" + PLAIN.replace(",", ";"), "line(s) 1,"),
+        ("a,b,c,note\n0.5,-1.25,1234.5,x;y\n3,0.125,-6,\n", "'note'"),
         ("t,a,b,c\nx,0.5,-1.25,1234.5\ny,3,0.125,-6\nTotal,3.5,,1228.5\n", "skipped line 4"),
-        (",0,1,2\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "taken as a header"),
+        (",0,1,2\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "column(s) 1,"),
         (",a,b,c\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "column(s) 1,"),
         ('t,a,b,c,label\n9:00,0.5,-1.25,1234.5,"x;\ny"\n9:01,3,0.125,-6,\n', "'t', 'label'"),
     ],
@@ -77,7 +89,7 @@ def test_what_is_no_data_is_skipped_with_a_warning(text, warning):
     [
         ("", "is empty"),
         ("a,b,c\n", "no row of numbers"),
-        (PLAIN.replace("0.125", ""), "line 3, column 'b' is empty"),
+        (PLAIN.replace("0.125", ""), "empty cell in line 3, column 'b'"),
         (PLAIN.replace("0.5", "n/a"), "'n/a' in line 2, column 'a' is not a number"),
         (BODY.replace("0.5", "#DIV/0!"), "'#DIV/0!' in line 1, column 1 is not a number"),
         (PLAIN.replace("-6", "(6)"), r"'\(6\)' in line 3"),
@@ -92,6 +104,12 @@ def test_what_is_no_data_is_skipped_with_a_warning(text, warning):
         ("0,1,2\n3,4,5\n", "could be a sample, or a header.*header=False"),
         ("t,a,b,c\n1,2,3,4\n", r"4 column\(s\) of numbers \('t', 'a', 'b', 'c'\).*`columns`"),
         ("a,b,c\n1,2,3 kg\n", "and none in 'c'"),
+        ("a,b,flag,label\n1.5,2.5,False,5\n0.5,1,True,6\n", r"4 column.*'flag', 'label'"),
+        ("a,b,size,price\n1.5,2.5,big,5.5\n", "column 'size' holds no numbers.*`columns`"),
+        ("a,b,c,label\n1.5,2.5,,5.5\n", "column 'c' holds no numbers"),
+        ("mass,a,b,label\n3 kg,1.5,2.5,5\n", "column 'mass' holds no numbers"),
+        ("label,a,b,door\n5,1.5,2.5,Yes\n", "column 'door' holds no numbers"),
+        (f"{PLAIN}3.5,-1.125,1228.5\n", "line 4 is the sum of the others; remove it"),
     ],
 )
 def test_what_is_ambiguous_or_no_number_is_named(text, message):
@@ -112,6 +130,13 @@ def test_what_is_ambiguous_or_no_number_is_named(text, message):
         ("t,Accel X ,b,c\n1,2,3,4\n", {"columns": ["C", "accel_x", 1]}, [[4, 2, 1]]),
         ("1,2,3,4\n", {"columns": ["2-4"]}, [[2, 3, 4]]),
         ("w,x,y\n1,2,3\n", {}, [[2]]),
+        ("a,flag,label\n1.5,TRUE,5\n2,False,6\n", {"columns": ["1-2"]}, [[1.5, 1], [2, 0]]),
+        ("a,flag\n1.5,true\n", {}, [[1.5, 1]]),
+        ("time,a,b\n2024-01-02 10:00,1,2\n", {}, [[1, 2]]),
+        ("kind,a,b\nwalk,1.5,2.5\n", {}, [[1.5, 2.5]]),
+        ("Spectra\n450,550\n1.5,2.5\n", {"header": True, "columns": ["550"]}, [[2.5]]),
+        ("0,0,0\n0.5,1.5,2.5\n", {}, [[0, 0, 0], [0.5, 1.5, 2.5]]),
+        ("1,2,3\n4,5,6\n", {}, [[1, 2, 3], [4, 5, 6]]),
     ],
 )
 def test_keywords_settle_what_is_unclear(text, keywords, wanted):
@@ -120,16 +145,73 @@ def test_keywords_settle_what_is_unclear(text, keywords, wanted):
 
 @pytest.mark.parametrize(
     ("columns", "message"),
-    [(["a", "b", "cc"], "did you mean 'c'"), (["2-4"], "1 to 3"), (["a"], "takes 3 values")],
+    [(["a", "b", "cc"], "did you mean 'c'"), (["2-4"], "1 to 3"), (["a", "b"], "takes 3 value")],
 )
 def test_wrong_columns(columns, message):
     with pytest.raises(UsageError, match=message):
         table(PLAIN, columns=columns)
 
 
-def test_a_last_row_that_may_be_a_total_is_kept_with_a_warning():
-    samples = table(f"{PLAIN}3.5,-1.125,1228.5\n")
-    assert (len(samples), "line 4 is the sum" in samples.warnings[0]) == (3, True)
+@pytest.mark.parametrize("delimiter", " ,\t;")
+@pytest.mark.parametrize("header", ["a b c", "a,b,c", "a\tb\tc", "Run 7 of 9\na, b, c"])
+@pytest.mark.parametrize("comments", ["# ", "## "])
+def test_what_savetxt_writes(delimiter, header, comments):
+    np.savetxt("t.txt", VALUES, delimiter=delimiter, header=header, footer="end", comments=comments)
+    samples = open_samples("t.txt", (2,), columns=["b", "a"])
+    assert_array_equal(values_of(samples), [[-1.25, 0.5], [0.125, 3]])
+
+
+@pytest.mark.parametrize("header", ["% a b c", "my a b c", "# time (s) a b", "a b"])
+def test_names_that_do_not_line_up_are_not_used(header):
+    with pytest.raises(UsageError, match="no column 'a'; give numbers from 1 to 3"):
+        table(f"{header}\n{BODY.replace(',', ' ')}", (1,), columns=["a"])
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("450,550,650", "1.5,-0.5,2.5\n0.25,3,1.5"),
+        ("Spectra\n17,4,9", "11.5,6.5,12.5\n10.25,3.5,1.5"),
+        ("Spectra,,\n450,550,650", "1.5,-0.5,2.5\n0.25,3,1.5"),
+        ("450,550,650", "612,480,530\n470,640,510"),
+        ("450.5,610.5,555.5", "0.5,0.1,0.2\n0.7,0.3,0.4\n0.2,0.6,0.3"),
+        ("410,435,460,485,510,560", "500,420,530,410,470,490\n450,520,430,460,400,570"),
+        ("0", "0.5\n1.5"),
+    ],
+)
+def test_a_header_of_numbers_is_never_a_sample(header, rows):
+    wanted = np.loadtxt(rows.split(), np.float32, delimiter=",", ndmin=2)
+    with pytest.raises(UsageError, match="could be a sample, or a header"):
+        table(f"{header}\n{rows}", wanted.shape[1:])
+    assert_array_equal(values_of(table(f"{header}\n{rows}", wanted.shape[1:], header=True)), wanted)
+
+
+LOG = np.arange(21).reshape(7, 3) + 0.5
+LOG_TEXT = "t,x,y,z\n" + "".join(f"{t},{x},{y},{z}\n" for t, (x, y, z) in enumerate(LOG))
+
+
+def test_a_log_is_cut_into_frames():
+    samples = table(LOG_TEXT, (1, 2, 3), columns=["2-4"])
+    assert_array_equal(values_of(samples), LOG[:6].reshape(3, 1, 2, 3))
+    assert "frames of 2 with a hop of 2" in samples.preprocessing[0]
+    samples = table(LOG_TEXT, (1, 3, 4), columns=["2-4"], hop=3)
+    assert_array_equal(values_of(samples), [[LOG[:4].T], [LOG[3:].T]])
+    assert samples.settings == {"x": {"hop": 3, "columns": ["x", "y", "z"]}}
+    assert_array_equal(values_of(table(LOG_TEXT, (1, 1, 7), columns=["y"])), [[[LOG[:, 1]]]])
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "message"),
+    [
+        (LOG_TEXT, (1, 5, 3), "time steps of 3; choose with `columns`"),
+        (LOG_TEXT, (1, 4, 4), "either of its axes could be time"),
+        (BODY, (1, 3, 2), "either of its axes could be time"),
+        (LOG_TEXT, (1, 8, 4), "it has 7 samples, and a frame takes 8"),
+    ],
+)
+def test_a_log_that_does_not_fit(text, shape, message):
+    with pytest.raises(UsageError, match=message):
+        table(text, shape)
 
 
 def test_a_row_fills_the_input_in_c_order():

@@ -1,7 +1,7 @@
 """Declares the flags that say how recordings, pictures and tables are read."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from tosa_tools.data.dataset import Dataset
 
 DATA_HELP = (
-    "Arrays (.npz, .npy, .json, .pb, .bin), recordings (.wav, .flac), pictures (.png, .jpg) or "
-    "tables (.csv, .tsv), as FILE, FOLDER or NAME=FILE. Can be repeated."
+    "Arrays (.npz, .npy, .json, .pb, .bin), recordings (.wav, .flac, .ogg, .mp3), pictures (.png, "
+    ".jpg, .bmp, .webp, .tif) or tables (.csv, .tsv), as FILE, FOLDER or NAME=FILE. "
+    "Can be repeated."
 )
 
 SampleRateFlag = Annotated[
@@ -23,7 +24,7 @@ SampleRateFlag = Annotated[
 ]
 HopFlag = Annotated[
     int | None,
-    Option("--hop", metavar="N", help="Recordings: the step between frames, by default one frame."),
+    Option("--hop", metavar="N", help="Recordings and logs: the step between frames."),
 ]
 AudioMaxFlag = Annotated[
     float | None,
@@ -64,12 +65,16 @@ HeaderFlag = Annotated[
 ]
 
 
-def preprocessing_from(flags: dict[str, Any], has_data: bool) -> dict[str, Any]:
+class Preprocessing(NamedTuple):
+    keywords: dict[str, Any]
+    sources: list[str]  # All the data that the command was given.
+
+
+def preprocessing_from(flags: dict[str, Any], has_data: bool) -> Preprocessing:
     """Pick the flags above out of a command's arguments, and parse them as `Dataset`'s keywords."""
     from tosa_tools.data.dataset import KEYWORDS
 
-    keywords = (keyword for of_kind in KEYWORDS.values() for keyword in of_kind)
-    given = {keyword: flags[keyword] for keyword in keywords if flags[keyword] is not None}
+    given = {keyword: flags[keyword] for keyword in KEYWORDS if flags[keyword] is not None}
     if given and not has_data:
         raise wrong_option(next(iter(given)), "it says how to read data, and none was given")
     for keyword in given.keys() & {"mean", "std"}:
@@ -78,13 +83,25 @@ def preprocessing_from(flags: dict[str, Any], has_data: bool) -> dict[str, Any]:
         given[keyword] = given[keyword].lower()
     if "columns" in given:
         given["columns"] = [column.strip() for column in given["columns"].split(",")]
-    return given
+    return Preprocessing(given, [*(flags.get("calibration") or ()), *(flags.get("inputs") or ())])
 
 
-def dataset(sources: Sequence[str] | None, preprocessing: dict[str, Any]) -> "Dataset | None":
-    from tosa_tools.data.dataset import Dataset
+def dataset(sources: Sequence[str] | None, preprocessing: Preprocessing) -> "Dataset | None":
+    """Pair sources with the flags, except those that only the command's other data can use."""
+    from tosa_tools.data.dataset import KEYWORDS, Dataset
+    from tosa_tools.data.folders import kinds_in
 
-    return Dataset(sources, **preprocessing) if sources else None
+    if not sources:
+        return None
+    keywords = preprocessing.keywords
+    if keywords and (others := [x for x in preprocessing.sources if x not in sources]):
+        own, theirs = kinds_in(sources), kinds_in(others)
+        keywords = {
+            keyword: value
+            for keyword, value in keywords.items()
+            if own & {None, *KEYWORDS[keyword]} or not theirs & {None, *KEYWORDS[keyword]}
+        }
+    return Dataset(sources, **keywords)
 
 
 def show_remarks(preprocessing: Iterable[str], warnings: Iterable[str]) -> None:

@@ -48,22 +48,30 @@ def as_array(value: Any, source: str) -> Array:
 
 
 def count_samples(shape: Shape, expected: Expected, source: str) -> int | None:
-    """Return the length of the data's extra leading axis, or None if it is a single sample."""
+    """Return the length of the data's axis of samples, or None if it is a single sample."""
     if shape and shape[1:] == expected.shape:
         return shape[0]
     if _without_leading_ones(shape) == _without_leading_ones(expected.shape):
         return None
+    if _is_batch(shape, expected.shape):
+        return shape[0]
     hint = ""
-    if sorted(shape) == sorted(expected.shape):
+    if sorted(shape) == sorted(expected.shape) or sorted((1, *shape[1:])) == sorted(expected.shape):
         hint = "; its axes are in another order"
-    elif shape and (1, *shape[1:]) == expected.shape:
-        # The first axis may be time as well as batch, so it is not split without being asked.
-        hint = f"; to give {shape[0]} samples, save them as {[shape[0], *expected.shape]}"
+    elif shape and _without_leading_ones(shape[1:]) == _without_leading_ones(expected.shape):
+        # The first axis could be channels, as when a colour picture is given for a grey one.
+        hint = f"; to give {shape[0]} samples, save them as {[shape[0], *expected.shape[1:]]}"
     raise UsageError(f"{source} has shape {list(shape)}, which does not fit {expected}{hint}")
 
 
+def _is_batch(shape: Shape, wanted: Shape) -> bool:
+    """Return whether the samples are stacked along the input's own first axis, of size 1."""
+    return bool(shape) and (1, *shape[1:]) == wanted
+
+
 def _fits(shape: Shape, wanted: Shape) -> bool:
-    return shape[1:] == wanted or _without_leading_ones(shape) == _without_leading_ones(wanted)
+    is_single = _without_leading_ones(shape) == _without_leading_ones(wanted)
+    return is_single or shape[1:] == wanted or _is_batch(shape, wanted)
 
 
 def _without_leading_ones(shape: Shape) -> Shape:

@@ -23,7 +23,7 @@ class Stored:
     preprocessing: str = ""  # How the file became this array, in words.
     warnings: tuple[str, ...] = ()
     # What all files for one input must have in common, such as "is sampled at 16000 Hz".
-    convention: str = ""
+    conventions: Mapping[str, str] = field(default_factory=dict)
     # The keywords of `Dataset` that would read another file for this model in the same way.
     settings: Mapping[str, Any] = field(default_factory=dict)
     missing_scale: str = (

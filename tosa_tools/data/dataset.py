@@ -12,12 +12,15 @@ from tosa_tools.files import PathLike
 if TYPE_CHECKING:
     from tosa_tools.spec.types import Array
 
-# The keywords that apply to each kind of file.
-KEYWORDS = {
-    "recording": ("sample_rate", "hop", "audio_max"),
-    "picture": ("mean", "std", "pixel_max", "channel_order", "resize"),
-    "table": ("columns", "decimal", "header"),
+# The kinds of file that each keyword applies to.
+KEYWORDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("sample_rate", "audio_max"), ("recording",)),
+    "hop": ("recording", "table"),
+    **dict.fromkeys(("mean", "std", "pixel_max", "channel_order", "resize"), ("picture",)),
+    **dict.fromkeys(("columns", "decimal", "header"), ("table",)),
 }
+# These would change no value of other data, so it is not misread without them.
+DESCRIPTIVE = ("sample_rate", "resize", "decimal", "header")
 # These describe one file. The others describe the model, so a TOSA file's record keeps them.
 _PER_FILE = ("decimal", "header")
 _CHOICES = {
@@ -87,7 +90,7 @@ def from_record(settings: object, name: str) -> Dataset:
     """Check the keywords that a TOSA file's record has for one input."""
     fault = f"the TOSA file's record of how to read input '{name}' is damaged, or too new"
     way_on = "convert the model again, or give the data as arrays"
-    known = {keyword for of_kind in KEYWORDS.values() for keyword in of_kind} - {*_PER_FILE}
+    known = KEYWORDS.keys() - _PER_FILE
     if not (isinstance(settings, Mapping) and settings.keys() <= known):
         raise UnreadableFileError(f"{fault}; {way_on}")
     try:

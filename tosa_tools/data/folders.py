@@ -86,3 +86,8 @@ def files_of(sources: Iterable[object]) -> Iterator[Path]:
             rests = (os.path.expanduser(rest) for _, rest in splits_at_equals(text) if rest)
             for path in (match for each in (text, *rests) for match in matches(Path(each))):
                 yield from data_files_below(path) if os.path.isdir(path) else [path]
+
+
+def kinds_in(sources: Iterable[object]) -> set[str | None]:
+    """Return the kinds of data in these sources. None stands for a file whose name does not say."""
+    return {KINDS.get(path.suffix.lower()) for path in files_of(sources) if os.path.exists(path)}

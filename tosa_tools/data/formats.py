@@ -2,17 +2,16 @@
 
 import io
 import json
-import os
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -20,8 +19,6 @@ from numpy.lib import format as npy
 from tosa_tools.data.coercion import Expected, as_array
 from tosa_tools.data.contents import Contents, NamedArrays, Preprocessed, SingleArray, Stored
 from tosa_tools.data.dataset import Dataset
-from tosa_tools.data.recordings import open_recording
-from tosa_tools.data.tables.values import open_table
 from tosa_tools.errors import UnreadableFileError, UsageError
 from tosa_tools.files import GIT_LFS_START, identify, is_pipe, open_binary, read_file
 from tosa_tools.spec.types import Array, Shape
@@ -30,55 +27,63 @@ RAW_SUFFIXES = (".bin", ".raw")
 # The kind of data for each suffix. Of several kinds in a folder, the first that fits is read.
 KINDS = {
     **dict.fromkeys((".npy", ".npz", ".pb", ".json", *RAW_SUFFIXES), "array"),
-    **dict.fromkeys((".wav", ".flac"), "recording"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), "picture"),
+    **dict.fromkeys((".wav", ".flac", ".ogg", ".opus", ".mp3"), "recording"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"), "picture"),
     **dict.fromkeys((".csv", ".tsv"), "table"),
 }
 SUFFIXES = tuple(KINDS)
-_SIGNATURES = {"recording": rb"(RIFF|RF64)....WAVE|fLaC", "picture": rb"\x89PNG|\xff\xd8\xff"}
+# How a file starts that has none of those suffixes, as a pipe has not.
+_SIGNATURES = {
+    ".npy": rb"\x93NUMPY",
+    ".npz": rb"PK(\x03\x04|\x05\x06)",
+    ".json": rb"(\xef\xbb\xbf)?\s*[{\[]",
+    ".wav": rb"(RIFF|RF64)....WAVE|fLaC|OggS|ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    ".png": rb"\x89PNG|\xff\xd8\xff|BM....\0\0|RIFF....WEBP|II\*\0|MM\0\*",
+}
 
 # What zipfile and numpy raise for a damaged, encrypted or oddly compressed file.
 _CORRUPTION_ERRORS = (
-    *(ValueError, EOFError, SyntaxError, TokenError, TypeError, RuntimeError),
+    *(ValueError, EOFError, SyntaxError, TokenError, TypeError, RuntimeError, OverflowError),
     *(zipfile.BadZipFile, zlib.error),
 )
 
 
 def open_file(path: Path) -> Contents:
-    suffix = path.suffix.lower()
     with _reading(path), open_binary(path) as file:
         head = file.read(64)
-    if head.startswith(b"\x93NUMPY"):
-        stored = _open_npy(str(path), partial(_plain_file, path))
-        return SingleArray(lambda _: stored)
+    suffix = path.suffix.lower() if path.suffix.lower() in KINDS else _suffix_for(path, head)
     if suffix in RAW_SUFFIXES:
         return SingleArray(partial(_open_raw, path))
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return [_open_npz(path)]
-    if suffix == ".pb":
-        return _open_pb(path)
-    signed = (kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.S))
-    kind = next(signed, KINDS.get(suffix))
-    start = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if kind in (None, "array") and (suffix == ".json" or start[:1] in (b"{", b"[")):
-        return _open_json(path)
-    if kind is None and is_pipe(path) and identify(start) == "text":  # A pipe has no suffix.
-        kind = "table"
-    if kind in _PREPROCESSED and head and not head.startswith(GIT_LFS_START):
-        return Preprocessed(kind, partial(_PREPROCESSED[kind], path))
-    found = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
-    raise UnreadableFileError(
-        f"{path} is {found or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
-    )
+    if suffix is None or not head or head.startswith(GIT_LFS_START):
+        found = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
+        raise UnreadableFileError(
+            f"{path} is {found or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
+        )
+    if KINDS[suffix] == "array":
+        return _ARRAY_OPENERS[suffix](path)
+    return Preprocessed(KINDS[suffix], partial(_opener(KINDS[suffix]), path))
 
 
-def _open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
-    from tosa_tools.data.pictures import open_picture  # Pillow is slow to import.
+def _suffix_for(path: Path, head: bytes) -> str | None:
+    is_text = is_pipe(path) and identify(head.removeprefix(b"\xef\xbb\xbf")) == "text"
+    # In a folder, a .txt is more often a note than a table, so it is not among the suffixes.
+    otherwise = ".csv" if is_text or path.suffix.lower() == ".txt" else None
+    return next((x for x, start in _SIGNATURES.items() if re.match(start, head, re.S)), otherwise)
 
-    return open_picture(path, port, dataset, recorded)
 
+def _opener(kind: str) -> Callable[[Path, Expected, Dataset, Dataset], Stored]:
+    """Import a reader only when it is needed, since each loads a library."""
+    if kind == "recording":
+        from tosa_tools.data.recordings import open_recording
 
-_PREPROCESSED = {"recording": open_recording, "picture": _open_picture, "table": open_table}
+        return open_recording
+    if kind == "picture":
+        from tosa_tools.data.pictures import open_picture
+
+        return open_picture
+    from tosa_tools.data.tables.values import open_table
+
+    return open_table
 
 
 @contextmanager
@@ -91,36 +96,40 @@ def _reading(source: object) -> Iterator[None]:
         raise UnreadableFileError(f"{source} is damaged: {error}") from None
 
 
-@contextmanager
-def _plain_file(path: Path) -> Iterator[tuple[IO[bytes], int]]:
-    with open_binary(path) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(0)
-        yield file, size
+def _open_npy(path: Path) -> SingleArray:
+    with _reading(path), open_binary(path) as file:
+        try:
+            array = npy.read_array(file) if is_pipe(path) else npy.open_memmap(path, "r")
+        except ValueError as error:
+            # numpy raises the same class for objects as for damage.
+            if "object" in str(error).lower():
+                raise _pickled(path) from None
+            raise
+    return SingleArray(lambda _: Stored.of(array))
 
 
-@contextmanager
-def _zip_member(archive: zipfile.ZipFile, member: str) -> Iterator[tuple[IO[bytes], int]]:
-    with archive.open(member) as file:
-        yield file, archive.getinfo(member).file_size
+def _pickled(source: object) -> UnreadableFileError:
+    return UnreadableFileError(
+        f"{source} holds pickled Python objects, which are never loaded; "
+        "save plain arrays, as np.savez(path, name=array) does"
+    )
 
 
-def _open_npy(
-    source: str, opener: Callable[[], AbstractContextManager[tuple[IO[bytes], int]]]
-) -> Stored:
-    with _reading(source), opener() as (file, size):
-        shape, fortran, dtype = _npy_header(file)
-        start = file.tell()
-    if dtype.hasobject:
-        raise UnreadableFileError(
-            f"{source} holds pickled Python objects, which are never loaded; "
-            "save plain arrays, as np.savez(path, name=array) does"
+def _open_member(archive: zipfile.ZipFile, member: str, source: str) -> Stored:
+    """Open an array in an .npz. np.load would read all its samples into memory at once."""
+    with _reading(source), archive.open(member) as file:
+        major, _ = npy.read_magic(file)
+        shape, fortran, dtype = (
+            npy.read_array_header_1_0(file) if major == 1 else npy.read_array_header_2_0(file)
         )
+        start, size = file.tell(), archive.getinfo(member).file_size
+    if dtype.hasobject:
+        raise _pickled(source)
     if min(shape, default=0) < 0 or start + prod(shape) * dtype.itemsize > size:
         raise UnreadableFileError(f"{source} is cut short: it cannot hold shape {list(shape)}")
 
     def pieces(count: int, piece: Shape) -> Iterator[Array]:
-        with _reading(source), opener() as (file, _):
+        with _reading(source), archive.open(member) as file:
             file.read(start)
             for _ in range(count):
                 flat = np.frombuffer(file.read(prod(piece) * dtype.itemsize), dtype)
@@ -136,15 +145,7 @@ def _open_npy(
     return Stored(shape, dtype, whole, rows)
 
 
-def _npy_header(file: Any) -> tuple[Shape, bool, np.dtype[Any]]:
-    module: Any = npy  # Typed only in newer numpy.
-    major, _ = module.read_magic(file)
-    read = module.read_array_header_1_0 if major == 1 else module.read_array_header_2_0
-    shape, fortran, dtype = read(file)
-    return shape, fortran, dtype
-
-
-def _open_npz(path: Path) -> NamedArrays:
+def _open_npz(path: Path) -> list[NamedArrays]:
     # Opening reads the whole directory, so the arrays share one archive. It closes with the last.
     with _reading(path):
         archive = zipfile.ZipFile(io.BytesIO(read_file(path)) if is_pipe(path) else path)
@@ -154,12 +155,7 @@ def _open_npz(path: Path) -> NamedArrays:
         raise UnreadableFileError(f"{path} is an Excel workbook; save its sheet as CSV")
     if names and not members:
         raise UnreadableFileError(f"{path} is a zip archive with no numpy array in it")
-    return {
-        member[:-4]: partial(
-            _open_npy, f"'{member[:-4]}' in {path}", partial(_zip_member, archive, member)
-        )
-        for member in members
-    }
+    return [{x[:-4]: partial(_open_member, archive, x, f"'{x[:-4]}' in {path}") for x in members}]
 
 
 def _open_raw(path: Path, expected: Expected) -> Stored:
@@ -204,6 +200,14 @@ def _open_json(path: Path) -> Contents:
         stored = Stored.of(as_array(document, str(path)))
         return SingleArray(lambda _: stored)
     return [named_arrays(sample, str(path)) for sample in samples]
+
+
+_ARRAY_OPENERS: dict[str, Callable[[Path], Contents]] = {
+    ".npy": _open_npy,
+    ".npz": _open_npz,
+    ".pb": _open_pb,
+    ".json": _open_json,
+}
 
 
 def named_arrays(values: Mapping[Any, Any], source: str) -> NamedArrays:

@@ -1,15 +1,16 @@
-"""Reads a PNG or JPEG file, and gives it an input's size, layout and normalisation."""
+"""Reads a picture, and gives it an input's size, layout and normalisation."""
 
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored, real_form
@@ -20,7 +21,24 @@ from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_WHITE, _WHITE_OF_16_BITS = 255, 65535
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
+_WHITE = 255
+_NEARLY_WHITE = 192
+# What turns a picture upright, for each value of EXIF's orientation.
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# What Pillow raises for a damaged file.
+_DECODING_ERRORS = (
+    *(OSError, SyntaxError, ValueError, TypeError, EOFError, LookupError, OverflowError),
+    *(struct.error, Image.DecompressionBombError),
+)
 _SCALE_KEYWORDS = ("mean", "std", "pixel_max")
 
 
@@ -43,7 +61,10 @@ def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset
     if is_bgr and layout.channels == 1:
         raise wrong_option("channel_order", f"{port} has only one channel")
     with _decoding(path) as image:
-        drops_alpha = image.has_transparency_data and layout.channels < 4
+        is_on_white = image.has_transparency_data and layout.channels < 4
+        # A camera's JPEG may hold previews after the picture itself.
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            raise UsageError(f"{path} holds several pictures; save each as a file of its own")
 
     def whole() -> Array:
         pixels = _pixels(path, layout, is_cropped)
@@ -57,8 +78,8 @@ def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset
     steps = [
         f"{'cropped about the centre and scaled' if is_cropped else 'stretched'} to "
         f"{layout.width} wide and {layout.height} high (bilinear)",
-        colors + "A" * (layout.channels == 4),
-        *["transparency ignored"] * drops_alpha,
+        f"{colors}A" if layout.channels == 4 else colors,
+        *(["on a white background"] if is_on_white else []),
         f"channels {'first' if layout.is_channels_first else 'last'}",
         f"pixels from 0 to {white:g}",
         f"mean {' '.join(f'{value:g}' for value in mean)}",
@@ -137,11 +158,13 @@ def _decoding(path: Path) -> Iterator[Image.Image]:
     # Pillow warns of odd metadata and of large pictures, neither of which changes a pixel.
     with open_binary(path) as file, warnings.catch_warnings(action="ignore"):
         try:
-            with Image.open(file, formats=("PNG", "JPEG")) as image:
+            with Image.open(file, formats=_FORMATS) as image:
                 yield image
         except UnidentifiedImageError:
-            raise UnreadableFileError(f"{path} is damaged, or neither PNG nor JPEG") from None
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise UnreadableFileError(
+                f"{path} is damaged, or none of {', '.join(_FORMATS)}"
+            ) from None
+        except _DECODING_ERRORS as error:
             raise UnreadableFileError(f"{path} cannot be decoded: {error}") from None
 
 
@@ -149,15 +172,46 @@ def _pixels(path: Path, layout: _Layout, is_cropped: bool) -> Array:
     """Return the upright picture as [height, width, channels], from 0 to 255."""
     size, bilinear = (layout.width, layout.height), Image.Resampling.BILINEAR
     with _decoding(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        # Converting 16-bit grey to any 8-bit mode would clip it, and not scale it.
-        is_deep = image.mode.startswith("I")
-        plain = image.convert("F" if is_deep else _MODES[layout.channels])
+        image.load()
+        is_deep = image.mode.startswith(("I", "F"))
+        plain = _deep_grey(image, path) if is_deep else _in_mode(image, layout.channels, path)
+        # ImageOps.exif_transpose also writes the other tags again, and fails on any odd one.
+        with suppress(*_DECODING_ERRORS):  # Without a readable orientation, it is upright.
+            plain = plain.transpose(_TO_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
         resized = (
             ImageOps.fit(plain, size, bilinear) if is_cropped else plain.resize(size, bilinear)
         )
     pixels = np.asarray(resized, np.float64).reshape(layout.height, layout.width, -1)
     if is_deep:
-        pixels = np.repeat(pixels * _WHITE / _WHITE_OF_16_BITS, layout.channels, axis=2)
+        pixels = np.repeat(pixels, layout.channels, axis=2)
         pixels[..., 3:] = _WHITE
     return pixels
+
+
+def _in_mode(image: Image.Image, channels: int, path: Path) -> Image.Image:
+    """Convert to an input's channels. Without one for transparency, the background is white."""
+    if image.has_transparency_data and channels < 4:
+        front = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", front.size, "white"), front)
+        if np.asarray(image).min() >= _NEARLY_WHITE and not np.asarray(front)[..., 3].all():
+            raise UsageError(
+                f"{path} has a transparent background, and nothing in it would show on white; "
+                "save it on the background that the model was trained with"
+            )
+    return image.convert(_MODES[channels])
+
+
+def _deep_grey(image: Image.Image, path: Path) -> Image.Image:
+    """Scale grey of more than 8 bits to floats up to 255. Pillow's conversions would clip it."""
+    tags, names = getattr(image, "tag_v2", {}), ExifTags.Base
+    bits = tags.get(names.BitsPerSample, (16,))[0]
+    if bits > 16 or tags.get(names.SampleFormat, (1,))[0] != 1:  # In TIFF, 1 means unsigned.
+        raise UsageError(
+            f"{path} has signed or 32-bit pixels, which do not say what white is; "
+            "give the values as an array"
+        )
+    stored, white = np.asarray(image, np.float64), 2**bits - 1
+    if tags.get(names.PhotometricInterpretation) == 0:  # Zero is white.
+        stored = white - stored
+    stored[stored == image.info.get("transparency")] = white
+    return Image.fromarray((stored * _WHITE / white).astype(np.float32))

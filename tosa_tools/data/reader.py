@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -97,7 +98,7 @@ class _Reader:
     def source(self, source: Any, label: str) -> Samples:
         if isinstance(source, Dataset):
             outer, self.dataset = self.dataset, source
-            with self.remarks.noting_unused_keywords(source):
+            with self.remarks.checking_keywords(source):
                 samples = self.sources(source.sources, label)
             self.dataset = outer
             return samples
@@ -159,14 +160,19 @@ class _Reader:
         return chosen
 
     def fits(self, path: Path, port: Expected | None) -> bool:
-        # A file that lacks only its scale is still a sample.
-        outer, self.remarks, self.needs_scale = (self.remarks, self.needs_scale), Remarks(), False
+        """Return whether a file suits the model.
+
+        A recording or a picture is tried without keywords, so that a wrong or missing one gives
+        its error, and does not make another kind of file the samples.
+        """
+        trial = copy(self)
+        trial.remarks, trial.needs_scale = Remarks(), False
+        if KINDS[path.suffix.lower()] != "table":
+            trial.dataset, trial.recorded = Dataset(()), {}
         try:
-            return bool(self.file(path, port).inputs)
+            return bool(trial.file(path, port).inputs)
         except TosaToolsError:
             return False
-        finally:
-            self.remarks, self.needs_scale = outer
 
     def folder(
         self, path: Path, port: Expected | None, chosen: set[Path], top: Path, depth: int

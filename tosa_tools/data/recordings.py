@@ -1,23 +1,24 @@
-"""Reads a WAV or FLAC file, and cuts it into frames of an input's length."""
+"""Reads a recording, and cuts it into frames of an input's length."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import soundfile
 
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored, real_form
 from tosa_tools.data.dataset import Dataset
+from tosa_tools.data.windows import cut, window_of
 from tosa_tools.errors import UnreadableFileError, UsageError, wrong_option
 from tosa_tools.files import is_pipe, open_binary
 from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
 
-_VALUES_PER_READ = 1 << 20
+_STEPS_PER_READ = 1 << 16
 # Decoders and resamplers overshoot full scale a little. Far beyond it, the file has another scale.
 _MOST_OVERSHOOT = 2.0
 _PCM16_SCALE = 1 << 15
@@ -25,56 +26,46 @@ _PCM16_SCALE = 1 << 15
 
 def open_recording(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
     port = real_form(port, path)
-    if not is_float(port.dtype) and port.dtype != np.int16:
+    is_pcm = not is_float(port.dtype)
+    if is_pcm and port.dtype != np.int16:
         raise UsageError(f"{path} is a recording, which gives floats or int16, and not {port}")
-    audio_max = dataset.audio_max or recorded.audio_max
-    if not is_float(port.dtype) and dataset.audio_max not in (None, _PCM16_SCALE):
+    if is_pcm and dataset.audio_max not in (None, _PCM16_SCALE):
         raise wrong_option("audio_max", f"{port} takes 16-bit PCM as it is")
-    full_scale = (audio_max or 1) if is_float(port.dtype) else _PCM16_SCALE
+    audio_max = dataset.audio_max or recorded.audio_max
+    full_scale = _PCM16_SCALE if is_pcm else audio_max or 1
     with _decoding(path) as sound:
-        rate, channels, total = sound.samplerate, sound.channels, sound.frames
+        rate, channels = sound.samplerate, sound.channels
         _check_rate(rate, path, dataset, recorded)
-        warnings = _check_level(sound, path)
-    length, channel_axis = _frame_of(port, channels, path)
-    hop = dataset.hop or recorded.hop or length
-    count = max(0, (total - length) // hop + 1)
-    if not count:
-        warnings.append(f"skipped {path}: it has {total} samples, and a frame takes {length}")
+        mono = window_of(port.shape, 1)
+        if not (window := mono or window_of(port.shape, channels)):
+            raise UsageError(
+                f"{path} is a recording with {channels} channel(s), but {port} is no single "
+                "waveform of that kind; if it takes features such as a spectrogram, compute them "
+                "and give an .npz"
+            )
+        total = _checked_length(sound, path)
 
-    def frames() -> Iterator[Array]:
-        per_read = max(1, _VALUES_PER_READ // hop)
-        for first in range(0, count, per_read):
-            starts = range(0, min(per_read, count - first) * hop, hop)
-            block = _read(path, first * hop, starts[-1] + length)
-            block = (block.mean(axis=1) if channel_axis is None else block) * full_scale
-            if not is_float(port.dtype):
-                block = np.rint(block).clip(max=_PCM16_SCALE - 1)
-            for start in starts:
-                frame = block[start : start + length]
-                yield (frame.T if channel_axis == 0 else frame).reshape(port.shape)
+    def blocks() -> Iterator[Array]:
+        with _decoding(path) as sound:
+            for block in _blocks(sound):
+                block = (block.mean(axis=1) if mono else block) * full_scale
+                yield np.rint(block).clip(-full_scale, full_scale - 1) if is_pcm else block
 
+    hop = dataset.hop or recorded.hop or window.length
+    frames = cut(path, blocks, total, window, hop, port.shape, port.dtype)
     steps = [
         f"{rate} Hz",
-        *["channels averaged"] * (channels > 1 and channel_axis is None),
-        f"floats from {-full_scale:g} to {full_scale:g}" if is_float(port.dtype) else "16-bit PCM",
-        f"frames of {length} with a hop of {hop}",
-        "an incomplete last frame left out",
+        *(["channels averaged"] if mono and channels > 1 else []),
+        "16-bit PCM" if is_pcm else f"floats from {-full_scale:g} to {full_scale:g}",
+        frames.preprocessing,
     ]
-    settings: dict[str, Any] = {"sample_rate": rate}
-    if hop != length:
-        settings["hop"] = int(hop)
-    if audio_max:
-        settings["audio_max"] = float(audio_max)
-    return Stored(
-        port.shape if count == 1 else (count, *port.shape),
-        port.dtype,
-        lambda: np.array(list(frames())),
+    scale = {"audio_max": float(audio_max)} if audio_max else {}
+    return replace(
         frames,
-        ", ".join(steps),
-        tuple(warnings),
-        f"is sampled at {rate} Hz",
-        settings,
-        _ask_for_scale(port) if is_float(port.dtype) and not audio_max else "",
+        preprocessing=", ".join(steps),
+        conventions={"rate": f"is sampled at {rate} Hz"},
+        settings={"sample_rate": rate, **frames.settings, **scale},
+        missing_scale="" if is_pcm or scale else _ask_for_scale(port),
     )
 
 
@@ -94,49 +85,43 @@ def _check_rate(rate: int, path: Path, dataset: Dataset, recorded: Dataset) -> N
         raise UsageError(Message(fault, origin, f" is {wanted}; resample the recording"))
 
 
-@contextmanager
-def _decoding(path: Path) -> Iterator[Any]:
-    import soundfile
+class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    """Reads from start to end.
 
+    Otherwise soundfile seeks after each read, which fails in a FLAC that does not state its length.
+    """
+
+    def seekable(self) -> bool:
+        return False
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[_Stream]:
     with open_binary(path) as file:
         # Given a name, libsndfile reads by itself. In its callbacks to Python, Ctrl-C is lost.
         name = str(path) if os.name == "nt" else os.fsencode(path)
         try:
-            with soundfile.SoundFile(file if is_pipe(path) else name) as sound:
+            with _Stream(file if is_pipe(path) else name) as sound:
                 yield sound
         except soundfile.LibsndfileError as error:
             cause = error.error_string.removeprefix("Error : ")
             raise UnreadableFileError(f"{path} is damaged, or no recording: {cause}") from None
 
 
-def _read(path: Path, start: int, length: int) -> Array:
-    """Return part of a recording, with a column for each channel."""
-    with _decoding(path) as sound:
-        sound.seek(start)
-        block: Array = sound.read(length, always_2d=True)
-    if len(block) < length:
-        raise UnreadableFileError(f"{path} is cut short, after {start + len(block)} samples")
-    return block.clip(-1, 1)
+def _blocks(sound: _Stream) -> Iterator[Array]:
+    while len(block := sound.read(_STEPS_PER_READ, always_2d=True)):
+        yield block
 
 
-def _check_level(sound: Any, path: Path) -> list[str]:
-    """Refuse a file of floats that is not scaled to full scale, and warn of one that overshoots."""
-    if sound.subtype not in ("FLOAT", "DOUBLE"):
-        return []
-    peak = np.max([0, *(abs(block).max() for block in sound.blocks(_VALUES_PER_READ))])
-    if not peak <= _MOST_OVERSHOOT:
-        raise UsageError(f"{path} holds floats up to {peak:g}; scale them to lie from -1 to 1")
-    return [f"{path} reaches {peak:g}, and is clipped to 1"] if peak > 1 else []
+def _checked_length(sound: _Stream, path: Path) -> int:
+    """Count the samples, and refuse floats that are not scaled to lie from -1 to 1.
 
-
-def _frame_of(port: Expected, channels: int, path: Path) -> tuple[int, int | None]:
-    """Return a frame's length, and whether channels come first (0), last (1) or not at all."""
-    sizes, values = [size for size in port.shape if size != 1], prod(port.shape)
-    if values and len(sizes) < 2:
-        return values, None
-    if values and len(sizes) == 2 and sizes.count(channels) == 1:
-        return values // channels, sizes.index(channels)
-    raise UsageError(
-        f"{path} is a recording with {channels} channel(s), but {port} is no single waveform of "
-        "that kind; if it takes features such as a spectrogram, compute them and give an .npz"
-    )
+    The header's count will not do: an encoder that writes to a pipe cannot go back to fill it in.
+    """
+    total = 0
+    for block in _blocks(sound):
+        total += len(block)
+        peak = abs(block).max()
+        if sound.subtype in ("FLOAT", "DOUBLE") and not peak <= _MOST_OVERSHOOT:
+            raise UsageError(f"{path} holds floats up to {peak:g}; scale them to lie from -1 to 1")
+    return total

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored
-from tosa_tools.data.dataset import KEYWORDS, Dataset
+from tosa_tools.data.dataset import DESCRIPTIVE, KEYWORDS, Dataset
 from tosa_tools.data.samples import Samples
 from tosa_tools.errors import UsageError, abridged
 from tosa_tools.messages import Message, Option
@@ -45,23 +45,25 @@ class Remarks:
         self._warnings += stored.warnings
         self._preprocessed[f"{port.role} '{port.name}'", kind, stored.preprocessing] += 1
         self._kinds[kind] += 1
-        if not stored.convention:
-            return
-        first, usual = self._conventions.setdefault((port.name, kind), (path, stored.convention))
-        if stored.convention != usual:
-            fix = ["choose with ", Option("columns")] if kind == "table" else ["resample one"]
-            raise UsageError(Message(f"{first} {usual}, but {path} {stored.convention}; ", *fix))
+        for topic, convention in stored.conventions.items():
+            first, usual = self._conventions.setdefault((port.name, topic), (path, convention))
+            if convention != usual:
+                fix = ["choose with ", Option("columns")] if kind == "table" else ["resample one"]
+                raise UsageError(Message(f"{first} {usual}, but {path} {convention}; ", *fix))
 
     @contextmanager
-    def noting_unused_keywords(self, dataset: Dataset) -> Iterator[None]:
-        """Warn of preprocessing for a kind of file that is not read within this block."""
+    def checking_keywords(self, dataset: Dataset) -> Iterator[None]:
+        """Refuse preprocessing that applies to no file that is read within this block."""
         before = self._kinds.copy()
         yield
-        for kind, keywords in KEYWORDS.items():
-            for keyword in keywords:
-                if getattr(dataset, keyword) is not None and self._kinds[kind] == before[kind]:
-                    reason = f" is not applied to this data, which has no {kind}"
-                    self._warnings.append(Message(Option(keyword), reason))
+        for keyword, kinds in KEYWORDS.items():
+            if getattr(dataset, keyword) is None or (self._kinds - before).keys() & kinds:
+                continue
+            reason = f" is not applied to this data, which has no {' or '.join(kinds)}"
+            if keyword not in DESCRIPTIVE:
+                advice = "; save the values as the model takes them, and leave it out"
+                raise UsageError(Message(Option(keyword), reason, advice))
+            self._warnings.append(Message(Option(keyword), reason))
 
     def warnings(self) -> tuple[str, ...]:
         every = [
@@ -75,7 +77,7 @@ class Remarks:
 
     def attach(self, samples: Samples) -> Samples:
         preprocessing = tuple(
-            f"{port}, from {count} {kind}{'s' * (count > 1)}: {steps}"
+            f"{port}, from {count} {kind}{'s' if count > 1 else ''}: {steps}"
             for (port, kind, steps), count in self._preprocessed.items()
         )
         return replace(samples, warnings=self.warnings(), preprocessing=preprocessing)

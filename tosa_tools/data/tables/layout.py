@@ -2,180 +2,150 @@
 
 import csv
 import io
-import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from math import inf
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
-from tosa_tools.data.dataset import Dataset
-from tosa_tools.data.tables.numbers import is_number
-from tosa_tools.errors import UnreadableFileError, UsageError
-from tosa_tools.files import read_file
-from tosa_tools.messages import Message, Option
+from charset_normalizer import from_bytes
 
-_SEPARATORS = "\t;,| "
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
-_ROWS_LOOKED_AT = 100
-_CHARACTERS_LOOKED_AT = 1 << 16
+from tosa_tools.data.dataset import Dataset
+from tosa_tools.data.tables.numbers import is_number, is_whole
+from tosa_tools.errors import UnreadableFileError, UsageError, abridged
+from tosa_tools.files import read_file
+
+# Numbers are too little text to tell code pages apart, and they read the same in all of them.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "latin_1"]
+_COMMENT = re.compile(r"#+[ \t]+")  # As np.savetxt writes it. '#N/A' is a cell.
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
+_CELLS_LOOKED_AT = 1 << 16
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def width(self) -> int:
+        """Count the cells up to the last that is not empty."""
+        return next((end for end in range(len(self.cells), 0, -1) if self.cells[end - 1]), 0)
+
 
 @dataclass(frozen=True)
 class Table:
     path: Path
-    separator: str | None  # None if there is one column.
-    headers: list[Row]  # The rows above the data that could name its columns, the likeliest first.
-    rows: list[Row]  # All of one width.
+    separator: str
+    headers: list[list[str]]  # The rows above the data that could name it, the likeliest first.
+    rows: list[Row]  # All of one length, which the headers have too.
     warnings: list[str]
 
     def name(self, column: int) -> str:
-        return self.headers[0].cells[column] if self.headers else ""
+        return self.headers[0][column] if self.headers else ""
 
     def label(self, column: int) -> str:
         """Return what a message calls a column: its name in quotes, or else its number."""
         return f"'{self.name(column)}'" if self.name(column) else str(column + 1)
 
 
-def read_table(path: Path, dataset: Dataset, has_booleans: bool) -> Table:
-    data = bytes(read_file(path))
-    # Only numbers are used, so a header in a legacy code page does no harm.
-    text = data.decode(json.detect_encoding(data), "replace")
-    declared = re.match(r'"?sep=([^"\r\n])"?\1*(?=[\r\n])', text, re.I)  # A line that Excel obeys.
-    text = text[declared.end() :] if declared else text
-    separator = declared[1] if declared else _separator(text, dataset)
-    rows = list(_split(text, separator, path))
-    if has_booleans:
-        digits = {"true": "1", "false": "0"}
-        rows = [Row(line, [digits.get(x.lower(), x) for x in cells]) for line, cells in rows]
-    warnings: list[str] = []
-    start = _start_of_data(rows, dataset.header, path, warnings)
+def read_table(path: Path, dataset: Dataset) -> Table:
+    text = from_bytes(bytes(read_file(path)), cp_isolation=_ENCODINGS, threshold=inf).best()
+    lines = io.StringIO(str(text or ""), newline=None).readlines()
+    comments = list(_comments(lines))
+    lines = ["\n" if _COMMENT.match(line) else line for line in lines]
+    separator = _separator("".join(lines), dataset)
+    rows = list(_split(lines, separator, path))
+    start = 0 if dataset.header is False else _start_of_data(rows)
+    has_header = dataset.header is not False and (dataset.header or _is_from_pandas(rows[start:]))
+    if has_header and rows and not _headers([*comments, *rows[:start]], rows[-1], separator):
+        start += 1
     above, rows = rows[:start], rows[start:]
     if not rows:
-        raise UsageError(f"{path} has no row of numbers{'' if above else ': it is empty'}")
-    if _ends_in_summary(rows):
+        raise UsageError(f"{path} has no row of numbers; save it as CSV in UTF-8, with values only")
+    warnings = []
+    totals = (any(map(_TOTAL.fullmatch, row.cells)) for row in reversed(rows))
+    if len(rows) > 1 and next(totals) and not any(totals):
         warnings.append(f"{path}: skipped line {rows.pop().line}, which sums up the others")
-    filled = _usual(map(_filled_width, rows[:_ROWS_LOOKED_AT]))
-    headers = [row for row in above if len(row.cells) >= filled]
-    headers.sort(key=lambda row: -sum(map(bool, row.cells)))
-    width = max([_usual(len(row.cells) for row in rows), *map(_filled_width, headers[:1])])
+    width = mode(row.width for row in rows)
+    usual = next(row for row in rows if row.width == width)
+    headers = _headers([*above, *(x for x in comments if x.line < rows[0].line)], usual, separator)
+    length = len(usual.cells)
     for row in rows:
-        if len(row.cells) < filled or _filled_width(row) > width:
+        if len(row.cells) < width or row.width > length:
             raise UsageError(
-                f"{path}, line {row.line}: the row has {_filled_width(row)} cell(s), where others "
-                f"have {filled}; it starts with '{row.cells[0][:40]}'"
+                f"{path}, line {row.line}: the row has {row.width} cell(s), where others "
+                f"have {width}; it starts with '{row.cells[0][:40]}'"
             )
-    if skipped := [str(row.line) for row in above if row not in headers[:1]]:
-        warnings.append(f"{path}: skipped line(s) {', '.join(skipped[:10])}, above the numbers")
+    if skipped := [row.line for row in above if row not in headers[:1]]:
+        warnings.append(f"{path}: skipped line(s) {abridged(skipped)}, above the numbers")
     for row in (*headers, *rows):
-        row.cells[width:] = []
-        row.cells.extend([""] * (width - len(row.cells)))
-    return Table(path, separator, headers, rows, warnings)
+        row.cells[:] = (row.cells + [""] * length)[:length]
+    return Table(path, separator, [row.cells for row in headers], rows, warnings)
 
 
-def _cells(text: str, separator: str | None, strict: bool) -> "Iterator[Row]":
-    lines = io.StringIO(text, newline="")
-    # The csv module needs a separator, and this control character is made to be one.
-    reader = csv.reader(lines, delimiter=separator or "\x1f", skipinitialspace=True, strict=strict)
-    for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
-            yield Row(reader.line_num, cells)
+def _comments(lines: list[str]) -> Iterator[Row]:
+    """A comment is never data. It may name the columns, with another separator than theirs."""
+    for index, line in enumerate(lines):
+        if mark := _COMMENT.match(line):
+            words = line[mark.end() :]
+            names = re.split("[,;|\t]", words) if re.search("[,;|\t]", words) else words.split()
+            yield Row(index + 1, [name.strip() for name in names])
 
 
-def _split(text: str, separator: str | None, path: Path) -> Iterator[Row]:
-    """Yield the rows that are not empty."""
-    line = 0
+def _separator(text: str, dataset: Dataset) -> str:
+    """Ask the csv module about the commonest kind of row, since a title would mislead it."""
+    sniffer = csv.Sniffer()
+    # The comma comes late, because it may be a decimal mark.
+    separators = "\t;| " if dataset.decimal == "comma" and '"' not in text else "\t;|, "
+    sniffer.preferred = list(separators)
+    lines = [x.strip() for x in re.sub('"[^"]*"', "0", text).split("\n") if re.search(r"\d", x)]
+    lower_half = lines[len(lines) // 2 :][:100] or [""]
+    typical = mode(re.sub(r"[^\t;|, ]+", "0", line) for line in lower_half)
     try:
-        for row in _cells(text, separator, strict=True):
-            line = row.line
-            yield row
+        return sniffer.sniff(typical, separators).delimiter
+    except csv.Error:  # There is one column, so any character that is absent will do.
+        return "\x1f"
+
+
+def _split(lines: list[str], separator: str, path: Path) -> Iterator[Row]:
+    """Yield the rows that are not empty."""
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 0
+    try:
+        for cells in reader:
+            line = reader.line_num
+            if any(cells := [cell.strip() for cell in cells]):
+                yield Row(line, cells)
     except csv.Error as error:
         cause = f"a quote is out of place or never closed, or it is no table ({error})"
         raise UnreadableFileError(f"{path}, after line {line}: {cause}") from None
 
 
-def _separator(text: str, dataset: Dataset) -> str | None:
-    """Choose the separator under which the most text is numbers.
-
-    csv.Sniffer goes by how regular a character is, which a decimal comma is too.
-    """
-
-    def score(separator: str) -> int:
-        rows = islice(_cells(text[:_CHARACTERS_LOOKED_AT], separator, False), _ROWS_LOOKED_AT)
-        return sum(len(x) for _, cells in rows if cells[1:] for x in cells if is_number(x))
-
-    has_free_commas = dataset.decimal == "comma" and '"' not in text
-    scores = {x: score(x) for x in _SEPARATORS if not (x == "," and has_free_commas)}
-    best = max(scores, key=scores.__getitem__)
-    if best == " ":  # Text has spaces too, so they separate cells only if nothing else does.
-        others = [x for x in scores if x != " " and scores[x]]
-        return max(others, key=scores.__getitem__, default=" " if _has_spaced_end(text) else None)
-    return best if scores[best] else None
-
-
-def _has_spaced_end(text: str) -> bool:
-    """Return whether the last line is several numbers with spaces between them."""
-    words = text.rstrip()[-_CHARACTERS_LOOKED_AT:].splitlines()[-1].split()
-    return len(words) > 1 and all(map(is_number, words[1:]))
-
-
-def _ends_in_summary(rows: list[Row]) -> bool:
-    """Return whether the last row, and no other, is labelled as a total or an average."""
-    labelled = (any(map(_SUMMARY.fullmatch, row.cells)) for row in reversed(rows))
-    return len(rows) > 1 and next(labelled) and not any(labelled)
-
-
-def _usual(counts: Iterable[int]) -> int:
-    tally = Counter(counts)
-    return max(tally, key=lambda count: (tally[count], count), default=0)
-
-
-def _filled_width(row: Row) -> int:
-    return next(end for end in range(len(row.cells), 0, -1) if row.cells[end - 1])
-
-
-def _start_of_data(rows: list[Row], header: bool | None, path: Path, warnings: list[str]) -> int:
+def _start_of_data(rows: list[Row]) -> int:
     """Count the rows of titles, names and units. The last of them has no number."""
-    if header is False:
-        return 0
-    looked_at = rows[: max(2, _CHARACTERS_LOOKED_AT // max([1, *(len(x.cells) for x in rows[:9])]))]
+    looked_at = rows[: max(100, _CELLS_LOOKED_AT // len(rows[-1].cells))] if rows else []
     counts = [sum(map(is_number, row.cells)) for row in looked_at]
-    usual, start = _usual(filter(None, counts)), 0
-    for index, (row, count) in enumerate(zip(looked_at, counts, strict=True)):
+    usual, start = mode([count for count in reversed(counts) if count] or [0]), 0
+    for index, count in enumerate(counts):
         if not count:
             start = index + 1
-        elif count >= usual or is_number(row.cells[0]):
+        elif count >= usual or is_number(rows[index].cells[0]):
             break
-    if start or not rows:
-        return start
-    return 1 if header or _numbers_the_columns(looked_at, path, warnings) else 0
+    return start
 
 
-def _numbers_the_columns(rows: list[Row], path: Path, warnings: list[str]) -> bool:
-    """Return whether the first row is the header 0, 1, 2, ... that pandas gives unnamed columns."""
-    first = rows[0].cells[: _filled_width(rows[0])]
-    has_index = not first[0]
-    names = first[has_index:]
-    if len(rows) < 2 or names != [str(column) for column in range(len(names))]:
+def _is_from_pandas(rows: list[Row]) -> bool:
+    """Return whether the first row is 0, 1, 2, ..., above an index or above floats."""
+    first = " ".join(rows[0].cells).split() if rows[1:] else []
+    if len(first) < 2 or first != [str(column) for column in range(len(first))]:
         return False
-    below = [cell for row in rows[1:] for cell in row.cells if cell]
-    all_differ = not any(cell.lstrip("-").isdigit() for cell in below)
-    if has_index or (all_differ and len(names) > 1):
-        warnings.append(
-            f"{path}: line {rows[0].line} numbers the columns, and is taken as a header"
-        )
-        return True
-    doubt = f"{path}: line {rows[0].line} could be a sample, or a header that numbers the columns"
-    choice = "; give ", Option("header", True), " or ", Option("header", False)
-    if len(names) > 1:
-        raise UsageError(Message(doubt, *choice))
-    if all_differ:
-        warnings.append(Message(doubt, ", and is taken as a sample", *choice))
-    return False
+    return not rows[0].cells[0] or not any(is_whole(x) for row in rows[1:] for x in row.cells)
+
+
+def _headers(above: list[Row], data: Row, separator: str) -> list[Row]:
+    """Return the rows that line up with a row of data, with the fullest first."""
+    # A name too many would shift the others. Between spaces, no empty cell can stand below it.
+    most = data.width if separator == " " else len(data.cells)
+    fitting = [row for row in above if data.width <= row.width <= most]
+    return sorted(fitting, key=lambda row: -sum(map(bool, row.cells)))
