@@ -3,13 +3,14 @@ import pytest
 
 from tosa_tools.comparison.metrics import OutputMetrics
 from tosa_tools.comparison.tolerance import Policy
+from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import DType
 
 NOISE = np.random.default_rng(0).standard_normal(200).astype(np.float32)
 
 
-def judge(reference, candidate, **policy):
-    figures = OutputMetrics("y")
+def judge(reference, candidate, is_choice=False, **policy):
+    figures = OutputMetrics("y", roles=OutputRoles(is_choice=is_choice))
     figures.add("only", np.asarray(reference), np.asarray(candidate), Policy(**policy))
     return figures.to_json()
 
@@ -94,21 +95,22 @@ def test_a_burst_of_quantization_noise_passes_among_many_samples(burst, calm, ok
 
 
 def test_a_quiet_quantized_sample_is_judged_by_its_range():
-    policy = {"min_snr_db": 20, "usual": 0.25}
+    policy = {"min_snr_db": 20, "usual": 0.25, "min_snr": 0}
     assert judge([0.001], [0.02], **policy)["ok"]
     assert not judge(np.eye(1000)[0], np.zeros(1000), **policy)["ok"]
 
 
 def test_a_few_indices_may_flip_only_in_a_quantized_network():
     right = np.arange(20)
-    few, many = (np.where(right < count, 99, right) for count in (2, 3))
-    assert [judge(right, x, min_snr_db=18)["ok"] for x in (few, many)] == [True, False]
-    assert not judge(right, few)["ok"]
-    assert not judge(right, few, min_snr_db=18, atol=0)["ok"]
+    few, many = (np.where(right < count, 99, right) for count in (1, 2))
+    assert [judge(right, x, True, min_snr_db=18)["ok"] for x in (few, many)] == [True, False]
+    assert not judge(right, few, True)["ok"]
+    assert not judge(right, few, True, min_snr_db=18, atol=0)["ok"]
 
 
 def explained(reference, candidate):
-    figures = OutputMetrics("y", is_explained=True)
+    roles = OutputRoles(is_choice=reference.dtype.kind != "f")
+    figures = OutputMetrics("y", is_explained=True, roles=roles)
     figures.add("only", reference, candidate, Policy(is_quantized=True, min_snr_db=18))
     return figures.ok
 
@@ -119,7 +121,7 @@ def test_right_layers_excuse_noise_down_to_10_db_but_no_nan():
     assert not explained(NOISE, np.where(NOISE[0] == NOISE, np.nan, NOISE))
 
 
-def test_indices_count_by_how_many_flip_and_a_mask_by_its_snr():
+def test_indices_count_by_how_many_flip_and_a_constant_mask_fails():
     right = np.arange(100) % 4
     few, many = (np.where(np.arange(100) < count, 999, right) for count in (3, 8))
     assert [explained(right, x) for x in (few, many)] == [True, False]

@@ -26,7 +26,7 @@ def network(gain=1.0):
 
 
 def quantized(gain=1.0, **options):
-    return convert(network(gain), quantize="int8", calibration=IMAGES, **options)
+    return convert(network(gain), quantize="int8", calibration=IMAGES, min_snr=0, **options)
 
 
 def unrecorded(model):

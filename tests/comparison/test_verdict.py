@@ -161,7 +161,8 @@ def test_states_in_the_data_are_fed_back_as_at_calibration():
         parse(text), quantize="int8", calibration=data, states={"s": "next"}, min_snr=0
     )
     (output,) = diff(parse(text), converted, inputs=data).outputs
-    assert output.snr_db == pytest.approx(converted.snr_db["next"], abs=0.1)
+    (fed_back,) = diff(parse(text), converted, inputs={"x": x}).outputs
+    assert output.snr_db == pytest.approx(fed_back.snr_db, abs=0.1)
 
 
 def test_a_float_file_is_judged_by_its_outputs_alone():

@@ -211,7 +211,7 @@ def test_attention_masks_saturate(form, mask, bits, least):
     assert_integer_only(converted, stored(converted, inputs))
 
 
-def test_progress_counts_both_runs_over_the_samples():
+def test_progress_counts_all_runs_over_the_samples():
     told, model = [], build([node("Relu", ["x"], ["y"])], {"x": random((2,))})
     calibrated(model, {"x": random((3, 2))}, progress=lambda *counts: told.append(counts))
-    assert told == [(done, 6) for done in range(1, 7)]
+    assert told == [(done, 9) for done in range(1, 10)]

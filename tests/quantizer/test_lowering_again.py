@@ -11,7 +11,7 @@ from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import pin_inputs
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.model import Model
-from tosa_tools.quantizer.calibration.observers import collect_statistics
+from tosa_tools.quantizer.calibration.observers import Observer, observe_folds
 from tosa_tools.quantizer.driver import quantize
 from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.planning.rules import plan_precisions
@@ -24,7 +24,8 @@ def test_one_calibration_serves_many_configurations():
     target, pins = TARGETS["integer"], pin_inputs(model.graph, {}, {}, {})
     graph = import_model(model, None, pins, ["y"], LoweringOptions(target, "unroll")).graph
     data = read_samples([Expected("x", *pins.inputs["x"])], {"x": samples(4, 1)})
-    config = QuantConfig(target, collect_statistics(graph, data, lambda *_: None))
+    observers = observe_folds(graph, data, [0] * len(data), lambda *_: None)
+    config = QuantConfig(target, Observer.statistics(observers))
     before = Model(finalize(graph)).to_bytes()
 
     def lowered(dtype):

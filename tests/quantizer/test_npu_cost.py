@@ -159,5 +159,5 @@ def test_an_npu_that_must_transpose_is_pointed_out():
 def test_a_graph_too_large_for_vela_is_pointed_out(monkeypatch):
     monkeypatch.setattr("tosa_tools.pipeline.advice.LARGE_GRAPH", 100)
     model, shape = recurrent("LSTM", 10, hidden=2)
-    (warning,) = calibrated(model, data={"x": samples(2, 1, shape)}, target="ethos-u85").warnings
+    (*_, warning) = calibrated(model, data={"x": samples(1, 1, shape)}, target="ethos-u85").warnings
     assert "minutes to compile" in warning

@@ -15,7 +15,7 @@ from tosa_tools.ir.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.model import Model
 from tosa_tools.pipeline.options import Options
-from tosa_tools.quantizer.calibration.folds import FOLDS, Folds
+from tosa_tools.quantizer.calibration.folds import Folds
 from tosa_tools.quantizer.driver import Caches
 from tosa_tools.quantizer.evaluation import Evaluator
 from tosa_tools.quantizer.planning.config import QuantConfig
@@ -23,8 +23,8 @@ from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.quantizer.search.search import MOST_TRIALS
 from tosa_tools.spec.types import Shape
 
-# Over the samples. The whole and each fold are calibrated, and a trial takes one pass or two.
-_MOST_PASSES = {"int8": 4 + FOLDS, "int16": 3 + FOLDS, "auto": 2 + FOLDS + 2 * MOST_TRIALS}
+# Over the samples. One pass calibrates, one measures sensitivity, and a trial takes one or two.
+_MOST_PASSES = {"int8": 4, "int16": 3, "auto": 3 + 2 * MOST_TRIALS}
 
 
 @dataclass(repr=False)

@@ -3,18 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
 from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import ConversionError, cannot_convert, nearest_hint, wrong_option
 from tosa_tools.ir.cloning import counterparts
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.messages import Message, Option
 from tosa_tools.metrics.goal import Goal
+from tosa_tools.pipeline import quantization
 from tosa_tools.pipeline.conversion import Conversion, Fit
+from tosa_tools.pipeline.passes import run_passes
 from tosa_tools.quantizer.accuracy import Accuracy, ChoiceErrors
+from tosa_tools.quantizer.expansion import expand_qdq
 from tosa_tools.quantizer.planning import rules
 from tosa_tools.quantizer.planning.groups import find_groups, is_run_time_float, with_pins
 from tosa_tools.quantizer.planning.precision import Precisions
@@ -75,6 +80,10 @@ class _Trials:
 
     def _built(self, fit: Fit, precisions: Precisions) -> Graph:
         trial = self._conversion.for_trial(fit, self._translated(precisions, fit.graph))
+        if fit.held_out:  # It only runs here, so it need not suit the device.
+            quantization.lower_to_integers(trial)
+            run_passes(trial.graph, partial(expand_qdq, is_calibrated=True))
+            return finalize(trial.graph)
         self._build(trial)
         return trial.model.graph
 

@@ -16,7 +16,7 @@ from tosa_tools.pipeline import steps
 from tosa_tools.pipeline.conversion import Conversion, Fit
 from tosa_tools.quantizer import driver, embeddings, equalization, logarithms, masks, preparation
 from tosa_tools.quantizer.calibration.channels import ChannelObserver
-from tosa_tools.quantizer.calibration.observers import collect_statistics
+from tosa_tools.quantizer.calibration.observers import Observer, observe_folds
 from tosa_tools.quantizer.calibration.running import observe
 from tosa_tools.quantizer.calibration.spans import SpanObserver
 from tosa_tools.quantizer.evaluation import Evaluator
@@ -133,18 +133,23 @@ def equalize_channels(conversion: Conversion) -> None:
 
 
 def calibrate(conversion: Conversion) -> None:
-    def calibrated(fit: Fit) -> QuantConfig:
-        block, for_8_bits = fit.graph.main, conversion.options.quantize != "int16"
-        statistics = collect_statistics(
-            fit.graph, conversion.samples, conversion.next_pass(), fit.held_out, for_8_bits
-        )
-        statistics = logarithms.without_weight_feedback(block, statistics)
+    samples, for_8_bits = conversion.samples, conversion.options.quantize != "int16"
+    folds = conversion.folds.by_sample(len(samples))
+
+    def calibrated(fit: Fit, observers: list[Observer]) -> QuantConfig:
+        block = fit.graph.main
+        statistics = logarithms.without_weight_feedback(block, Observer.statistics(observers))
         statistics = allow_for_certainty(block, masks.allow_for_masks(block, statistics))
         return replace(fit.config, statistics=statistics)
 
-    conversion.config = calibrated(conversion.whole_fit)
-    for fit in conversion.fold_fits:
-        fit.config = calibrated(fit)
+    every = observe_folds(conversion.graph, samples, folds, conversion.next_pass(), for_8_bits)
+    for fold, fit in enumerate(conversion.fold_fits):
+        others = every[:fold] + every[fold + 1 :]
+        if fit.graph is not conversion.graph:
+            progress = conversion.next_pass(is_extra=True)
+            others = observe_folds(fit.graph, samples, folds, progress, for_8_bits, fold)
+        fit.config = calibrated(fit, others)
+    conversion.config = calibrated(conversion.whole_fit, every)
 
 
 def lower_to_integers(conversion: Conversion) -> None:

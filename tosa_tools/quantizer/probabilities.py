@@ -3,10 +3,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.softmax import divides_by_own_sum, subtracted_maximum
 from tosa_tools.quantizer.calibration.statistics import Statistics
+from tosa_tools.quantizer.masks import MASKED_SCORE
 from tosa_tools.quantizer.planning.groups import is_run_time_float, keeps_scale
 
 _UNIT = Range(0, 1)
@@ -40,7 +43,7 @@ def _softmax_needs(quotient: Operator) -> dict[Value, Range]:
         **dict.fromkeys((powers, inverse), _UNIT),
         inverse.producer.inputs[0]: Range(1, 1),
         exponential.inputs[0]: Range(-lead, 0),
-        **dict.fromkeys((peak.output, peak.inputs[0]), Range.symmetric(lead / 2)),
+        **dict.fromkeys((peak.output, peak.inputs[0]), Range.symmetric(lead)),
     }
 
 
@@ -52,9 +55,10 @@ def _source_needs(operator: Operator, needed: Range) -> dict[Value, Range]:
     constants = [value.data for value in operator.inputs[:2] if value.data is not None]
     if operator.kind not in ("ADD", "MUL") or len(sources) != 1 or len(constants) != 1:
         return {}
-    low, high = Range.of_finite(constants[0])
     if operator.kind == "ADD":
+        low, high = Range.of_finite(np.where(constants[0] > MASKED_SCORE, constants[0], 0))
         return {sources[0]: Range(needed.low - high, needed.high - low)}
+    low, high = Range.of_finite(constants[0])
     return {sources[0]: Range.symmetric(needed.peak / high)} if low == high > 0 else {}
 
 
@@ -85,5 +89,8 @@ def allow_for_certainty(block: Block, statistics: Statistics) -> Statistics:
     def extended(ranges: dict[Value, Range]) -> dict[Value, Range]:
         return {value: seen.joined(needed.get(value, seen)) for value, seen in ranges.items()}
 
-    ranges, clipped = dict(statistics.ranges), dict(statistics.clipped)
-    return replace(statistics, ranges=extended(ranges), clipped=extended(clipped))
+    seen, clipped = dict(statistics.ranges), dict(statistics.clipped)
+    stretched = frozenset(v for v in needed.keys() & seen if needed[v].peak > 2 * seen[v].peak)
+    return replace(
+        statistics, ranges=extended(seen), clipped=extended(clipped), stretched=stretched
+    )

@@ -15,7 +15,7 @@ from tosa_tools.quantizer.calibration.running import FloatRunner, run_samples
 from tosa_tools.quantizer.planning.rules import downstream, float_states
 from tosa_tools.spec.types import Array
 
-_MOVED = 0.1  # Of an element's span, while the steps double. Headroom covers what is left then.
+_MOVED = 0.25  # Of an element's span, while the steps double. Headroom covers what is left then.
 _NEGLIGIBLE = 1e-4  # Of the state's largest span.
 _MOST_STEPS, _MOST_OPERATIONS, _FEWEST_ROUNDS = 1 << 16, 1 << 21, 8
 # Growth is harmless if so much more of it leaves the outputs this close, over so many steps.

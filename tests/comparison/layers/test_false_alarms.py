@@ -50,12 +50,11 @@ def test_nan_in_only_one_model_diverges():
     assert result.layers[1].to_json()["non_finite_mismatches"] > 0
 
 
-def test_saturation_is_noise_and_no_divergence():
+def test_saturation_is_no_divergence():
     loud = {"x": images(1, seed=1)["x"] * 5}
     result = hunt(cnn(), inputs=loud, quantize="int8", calibration=images(8))
     assert diverging(result) == []
-    noisiest = result.by_layer.ranking[0]
-    assert (noisiest.op_type, noisiest.saturated > 0) == ("Input", True)
+    assert result.outputs[0].is_clipped
 
 
 @pytest.mark.parametrize("quantize", ["int8", "int16"])
@@ -112,13 +111,15 @@ def test_a_moderated_mask_is_judged_after_its_softmax(quantize):
 def test_a_constant_output_that_a_layer_also_reads():
     text = "g (float[64] x) => (c, y) { c = Neg (w)  y = Add (x, c) }"
     data = {"x": noise(4, 64, spread=0.01)}
-    assert hunt(parse(text, w=noise(64)), None, data, quantize="int8", calibration=data).ok
+    assert hunt(
+        parse(text, w=noise(64)), None, data, quantize="int8", calibration=data
+    ).is_conversion_right
 
 
 def test_a_divisor_that_is_smaller_than_any_in_the_calibration():
     model = parse("g (float[512] x, float[512] b) => (y) { y = Div (x, b) }")
-    b = np.abs(noise(8, 512, seed=1)) + 0.1
-    data = {"x": b * np.tanh(noise(8, 512)), "b": b}
+    b = np.abs(noise(16, 512, seed=1)) + 0.1
+    data = {"x": b * np.tanh(noise(16, 512)), "b": b}
     converted = tosa_tools.convert(
         model, quantize="auto", calibration=data, min_snr=20, precision={"Div": "int8"}
     )

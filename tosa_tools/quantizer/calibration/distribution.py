@@ -2,6 +2,8 @@
 
 import math
 from array import array
+from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 
@@ -18,17 +20,33 @@ _SHARES = np.geomspace(1, 1 / 4, 17)  # Of each end of the range, tried in every
 _CLIPPING_WEIGHT = 4  # A large activation matters more to the next layer than its square says.
 OUTLIER_SHARE = 0.01  # Of the samples, at most.
 _ENOUGH_VALUES = 4096  # From so many, new data seldom goes far beyond the extremes.
+_PROBED_SAMPLES, _PROBED_VALUES = 4, 256
 _OUTLIER_FACTOR = 2  # Over the peak of the other samples.
 
 
 class Distribution:
     def __init__(self, has_histogram: bool) -> None:
         self._lows, self._highs = array("f"), array("f")  # One for each sample.
+        self._smallest = array("f")  # Magnitudes other than 0, from the first samples.
         self._counts = np.zeros(_BINS) if has_histogram else None
+
+    @staticmethod
+    def joined(parts: Sequence["Distribution"]) -> "Distribution":
+        whole = Distribution(parts[0]._counts is not None)
+        for part in parts:
+            whole._lows += part._lows
+            whole._highs += part._highs
+            whole._smallest += part._smallest
+            if whole._counts is not None and part._counts is not None:
+                whole._counts += part._counts
+        return whole
 
     def add(self, data: Array, seen: Range) -> None:
         self._lows.append(seen.low)
         self._highs.append(seen.high)
+        if len(self._lows) <= _PROBED_SAMPLES:
+            sizes = np.abs(data.flat[:: data.size // _PROBED_VALUES | 1])
+            self._smallest.append(sizes.min(where=sizes > 0, initial=np.inf))
         if self._counts is not None:
             bits = data.astype(np.float32, copy=False).ravel("K").view(np.uint32)
             self._counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
@@ -37,6 +55,11 @@ class Distribution:
     def range(self) -> Range:
         return Range(min(self._lows), max(self._highs))
 
+    @property
+    def smallest(self) -> float:
+        """Return the size of a typical sample's smallest values."""
+        return sorted(self._smallest)[len(self._smallest) // 2]
+
     def likely_range(self, size: int) -> Range:
         """Extend the range to what enough samples of this size would be likely to show.
 
@@ -44,8 +67,9 @@ class Distribution:
         An end that many samples reach, such as a Relu's 0, stays where it is.
         """
         low, high = self.range
-        lacking = max(math.log(_ENOUGH_VALUES / (len(self._lows) * max(size, 1))), 0)
-        below, above = _mean_excess(-np.array(self._lows)), _mean_excess(np.array(self._highs))
+        if (lacking := math.log(_ENOUGH_VALUES / (len(self._lows) * max(size, 1)))) <= 0:
+            return self.range
+        below, above = _mean_excess([-x for x in self._lows]), _mean_excess(self._highs)
         return Range(low - below * lacking * (low < 0), high + above * lacking * (high > 0))
 
     def clipped_range(self) -> Range:
@@ -56,10 +80,10 @@ class Distribution:
         return whole if self._counts is None else _least_error(self._counts, whole)
 
 
-def _mean_excess(peaks: Array) -> float:
+def _mean_excess(peaks: Sequence[float]) -> float:
     """Return by how much the largest peaks exceed the next. The median ignores outliers."""
-    top = np.sort(peaks.astype(np.float64))[-math.isqrt(len(peaks)) - 1 :]
-    return float(np.median(top[1:] - top[0])) / math.log(2) if len(top) > 1 else 0.0
+    start, *top = sorted(peaks)[-math.isqrt(len(peaks)) - 1 :]
+    return (median(top) - start) / math.log(2) if top else 0.0
 
 
 def _least_error(counts: Array, whole: Range) -> Range:

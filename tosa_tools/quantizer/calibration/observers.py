@@ -1,7 +1,7 @@
 """Runs the float graph on the user's samples, and notes what each value holds."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -12,7 +12,7 @@ from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.quant_params import INFINITE, Range
 from tosa_tools.quantizer.calibration.distribution import Distribution
-from tosa_tools.quantizer.calibration.running import observe
+from tosa_tools.quantizer.calibration.running import observe_each
 from tosa_tools.quantizer.calibration.statistics import FilterKey, Moments, Statistics
 from tosa_tools.spec.types import Array, Shape
 
@@ -68,14 +68,21 @@ class _MomentSums:
         if length > 1 and groups * length**2 <= _MOST_MOMENTS:
             self._second = self._second + rows.mT @ rows
 
-    def finish(self) -> Moments:
-        if self._waiting:
-            self._add_up()
-        second = self._second / self._count if isinstance(self._second, np.ndarray) else None
-        return Moments(np.asarray(self._first / self._count), second)
+    @staticmethod
+    def joined(parts: Sequence["_MomentSums"]) -> Moments:
+        for part in parts:
+            if part._waiting:
+                part._add_up()
+        count, first = sum(x._count for x in parts), sum(x._first for x in parts)
+        second = sum(x._second for x in parts) / count
+        return Moments(
+            np.asarray(first / count), second if isinstance(second, np.ndarray) else None
+        )
 
 
-class _Observer:
+class Observer:
+    """Notes what the values hold in the samples that it is shown."""
+
     def __init__(self, graph: Graph, has_histograms: bool) -> None:
         self._has_histograms = has_histograms
         self._distributions: dict[Value, Distribution] = {}
@@ -103,30 +110,35 @@ class _Observer:
             patches = _patches(operator, array, self._rng)
             self._moments[operator.kind, operator.inputs[1]].add(patches)
 
-    def finish(self) -> Statistics:
-        # Whole numbers get their room when their scale is rounded up to a power of two.
-        ranges = {
-            value: each.range if value in self._whole else each.likely_range(value.size)
-            for value, each in self._distributions.items()
+    @staticmethod
+    def statistics(observers: Sequence["Observer"]) -> Statistics:
+        """Join what several observers of one graph have seen."""
+        first, whole = observers[0], set.intersection(*(each._whole for each in observers))
+        ranges, clipped, smallest = {}, {}, {}
+        for value in first._distributions:
+            seen = Distribution.joined([each._distributions[value] for each in observers])
+            # Whole numbers get their room when their scale is rounded up to a power of two.
+            ranges[value] = seen.range if value in whole else seen.likely_range(value.size)
+            smallest[value] = seen.smallest
+            can_clip = first._has_histograms and value not in whole
+            if can_clip and (narrower := seen.clipped_range()) != seen.range:
+                clipped[value] = narrower
+        moments = {
+            key: _MomentSums.joined([each._moments[key] for each in observers])
+            for key in first._moments
         }
-        clipped = {
-            value: narrower
-            for value, each in self._distributions.items()
-            if self._has_histograms
-            and value not in self._whole
-            and (narrower := each.clipped_range()) != each.range
-        }
-        moments = {key: sums.finish() for key, sums in self._moments.items()}
-        return Statistics(ranges, clipped, moments, frozenset(self._whole))
+        return Statistics(ranges, clipped, moments, frozenset(whole), smallest)
 
 
-def collect_statistics(
+def observe_folds(
     graph: Graph,
     samples: Samples,
+    folds: Sequence[int],
     progress: Progress,
-    held_out: Container[int] = (),
     for_8_bits: bool = True,
-) -> Statistics:
-    """Measure a working graph on the samples, which are in the layout of its inputs."""
-    observe(graph, samples, observer := _Observer(graph, for_8_bits), progress, held_out)
-    return observer.finish()
+    left_out: int | None = None,
+) -> list[Observer]:
+    """Measure a working graph on the samples, with an observer for each fold but `left_out`."""
+    observers = {fold: Observer(graph, for_8_bits) for fold in sorted(set(folds) - {left_out})}
+    observe_each(graph, samples, (observers.get(fold) for fold in folds), progress)
+    return list(observers.values())

@@ -49,13 +49,19 @@ def observe(
 
     The samples at the `held_out` indices are not shown. They only carry the states on.
     """
-    runner, indices = FloatRunner(graph), count()
-    has_states = bool(graph.record and graph.record.states)
+    watches = (None if index in held_out else watch for index in count())
+    observe_each(graph, samples, watches, progress)
+
+
+def observe_each(
+    graph: Graph, samples: Samples, watches: Iterator[Watch | None], progress: Progress
+) -> None:
+    """Show each sample to the next of the `watches`."""
+    runner, has_states = FloatRunner(graph), bool(graph.record and graph.record.states)
 
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-        if next(indices) not in held_out:
-            return runner(inputs, watch)
-        return runner(inputs) if has_states else {}
+        watch = next(watches)
+        return runner(inputs, watch) if watch or has_states else {}
 
     for index, outputs in enumerate(run_samples(run, graph, samples)):
         require_finite(outputs, index)

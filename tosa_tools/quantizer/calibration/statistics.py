@@ -24,6 +24,8 @@ class Statistics:
     clipped: Mapping[Value, Range]  # Narrower ranges, where those give less error in 8 bits.
     moments: Mapping[FilterKey, Moments]
     whole_inputs: frozenset[Value]  # The graph inputs that held only whole numbers.
+    smallest: Mapping[Value, float]  # The size of the smallest values that are usual, other than 0.
+    stretched: frozenset[Value] = frozenset()  # Their ranges are far wider than what was seen.
 
     def for_copy(self, copies: Mapping[Value, Value]) -> "Statistics":
         return Statistics(
@@ -31,4 +33,6 @@ class Statistics:
             {copies[value]: seen for value, seen in self.clipped.items()},
             {(kind, copies[weights]): x for (kind, weights), x in self.moments.items()},
             frozenset(copies[value] for value in self.whole_inputs),
+            {copies[value]: size for value, size in self.smallest.items()},
+            frozenset(copies[value] for value in self.stretched),
         )

@@ -181,6 +181,7 @@ def _masked_scores(operators: Sequence[Operator], seen: Mapping[Value, Range]) -
 def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) -> Precisions:
     block, operators, states = graph.main, graph.main.operators, float_states(graph)
     wide = before_steep_functions(operators) | _small_averages(operators, statistics.ranges)
+    wide |= statistics.stretched
     wide |= (compared := _compared(block)) | {
         op.inputs[0]
         for op in operators
