@@ -215,3 +215,24 @@ def test_embed_layer_normalization(is_full):
         operands |= dict.fromkeys(["kind", "kinds", "mask", "at"])
     model, inputs = fused("EmbedLayerNormalization", operands, tables, ["y", "n", "sum"])
     assert tosa_tools.diff(model, check(model, inputs)).ok
+
+
+@pytest.mark.parametrize("past", [0, 2])
+def test_causal_attention_with_more_new_keys_than_queries_is_refused(past):
+    inputs = {"q": random((1, 3, 8)), "k": random((1, 5, 8)), "v": random((1, 5, 8))}
+    order = [*inputs]
+    if past:
+        inputs |= {name: random((1, 2, past, 4)) for name in ("past_key", "past_value")}
+        order += ["", "", "", "past_key", "past_value"]
+    attributes = {"domain": "com.microsoft", "num_heads": 2, "unidirectional": 1}
+    model = single("MultiHeadAttention", inputs, order=order, **attributes)
+    assert "3 queries and 5 new keys" in str(refusal(model))
+
+
+def test_partial_rotation_with_caches_of_full_width_is_refused():
+    inputs = {"x": random((1, 3, 16)), "at": np.int64([[1, 2, 5]])}
+    attributes = {"domain": "com.microsoft", "num_heads": 2, "rotary_embedding_dim": 4}
+    narrow, wide = ({"cos": random((6, n)), "sin": random((6, n), seed=1)} for n in (2, 4))
+    check(single("RotaryEmbedding", inputs, narrow, **attributes), inputs)
+    error = refusal(single("RotaryEmbedding", inputs, wide, **attributes))
+    assert "export the caches with 2 columns" in str(error)

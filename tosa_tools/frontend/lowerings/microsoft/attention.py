@@ -179,7 +179,8 @@ def _unpack(query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Ten
     "MultiHeadAttention",
     domain=MICROSOFT,
     precise=True,
-    note="Not `past_sequence_length` or `cache_indirection`, which go with a shared buffer.",
+    note="Not `past_sequence_length` or `cache_indirection`, which go with a shared buffer. "
+    "With `unidirectional`, several queries cannot have more new keys than there are queries.",
 )
 def multi_head_attention(
     query: Tensor,
@@ -208,6 +209,12 @@ def multi_head_attention(
         shifts = t.split(bias, 0, [width, width, bias.size - 2 * width])
         given = [x if x.rank == 4 else x + shift for x, shift in zip(given, shifts, strict=True)]
     q, k, v = (x if x.rank == 4 else split_heads(x, num_heads) for x in given)
+    if unidirectional and 1 < q.shape[2] < k.shape[2]:
+        raise Unsupported(
+            f"it is unidirectional with {q.shape[2]} queries and {k.shape[2]} new keys, where "
+            "onnxruntime lets the last query see every key, against its own documents",
+            "give the earlier keys as past_key, or the mask as attention_bias",
+        )
     past_length = 0
     if past_key is not None and past_value is not None:
         require(not is_cached, "a key of rank 4 cannot go with past_key")

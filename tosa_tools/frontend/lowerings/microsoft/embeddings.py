@@ -86,7 +86,11 @@ def rotate(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: 
     return t.cast(t.concat([rotated.reshape(*turned.shape), kept], -1), x.dtype)
 
 
-@lowering("RotaryEmbedding", domain=MICROSOFT, note="Not `is_packed_batching`, or a `scale`.")
+@lowering(
+    "RotaryEmbedding",
+    domain=MICROSOFT,
+    note="Not `is_packed_batching`, or a `scale`. The caches need a column for each rotated pair.",
+)
 def rotary_embedding(
     x: Tensor,
     position_ids: Tensor,
@@ -110,10 +114,15 @@ def rotary_embedding(
     heads = x if x.rank == 4 else x.reshape(batch, length, -1, head_size)
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
     require(half <= cos.shape[1], f"the caches need {half} columns")
+    if half < cos.shape[1]:
+        raise Unsupported(
+            f"it rotates {half} pairs with caches of {cos.shape[1]} columns, where onnxruntime "
+            "reads the angles of other positions, against its own documents",
+            f"export the caches with {half} columns",
+        )
     if position_ids.rank < 2 and position_ids.size == 1:  # Then it is the first position.
         position_ids = position_ids.reshape(1, 1) + t.cast(t.positions(length), position_ids.dtype)
     else:
         require(position_ids.shape == (batch, length), f"position_ids need shape {[batch, length]}")
-    cos, sin = (t.slice_axis(cache, 1, 0, half) for cache in (cos, sin))
     positions = t.unsqueeze(position_ids, 1 if x.rank == 4 else 2)
     return rotate(heads, positions, cos, sin, interleaved).reshape(*x.shape)
