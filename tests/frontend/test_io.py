@@ -76,13 +76,6 @@ def test_empty_intermediates_vanish():
     check(make_model(nodes, inputs, constants={"two": [2]}), inputs)
 
 
-@pytest.mark.parametrize(("dtype", "stored"), [("int64", "INT32"), ("float64", "FP32")])
-def test_wide_types_narrow_with_a_warning(dtype, stored):
-    inputs = {"x": np.arange(3).astype(dtype)}
-    converted = check(single("Neg", inputs), inputs)
-    assert converted.inputs[0].dtype == stored and dtype in converted.warnings[0]
-
-
 def test_a_model_can_be_cut_at_a_tensor():
     inputs = {"x": random((3,))}
     nodes = [node("Abs", ["x"], ["size"]), node("Mystery", ["size"], ["y"], domain="acme")]

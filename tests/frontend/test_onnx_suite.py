@@ -30,8 +30,12 @@ def convert(case):
             about.type.tensor_type.ClearField("shape")
     shapes = {name: x.shape for name, x in case.inputs.items() if x.size}
     while True:
+        wide = [name for name, x in case.inputs.items() if x.dtype == "float64"]
+        types = {name: "float32" for name in wide if name not in constants}
         try:
-            return tosa_tools.convert(case.model, shapes=shapes, constants=constants)
+            return tosa_tools.convert(
+                case.model, shapes=shapes, constants=constants, io_types=types
+            )
         except tosa_tools.ConversionError as error:
             assert not error.headline.startswith("the result would not be valid"), error
             if not (asked := set(re.findall(r"'([^']+)': VALUE", str(error))) - {*constants}):

@@ -25,7 +25,7 @@ def test_everything_survives_a_file():
     )
     model.graph.record = record = Record(
         "vulkan",
-        {"x": Port("uint8", QuantParams(DType.FP32, 0.25, -128), (1, 0))},
+        {"x": Port("uint8", QuantParams(DType.FP32, 0.25, -128), (1, 0), (3, 200))},
         {"y": Port("float32")},
         {"sr": 16000, "mask": [[True]], "edge": [-math.inf, math.nan]},
         {"x": "y"},
@@ -52,8 +52,8 @@ def test_everything_survives_a_file():
 
 def test_optional_keys_are_left_out_while_they_are_empty():
     model = located("text")
-    model.graph.record = Record()
-    assert not any(key in model.to_bytes() for key in (b"preprocessing", b"agreement"))
+    model.graph.record = Record(inputs={"x": Port("float32")})
+    assert not any(key in model.to_bytes() for key in (b"preprocessing", b"agreement", b"range"))
 
 
 def test_unknown_keys_are_ignored():
@@ -75,6 +75,8 @@ DAMAGED = [
     '"record":{"inputs":{"x":{"onnx_dtype":"int8","perm":[0]}}}',
     '"record":{"constants":{"k":[[1],[1,2]]}}',
     '"record":{"constants":{"k":{}}}',
+    '"record":{"inputs":{"x":{"onnx_dtype":"int64","range":[2,1]}}}',
+    '"record":{"inputs":{"x":{"onnx_dtype":"int64","range":[0]}}}',
     '"record":{"preprocessing":{"x":[]}}',
     '"record":{"agreement":{"y":"all"}}',
     '"record":{"snr_db":{"y":' + "9" * 400 + "}}",

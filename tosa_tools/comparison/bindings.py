@@ -9,6 +9,7 @@ import onnx
 
 from tosa_tools.comparison.onnx_graphs import defined_in, initialized_in
 from tosa_tools.data.coercion import Expected, coerce
+from tosa_tools.data.stored import check_range
 from tosa_tools.errors import UsageError
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
@@ -68,6 +69,7 @@ class Binding:
     def to_tosa(self, array: Array) -> Array:
         """Convert an ONNX input to the TOSA file's layout and stored type."""
         stored = self.value.dtype.numpy
+        check_range(self.name, self.port, array)
         array = array.transpose(self.port.perm) if self.port.perm else array
         if params := self.port.params:
             # Divide in ONNX's type, so that ties round as they do in ONNX.
@@ -159,7 +161,7 @@ class Bindings:
         perm = port.perm or self._inferred_layout(
             name, value, bool(recorded) and not self._is_foreign
         )
-        return Binding(name, value, Port(dtype, port.params, perm))
+        return Binding(name, value, replace(port, onnx_dtype=dtype, perm=perm))
 
     def _inferred_layout(self, name: str, value: Value, is_known: bool) -> Shape | None:
         """Return the permutation if the shapes show that another tool moved the channels."""

@@ -69,7 +69,7 @@ def _borrowed(
             and counterpart.name in ports
             and (counterpart.dtype, counterpart.shape) == (value.dtype, value.shape)
         ):
-            found[value.name] = ports[counterpart.name]
+            found[value.name] = replace(ports[counterpart.name], range=None)
     return found
 
 

@@ -10,6 +10,7 @@ from tosa_tools.data.coercion import Expected, as_array, check_fixed, coerce
 from tosa_tools.errors import UsageError, nearest_hint
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.messages import Message, Option, Placeholder
 from tosa_tools.spec.types import Array, DType
 
 
@@ -44,7 +45,28 @@ def coerce_inputs(graph: Graph, inputs: Mapping[str, ArrayLike]) -> dict[str, Ar
     if missing := [value for name, value in wanted.items() if name not in inputs]:
         listed = ", ".join(f"{v.name!r} ({v.type_text})" for v in missing)
         raise UsageError(f"no data is given for input {listed}")
-    return {name: _coerce_input(value, inputs[name]) for name, value in wanted.items()}
+    arrays = {name: _coerce_input(value, inputs[name]) for name, value in wanted.items()}
+    for name, port in graph.record.inputs.items() if graph.record else ():
+        # The range is one of real values, so it is checked before an input is quantised.
+        if port.range and name in arrays and port.params is None:
+            check_range(name, port, arrays[name].view(stored_dtype(wanted[name], port)))
+    return arrays
+
+
+def check_range(name: str, port: Port, array: Array) -> None:
+    """Refuse an input's values if they leave the range for which the file is right."""
+    if port.range is None:
+        return
+    low, high = port.range
+    numbers = array.astype(np.float64)  # A narrower float would round the bounds.
+    if (outside := array[((numbers < low) | (numbers > high)) & np.isfinite(numbers)]).size:
+        raise UsageError(
+            Message(
+                f"input {name!r} holds {outside[0]}, outside the range {low} to {high} for which "
+                "the file is right; if ONNX takes that value, convert the model again with ",
+                Option("ranges", {name: [Placeholder("LOW"), Placeholder("HIGH")]}, "convert"),
+            )
+        )
 
 
 def _coerce_input(value: Value, data: ArrayLike) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +14,24 @@ from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.errors import cannot_convert
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported
+from tosa_tools.frontend.facts import Facts, SliceKey
 from tosa_tools.frontend.functions import type_proto
 from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import Pins
+from tosa_tools.frontend.ranges.options import PortOptions
+from tosa_tools.frontend.ranges.recording import record_ranges
+from tosa_tools.frontend.ranges.search import RangeSearch
+from tosa_tools.frontend.ranges.slices import outcome_of_shorter, plan_slices
 from tosa_tools.frontend.storage import storage_for
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.caches import find_window
-from tosa_tools.frontend.tensors.core import Workspace, builder, working_in
+from tosa_tools.frontend.tensors.core import Workspace, builder, working_in, workspace
 from tosa_tools.frontend.walker import Walker
+from tosa_tools.ir.bounds import Interval
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Port, Record
 from tosa_tools.spec.types import Shape
-
-_NARROWED = {
-    np.dtype(np.int64): "int64 becomes INT32: values at run time must fit 32 bits",
-    np.dtype(np.float64): "float64 becomes FP32: results have single precision",
-}
 
 
 @dataclass(frozen=True)
@@ -46,50 +48,77 @@ def import_model(
     outputs: Sequence[str],
     options: LoweringOptions,
     states: Mapping[str, str] | None = None,
+    ports: PortOptions | None = None,
 ) -> Imported:
     """Build the working graph that computes `outputs`. `states` pairs inputs with outputs."""
-    place, main = Workspace(Builder(), []), Block(MAIN)
-    walker = Walker(model, folder, options)
-    record = Record(options.target.name)
-    record.constants = {name: data.tolist() for name, data in pins.constants.items()}
-    diagnostics = list(pins.refused.values())
-    tensors: dict[str, Tensor | None] = dict.fromkeys([*pins.refused, *pins.inputs])
-    tensors |= {name: t.constant(data) for name, data in pins.constants.items()}
-    with working_in(place), t.storing(storage_for(model, options)):
-        for name, (dtype, shape) in pins.inputs.items():
-            try:
-                tensors[name] = _graph_input(main, name, dtype, shape)
-                record.inputs[name] = Port(dtype.name)
-            except Unsupported as error:
-                diagnostics.append(Diagnostic(error.code, f"input '{name}': {error}"))
-        try:
-            results = walker.lower_model(tensors, outputs)
-        except Unsupported as error:
-            raise cannot_convert([Diagnostic(error.code, str(error))]) from None
-        diagnostics += walker.diagnostics
-        given = {value.name: value for value in main.inputs}
-        pasts = {output: tensors.get(name) for name, output in (states or {}).items()}
-        for name, result in zip(outputs, results, strict=True):
-            if result is not None:
-                try:
-                    result = _within_window(name, result, pasts.get(name), record)
-                    walker.shapes[name] = result.shape
-                    main.outputs.append(given.get(name) or _graph_output(result))
-                    record.outputs[name] = Port(result.dtype.name)
-                except Unsupported as error:
-                    diagnostics.append(Diagnostic(error.code, f"output '{name}': {error}"))
-    if diagnostics:
-        raise cannot_convert(diagnostics)
-    main.operators = place.builder.operators
-    met = walker.dtypes_met | {x.dtype for x in results if x is not None}
-    met |= {dtype for dtype, _ in pins.inputs.values()}
-    warnings = [*(text for dtype, text in _NARROWED.items() if dtype in met), *walker.warnings]
+    ports, masked = ports or PortOptions(), dict[SliceKey, Diagnostic]()
+    declared = ports.checked_ranges(pins)
+    with t.storing(storage_for(model, options)):
+        while True:  # Only the finished graph shows which slices need a mask.
+            walker, facts = Walker(model, folder, options), Facts(dict(masked))
+            record = Record(options.target.name)
+            with working_in(Workspace(Builder(), [], facts)):
+                graph, shapes = _walk(walker, record, pins, outputs, states or {}, ports)
+            search = partial(RangeSearch, graph, facts, declared)
+            plan = plan_slices(facts, search, partial(outcome_of_shorter, walker, facts, shapes))
+            if not plan.to_mask:
+                break
+            masked |= plan.to_mask
+    record_ranges(graph, facts, plan, declared, ports.io_types)
+    warnings = list(walker.warnings)
     if record.windows:
         first, others = next(iter(record.windows)), len(record.windows) - 1
         grown = f"'{first}' and {others} more grow" if others else f"'{first}' grows"
         warnings.append(f"the state {grown} with each run, so the oldest entries are dropped")
-    graph = Graph([main, *place.regions], record, output_names=list(outputs))
     return Imported(graph, warnings, walker.shapes)
+
+
+def _walk(
+    walker: Walker,
+    record: Record,
+    pins: Pins,
+    outputs: Sequence[str],
+    states: Mapping[str, str],
+    ports: PortOptions,
+) -> tuple[Graph, list[Shape]]:
+    """Lower the model once. Return the graph, and the shape that ONNX gives each output."""
+    main = Block(MAIN)
+    record.constants = {name: data.tolist() for name, data in pins.constants.items()}
+    diagnostics = list(pins.refused.values())
+    tensors: dict[str, Tensor | None] = dict.fromkeys([*pins.refused, *pins.inputs])
+    tensors |= {name: t.constant(data) for name, data in pins.constants.items()}
+    for name, (dtype, shape) in pins.inputs.items():
+        try:
+            tensors[name] = _graph_input(main, name, dtype, shape)
+            record.inputs[name] = Port(dtype.name)
+        except Unsupported as error:
+            diagnostics.append(Diagnostic(error.code, f"input '{name}': {error}"))
+    given = {value.name: value for value in main.inputs}
+    for name, ends in ports.checked_ranges(pins).items():
+        if name in given and given[name].dtype.is_integer:
+            t.facts().declared_input.assume(given[name], Interval(*ends))
+    try:
+        results = walker.lower_model(tensors, outputs)
+    except Unsupported as error:
+        raise cannot_convert([Diagnostic(error.code, str(error))]) from None
+    diagnostics += walker.diagnostics
+    pasts, shapes = {output: tensors.get(name) for name, output in states.items()}, []
+    for name, result in zip(outputs, results, strict=True):
+        if result is not None:
+            try:
+                shapes.append(result.shape)
+                result = _within_window(name, result, pasts.get(name), record)
+                walker.shapes[name] = result.shape
+                main.outputs.append(given.get(name) or _graph_output(result))
+                record.outputs[name] = Port(result.dtype.name)
+            except Unsupported as error:
+                diagnostics.append(Diagnostic(error.code, f"output '{name}': {error}"))
+    if not diagnostics:
+        ports.check_float32_ports(record)
+    if diagnostics := ports.float64_refusals(pins) + diagnostics:
+        raise cannot_convert(diagnostics)
+    main.operators = builder().operators
+    return Graph([main, *workspace().regions], record, output_names=list(outputs)), shapes
 
 
 def trial_types(

@@ -40,6 +40,8 @@ class Node:
     # Describes a fault of this node, for when only later nodes can show whether it matters.
     diagnose: Callable[[Unsupported], Diagnostic]
     result_name: str | None  # The name of its first output, if the node is in the main graph.
+    # The first outputs of the main graph's node that it belongs to, and of the node itself.
+    place: tuple[str, str]
 
     @property
     def output_count(self) -> int:

@@ -1,10 +1,11 @@
 """Walks an ONNX graph in order, lowers each node, and collects a diagnostic for each that fails."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
 
@@ -81,7 +82,6 @@ class Walker:
     ) -> None:
         self.diagnostics: dict[Diagnostic, None] = {}
         self.warnings: dict[str, None] = {}
-        self.dtypes_met: set[np.dtype[np.generic]] = set()
         self.shapes: dict[str, Shape] = {}  # Of the main graph's tensors.
         self._model, self._folder, self._options = model, folder, options
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -90,12 +90,15 @@ class Walker:
         self._refused_inputs: list[Value | None] = []
         self._input_count = 0
         self._undecided: set[str] = set()  # These may become constants once all inputs are pinned.
+        self._outermost = NodeProto()  # The main graph's node that is being lowered.
+        self._main_scope, self._outputs = Scope(ChainMap(), {}), list[str]()
 
     def lower_model(
         self, inputs: Mapping[str, Tensor | None], outputs: Sequence[str]
     ) -> list[Tensor | None]:
+        self._outputs = list(outputs)
         # Brevitas leaves QONNX's opset out, and QONNX then takes the first.
-        scope = Scope(
+        self._main_scope = scope = Scope(
             ChainMap(dict(inputs)), {QONNX: 1} | protos.opsets_of(self._model.opset_import)
         )
         varying = [name for name, x in inputs.items() if x is None or x.source is not None]
@@ -120,6 +123,42 @@ class Walker:
         for name, result in zip(outputs, results, strict=True):
             only_tensors([] if result is None else [result], f"output '{name}'")
         return [result if isinstance(result, Tensor) else None for result in results]
+
+    @cached_property
+    def _main_nodes(self) -> list[tuple[str, NodeProto, set[str], list[set[str]]]]:
+        """List each live node with its first result, what it reads, and who reads its results."""
+        nodes, readers = protos.live_nodes(self._model.graph.node, self._outputs)
+        return [
+            (_first_result(x), x, protos.names_read(x), [readers.get(y, set()) for y in x.output])
+            for x in nodes
+        ]
+
+    def lower_again(self, results: Collection[str]) -> list[Item | None] | tuple[str, Diagnostic]:
+        """Lower the nodes with these first results again, and each later one that they affect.
+
+        Return the outputs, of which only the shapes are valid. If a node fails, return its first
+        result and its diagnostic instead. The first walk's graph and labels stay as they are.
+        """
+        trial, earlier = copy(self), self._main_scope.tensors
+        trial.diagnostics, trial.warnings, trial._refused_inputs = {}, {}, []
+        scope = replace(self._main_scope, tensors=earlier.new_child())
+        changed = scope.tensors.maps[0]
+        with spending(Budget(budget().factor, stored=budget().stored)):
+            for first, node, read, users in self._main_nodes:
+                if first in results or not changed.keys().isdisjoint(read):
+                    new = trial._try_node(node, users, replace(scope, caller=node))
+                    for diagnostic in trial.diagnostics:
+                        return first, diagnostic
+                    changed.update(
+                        (name, x)
+                        for name, x in new.items()
+                        if name and not _same_to_later_nodes(x, earlier[name])
+                    )
+        return [scope.tensors[name] for name in self._outputs]
+
+    def has_branches(self, result: str) -> bool:
+        """Return whether the main graph's node with this first result may skip its subgraphs."""
+        return any(x.op_type in ("If", "Loop") for y, x, _, _ in self._main_nodes if y == result)
 
     def _needed_noise(self, scope: Scope, results: Sequence[Item | None]) -> list[Diagnostic]:
         """Return the diagnostics of the random nodes that an output or a refused node needs."""
@@ -180,10 +219,8 @@ class Walker:
                 self._refused_results.update(missing or filter(None, node.output))
             for name in filter(None, node.output):
                 scope.tensors[name] = result = results.get(name)
-                if isinstance(result, Tensor) and result.source is not None:
-                    self.dtypes_met.add(result.dtype)
-                    if scope.caller is None:
-                        _attach_label(result, name)
+                if isinstance(result, Tensor) and result.source and scope.caller is None:
+                    _attach_label(result, name)
         for name in outputs:
             require(name in scope.tensors, f"nothing computes the output '{name}'")
         return [scope.tensors[name] for name in outputs]
@@ -194,6 +231,8 @@ class Walker:
         outer, owner = builder().origins, scope.caller or node
         budget().node = origin = Origin(protos.node_name(owner), owner.op_type)
         builder().origins = (origin,)
+        if not scope.depth:
+            self._outermost = node
         try:
             return dict(zip(node.output, self._lower_node(node, readers, scope), strict=False))
         except _Blocked:
@@ -367,6 +406,7 @@ class Walker:
             *(node.op_type, opset, self._options, readers, lower_graph, self._attempt, warn),
             diagnose=partial(self._diagnose, node, scope),
             result_name=None if scope.depth else next(iter(node.output), None),
+            place=(_first_result(self._outermost), _first_result(node)),
         )
 
     def _attempt(self, lower: Callable[[], list[Item]]) -> list[Item] | None:
@@ -398,6 +438,17 @@ class Walker:
         nodes, inner_readers = protos.live_nodes(functions.bound_body(function, call), wanted)
         self._lower_nodes(nodes, inner_readers, inner, wanted)
         return [inner.tensors.get(name) for name in function.output]
+
+
+def _first_result(node: NodeProto) -> str:
+    return next(filter(None, node.output), "")
+
+
+def _same_to_later_nodes(new: Item | None, old: Item | None) -> bool:
+    """Return whether no later shape can tell the two apart. Only a constant's value could."""
+    if not (isinstance(new, Tensor) and isinstance(old, Tensor)) or new.shape != old.shape:
+        return False
+    return old.data is None or (new.data is not None and np.array_equal(new.data, old.data))
 
 
 def _uncounted_operators() -> int:

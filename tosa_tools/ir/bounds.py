@@ -92,6 +92,12 @@ def _shift(operator: Operator, x: Interval, amount: Interval) -> Interval:
     return _hull(*(end >> by for end, by in pairs), *(_shifted(*pair) for pair in pairs))
 
 
+def _divide(_: Operator, a: Interval, b: Interval) -> Interval:
+    if b.low <= 0:
+        return Interval(-max(map(abs, a)), max(map(abs, a)))
+    return _hull(*(x // y if x >= 0 else -(-x // y) for x, y in product(a, b)))
+
+
 def _negate(operator: Operator, x: Interval) -> Interval:
     return Interval(-x.high, -x.low).moved(sum(int(operator.setting(at)[0]) for at in (1, 2)))
 
@@ -116,10 +122,11 @@ def _length(operator: Operator) -> int:
     return int(operator.inputs[0].shape[operator.attributes["axis"]])
 
 
-# Each gives the bounds of the exact result, from those of the operands that `_sources` lists.
+# Each gives the bounds of the exact result, from those of the operands that `sources_of` lists.
 _RULES: dict[str, Callable[..., Interval]] = {
     "RESCALE": _rescale,
     "MUL": _multiply,
+    "INTDIV": _divide,
     "TABLE": _table,
     "NEGATE": _negate,
     "ADD": lambda _, a, b: a.plus(b),
@@ -130,19 +137,22 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "MINIMUM": lambda _, a, b: Interval(min(a.low, b.low), min(a.high, b.high)),
     "CLAMP": lambda op, x: x.clamped(int(op.attributes["min_val"]), int(op.attributes["max_val"])),
     "REDUCE_SUM": lambda op, x: Interval(x.low * _length(op), x.high * _length(op)),
-    "ARGMAX": lambda op, _: Interval(0, _length(op) - 1),
+    "ARGMAX": lambda op: Interval(0, _length(op) - 1),
     **dict.fromkeys(("LOGICAL_LEFT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"), _shift),
     **dict.fromkeys(("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"), _convolve),
-    **dict.fromkeys(("CAST", "SELECT", "GATHER", "PAD", "CONCAT", "IDENTITY"), _union),
+    **dict.fromkeys(("CAST", "SELECT", "GATHER", "SCATTER", "PAD", "CONCAT", "IDENTITY"), _union),
     **dict.fromkeys(("RESHAPE", "TRANSPOSE", "SLICE", "TILE", "REVERSE"), _union),
     **dict.fromkeys(("MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN"), _union),
 }
 
 
-def _sources(operator: Operator) -> list[Value]:
+def sources_of(operator: Operator) -> list[Value]:
+    """Return the operands that the size of an operator's result depends on."""
     match operator.kind:
-        case "PAD":
+        case "PAD" | "SCATTER":
             return operator.inputs[::2]
+        case "ARGMAX":
+            return []
         case "TABLE":
             return operator.inputs
         case "SELECT":
@@ -161,17 +171,21 @@ class Bounds:
     def __init__(self) -> None:
         self._known: dict[Value, Interval] = {}
 
+    def assume(self, value: Value, interval: Interval) -> None:
+        """Take bounds that are known in some other way, before anything is derived from them."""
+        self._known[value] = interval
+
     def __getitem__(self, value: Value) -> Interval:
         pending = [value]  # A recursion would be as deep as the graph.
         while pending:
             top = pending[-1]
             producer = None if top.variable else top.made_by(*_RULES)
-            sources = _sources(producer) if producer else []
+            sources = sources_of(producer) if producer else []
             if top in self._known:
                 pending.pop()
             elif top.data is not None:
                 self._known[top] = Interval(int(np.min(top.data)), int(np.max(top.data)))
-            elif producer is None or producer.touches_floats:
+            elif producer is None or any(x.dtype.is_float for x in (top, *sources)):
                 self._known[top] = Interval.of_type(top.dtype)
             elif missing := [source for source in sources if source not in self._known]:
                 pending += missing
@@ -182,4 +196,4 @@ class Bounds:
 
     def exact(self, operator: Operator) -> Interval:
         """Return the bounds that an operator's result would have if it could not wrap."""
-        return _RULES[operator.kind](operator, *(self[source] for source in _sources(operator)))
+        return _RULES[operator.kind](operator, *(self[source] for source in sources_of(operator)))

@@ -60,6 +60,8 @@ class Port:
     onnx_dtype: str  # As numpy names it. An unsigned type is stored as the same bits.
     params: QuantParams | None = None  # Set if integers stand for ONNX's floats.
     perm: tuple[int, ...] | None = None  # Where set, stored is ONNX's tensor transposed by this.
+    # Of an input: the lowest and highest of ONNX's values for which the file is right.
+    range: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

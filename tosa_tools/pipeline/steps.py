@@ -9,6 +9,7 @@ from tosa_tools.errors import ConversionError, UnreadableFileError, nearest_hint
 from tosa_tools.frontend.dynamic_quantization import with_float_products
 from tosa_tools.frontend.importer import import_model
 from tosa_tools.frontend.pins import pin_inputs
+from tosa_tools.frontend.ranges.options import PortOptions
 from tosa_tools.frontend.starting import start_at
 from tosa_tools.ir import finalize as finalizing
 from tosa_tools.model import Model
@@ -29,7 +30,9 @@ def import_onnx(conversion: Conversion) -> None:
     if options.quantize:
         source = with_float_products(source)
     imported = import_model(
-        source, conversion.folder, conversion.pins, outputs, options.for_lowerings, options.states
+        *(source, conversion.folder, conversion.pins, outputs, options.for_lowerings),
+        states=options.states,
+        ports=PortOptions(options.ranges, options.io_types),
     )
     conversion.graph, conversion.warnings = (
         imported.graph,

@@ -75,7 +75,7 @@ def _port_to_json(port: Port) -> dict[str, Any]:
         "scale": scale,
         "zero_point": zero_point,
         "perm": port.perm,
-    }
+    } | ({"range": port.range} if port.range else {})
 
 
 def restore(block: Block) -> Record | None:
@@ -176,7 +176,16 @@ def _port(item: Any, value: Value | None) -> Port:
         perm = _permutation(perm, value.rank if value else len(_checked(list, perm)))
     if (params := _params(stored, value)) and params.channel_scales:
         raise ValueError("not one scale")
-    return Port(dtype, params, perm)
+    return Port(dtype, params, perm, _range(stored.get("range")))
+
+
+def _range(item: Any) -> tuple[int, int] | None:
+    if item is None:
+        return None
+    low, high = map(_integer, _checked(list, item))
+    if low > high:
+        raise ValueError("not a range")
+    return low, high
 
 
 def _window(item: Any) -> Window:

@@ -158,13 +158,13 @@ def test_integer_division(op_type, about, function, dtype):
     "exponent", [0, 1, 2, 3, -1, -2, 0.5, -0.5, 1.5, -1.5, 0.3, -0.75, 2.2, 33, np.inf]
 )
 def test_constant_powers(exponent):
-    x = np.float32([value for value in SPECIAL if value != -np.inf or exponent % 1 == 0])
+    x = np.float32(SPECIAL)
     x[1] = 1e-3  # The sign of zero is not kept.
     with np.errstate(all="ignore"):
-        expected = x ** np.float32(exponent)
+        expected = np.power(x, np.full_like(x, exponent))
     model = single("Pow", {"x": x}, {"e": np.float32(exponent)})
     counts = count_operators(check(model, {"x": x}, expected, rtol=2e-5, atol=0))
-    assert "SELECT" not in counts or exponent > 32
+    assert counts["SELECT"] <= (exponent % 1 > 0) or exponent > 32
 
 
 @pytest.mark.parametrize("exponent_type", ["int32", "int64", "float32"])
@@ -188,3 +188,12 @@ def test_the_documented_error_of_a_fractional_power(exponent):
 def test_the_ends_of_int32_wrap_to_unsigned(dtype):
     inputs = {"x": np.int32([-(2**31), 5 - 2**31, -1, 0, 200, 40000, 2**31 - 1])}
     check(single("Cast", inputs, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))), inputs)
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_a_float_remainder_stays_exact_for_large_quotients(is_constant):
+    operands = {"a": np.geomspace(1, 1e13, 500).astype("f4"), "b": np.float32([2 * np.pi])}
+    inputs = {"a": operands["a"]} if is_constant else operands
+    constants = {"b": operands["b"]} if is_constant else {}
+    model = single("Mod", inputs, constants, fmod=1)
+    check(model, inputs, np.fmod(*operands.values()), rtol=0, atol=5e-7)

@@ -65,7 +65,8 @@ def test_long_pads_of_every_type_agree_with_numpy(padding, mode, dtype):
     if dtype == "float64":
         x, value = (item.astype(np.float32).astype(dtype) for item in (x, value))
     expected = crop_then_pad(x, amounts, mode, value)
-    check(pad_model(x, amounts, mode, value), {"x": x}, expected, rtol=0, atol=0)
+    types = {"x": "float32"} if dtype == "float64" else {}
+    check(pad_model(x, amounts, mode, value), {"x": x}, expected, rtol=0, atol=0, io_types=types)
 
 
 @pytest.mark.parametrize(

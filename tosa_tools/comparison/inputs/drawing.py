@@ -8,6 +8,7 @@ from tosa_tools.comparison.inputs.seeding import (
     ranges_by_tosa_trial,
     ranges_by_trial,
     seeded_samples,
+    within_recorded,
 )
 from tosa_tools.comparison.inputs.signal import SignalSearch
 from tosa_tools.comparison.io_params import input_params, intended_range
@@ -50,25 +51,38 @@ def draw_samples(
     zeros = pair.recorded_states if pair.is_calibrated else {}
     free = [port for port in pair.expected if port.fixed is None]
 
+    recorded = _recorded_ranges(pair)
+
     def draw(ranges: Mapping[str, Range]) -> Samples:
-        return seeded_samples(free, ranges, limits, zeros, seed, 2)
+        return seeded_samples(free, within_recorded(free, ranges, recorded), limits, zeros, seed, 2)
 
     varied = [port for port in free if port.name not in zeros and port.name not in states]
     signal = [port for port in varied if is_float(port.dtype)] or varied
     outputs = _varying_outputs(pair, varied), _varying_outputs(pair, signal)
     search = SignalSearch(pair.reference, varied, pair.fixed, *outputs, draw)
-    start = _valid_ranges(pair)
+    start = _valid_ranges(pair, recorded)
     # A TOSA file's ranges are only guesses, and a run of it fails on an index that is out of range.
     ranges, unreached = search.best(start, {} if pair.source is None else start)
     drawn = [port for port in pair.expected if port.name not in states]
     count = count or (_STEPS_WITH_STATES if states else _usual_count(pair))
+    ranges = within_recorded(free, ranges, recorded)
     return seeded_samples(drawn, ranges, limits, zeros, seed, count), unreached
 
 
-def _valid_ranges(pair: Pair) -> dict[str, Range]:
+def _recorded_ranges(pair: Pair) -> dict[str, Range]:
+    """Return the values of each input for which all the files are right."""
+    found: dict[str, Range] = {}
+    for binding in (binding for bindings, _ in pair.files for binding in bindings.inputs):
+        if ends := binding.port.range:
+            low, high = found.get(binding.name, ends)
+            found[binding.name] = max(low, ends[0]), min(high, ends[1])
+    return found
+
+
+def _valid_ranges(pair: Pair, recorded: Mapping[str, Range]) -> dict[str, Range]:
     if isinstance(pair.reference, OnnxRunner):
         return ranges_by_trial(pair.expected, pair.reference)
-    return ranges_by_tosa_trial(pair.expected, pair.reference, pair.files[0][1])
+    return ranges_by_tosa_trial(pair.expected, pair.reference, pair.files[0][1], recorded)
 
 
 def _usual_count(pair: Pair) -> int:

@@ -81,6 +81,21 @@ def seeded_samples(
     return Samples(f"seed {seed}", frozenset(port.name for port in free), count, read, count > 1)
 
 
+def within_recorded(
+    expected: Sequence[Expected], ranges: Mapping[str, Range], recorded: Mapping[str, Range]
+) -> dict[str, Range]:
+    """Narrow the ranges to draw from, so that no input leaves the one that a file records."""
+    narrowed = dict(ranges)
+    for port in (port for port in expected if port.name in recorded):
+        low, high = allowed = recorded[port.name]
+        usual = (-_DEVIATIONS, _DEVIATIONS) if is_float(port.dtype) else _integer_range(port, None)
+        first, last = ranges.get(port.name, usual)
+        if first < low or high < last:
+            common = max(first, low), min(last, high)
+            narrowed[port.name] = common if common[0] < common[1] else allowed
+    return narrowed
+
+
 def _scaled_into(normal: Array, low: float, high: float) -> Array:
     """Scale standard normal values so that they lie well inside the range from `low` to `high`.
 
@@ -133,7 +148,7 @@ def ranges_by_trial(expected: Sequence[Expected], runner: OnnxRunner) -> dict[st
 
 
 def ranges_by_tosa_trial(
-    expected: Sequence[Expected], runner: Runner, graph: Graph
+    expected: Sequence[Expected], runner: Runner, graph: Graph, recorded: Mapping[str, Range]
 ) -> dict[str, Range]:
     """Try a few sets of input ranges, and return the widest that gives defined, finite results."""
     free = [port for port in expected if port.fixed is None]
@@ -144,7 +159,7 @@ def ranges_by_tosa_trial(
     positive = {port.name: _POSITIVE for port in free if is_float(port.dtype)}
     ones = dict.fromkeys(small, (1.0, 1.0))
     for ranges in (indices, small | indices, small, indices | positive, ones, ones | positive):
-        (sample,) = seeded_samples(free, ranges, {}, (), 0, 1)
+        (sample,) = seeded_samples(free, within_recorded(free, ranges, recorded), {}, (), 0, 1)
         with suppress(UnpredictableError):
             outputs = runner.run(sample.arrays | fixed).values()
             if all(np.isfinite(output.astype(np.float64)).all() for output in outputs):

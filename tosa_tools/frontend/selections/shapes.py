@@ -7,6 +7,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.lowerings.math.cumulative import running_total
+from tosa_tools.frontend.lowerings.shape.indices import clamp_index
 from tosa_tools.frontend.selections.call import NodeCall, Results
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.selections import OWN_ROW, Counted, Selected, Selection
@@ -133,7 +134,8 @@ def pad(call: NodeCall) -> Results:
 
 def in_order(source: Tensor, axis: int, selection: Selection) -> Selected:
     """Hand the slices of `source` out to the selected positions, in order."""
-    return Selected(t.take(source, _ranks(selection), axis), axis, selection)
+    ranks = clamp_index(_ranks(selection), 0, source.shape[axis] - 1)
+    return Selected(t.take(source, ranks, axis), axis, selection)
 
 
 def slice_(call: NodeCall) -> Results:

@@ -102,17 +102,20 @@ def absolute(x: Tensor) -> Tensor:
     return x if x.dtype.kind == "u" else _compute("ABS", np.abs, [x])
 
 
-def _ordered(a: Operand, b: Operand) -> list[Tensor]:
+def _ordered(a: Operand, b: Operand, *, largest_wins: bool) -> list[Tensor]:
+    """Saturate a constant where it cannot win. Where it wins, its true value is the result."""
     operands = alike(a, b)
-    return operands if all(x.data is not None for x in operands) else [*map(saturated, operands)]
+    if all(x.data is not None for x in operands):
+        return operands
+    return [saturated(x, below=largest_wins, above=not largest_wins) for x in operands]
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    return _compute("MAXIMUM", np.maximum, _ordered(a, b))
+    return _compute("MAXIMUM", np.maximum, _ordered(a, b, largest_wins=True))
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    return _compute("MINIMUM", np.minimum, _ordered(a, b))
+    return _compute("MINIMUM", np.minimum, _ordered(a, b, largest_wins=False))
 
 
 def clamp(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
@@ -129,9 +132,11 @@ def clamp(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
     if storage_type(x.dtype) is DType.INT32:
         raised = maximum(x, low) if low > limits.min else x
         return minimum(raised, high) if high < limits.max else raised
-    stored = saturated(bounds).value.data
-    assert stored is not None
-    return elementwise("CLAMP", None, [x], min_val=stored[0], max_val=stored[1])
+    lowest, highest = (constant(end[None]) for end in bounds.known("bounds"))
+    first = saturated(lowest, above=False).value.data
+    last = saturated(highest, below=False).value.data
+    assert first is not None and last is not None
+    return elementwise("CLAMP", None, [x], min_val=first[0], max_val=last[0])
 
 
 def apply(kind: str, x: Tensor) -> Tensor:

@@ -43,13 +43,18 @@ def broadcast_shape(*shapes: Sequence[int]) -> Shape:
     return result
 
 
-def saturated(x: Tensor) -> Tensor:
-    """Saturate a 64-bit constant to the 32-bit range, for uses where only its order matters."""
+def saturated(x: Tensor, *, below: bool = True, above: bool = True) -> Tensor:
+    """Saturate a 64-bit constant to the 32-bit range, on the sides where only its order matters."""
     if x.data is None or x.dtype not in (np.int64, np.float64):
         return x
     if x.is_float:
-        return constant(x.data.astype(np.float32), x.dtype)
-    return constant(x.data.clip(-(2**31), 2**31 - 1))
+        narrowed = x.data.astype(np.float32)
+        is_beyond = np.isinf(narrowed)
+    else:
+        narrowed = x.data.clip(-(2**31), 2**31 - 1)
+        is_beyond = narrowed != x.data
+    is_saturated = is_beyond & np.where(x.data < 0, below, above)
+    return constant(np.where(is_saturated, narrowed, x.data), x.dtype)
 
 
 def elementwise(

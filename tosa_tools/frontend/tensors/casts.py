@@ -10,6 +10,7 @@ from tosa_tools.frontend.tensors.core import (
     MAX_RANK,
     Tensor,
     builder,
+    computed,
     constant,
     storage_offset,
     storage_type,
@@ -31,7 +32,9 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
         raise Unsupported("uint32 can be moved, but not computed with: TOSA has only signed INT32")
     value = x.value if x.rank <= MAX_RANK else x.reshape(-1).value
     convert = _from_float if x.is_float else _from_integer
-    return wrap(convert(value, x.dtype, dtype), dtype).reshape(*x.shape)
+    # Only a cast between a float and an integer can give a value that 32 bits do not hold.
+    as_tensor = wrap if x.is_float == is_float(dtype) else computed
+    return as_tensor(convert(value, x.dtype, dtype), dtype).reshape(*x.shape)
 
 
 def widen(x: Tensor) -> Tensor:

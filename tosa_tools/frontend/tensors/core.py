@@ -6,7 +6,7 @@ A Tensor is either an exact numpy constant or a value of the working graph.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tosa_tools.executor.program import evaluate
 from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, require
+from tosa_tools.frontend.facts import Facts
 from tosa_tools.ir import builder as ir
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.budget import budget
@@ -68,6 +69,12 @@ class Workspace:
 
     builder: Builder
     regions: list[Block]
+    facts: Facts = field(default_factory=Facts)
+    is_conditional: bool = False  # ONNX may not run the nodes that are lowered here.
+
+    def nested(self) -> "Workspace":
+        """Return a workspace for a branch or a loop's body."""
+        return Workspace(self.builder.nested(), self.regions, self.facts, is_conditional=True)
 
 
 _workspace = ContextVar[Workspace]("workspace")
@@ -79,6 +86,10 @@ def workspace() -> Workspace:
 
 def builder() -> Builder:
     return _workspace.get().builder
+
+
+def facts() -> Facts:
+    return _workspace.get().facts
 
 
 @contextmanager
@@ -287,6 +298,13 @@ def wrap(value: Value, dtype: DTypeLike) -> Tensor:
     return constant(value.data.astype(np.int32) + offset if offset else value.data, dtype)
 
 
+def computed(value: Value, dtype: DTypeLike) -> Tensor:
+    """Wrap a new result, and note if ONNX computes it in more bits than the file does."""
+    if np.dtype(dtype).itemsize == 8:
+        facts().wide.add(value)
+    return wrap(value, dtype)
+
+
 def emit(
     kind: str, *inputs: Tensor | Value, dtype: DTypeLike | None = None, **attributes: Any
 ) -> Tensor:
@@ -302,7 +320,7 @@ def emit(
     operator = builder().make(kind, values, storage_type(np.dtype(dtype)), attributes)
     arrays = [value.data for value in values if value.data is not None]
     if len(arrays) < len(values):
-        return wrap(builder().append(operator).output, dtype)
+        return computed(builder().append(operator).output, dtype)
     check_size(operator.output.shape)
     budget().check_constant(
         max(x.size * x.dtype.numpy.itemsize for x in (*values, operator.output))
@@ -330,6 +348,8 @@ def _stored(data: Array) -> Array:
     narrowed = data.astype(held)
     if data.dtype != np.uint32:
         lost = np.isinf(narrowed) & np.isfinite(data) if held.kind == "f" else narrowed != data
+        if not narrowed.any():  # A tiny float64 is lost too, unless it is one among larger ones.
+            lost = data != 0
         if lost.any():
             raise Unsupported(f"the {data.dtype} constant {data[lost].flat[0]} does not fit {held}")
     return narrowed

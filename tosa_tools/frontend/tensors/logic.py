@@ -6,18 +6,33 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.facts import LargeComparison
 from tosa_tools.frontend.tensors.broadcasting import alike, broadcast_shape, elementwise, saturated
 from tosa_tools.frontend.tensors.casts import cast, widen
-from tosa_tools.frontend.tensors.core import Operand, Tensor, constant, overloads
+from tosa_tools.frontend.tensors.core import Operand, Tensor, builder, constant, facts, overloads
 
 _BITWISE = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
+_LIKE_INFINITY = 2**62  # An int64 near the type's limit stands for no limit at all.
 
 
 def _compare(kind: str, exact: Callable[..., Any], a: Operand, b: Operand) -> Tensor:
     operands = alike(a, b)
-    if any(x.data is None for x in operands):
-        operands = [saturated(widen(x)) for x in operands]
-    return elementwise(kind, exact, operands, dtype=bool)
+    if all(x.data is not None for x in operands):
+        return elementwise(kind, exact, operands, dtype=bool)
+    result = elementwise(kind, exact, [saturated(widen(x)) for x in operands], dtype=bool)
+    x, other = sorted(operands, key=lambda item: item.data is not None)
+    if x.dtype != np.int64 or x.source is None or other.data is None:
+        return result
+    if not (is_large := other.data != other.data.astype(np.int32)).any():
+        return result
+    if (meant := other.data[is_large & (abs(other.data.astype(float)) < _LIKE_INFINITY)]).size:
+        facts().large_comparisons.append(
+            LargeComparison(x.source, int(meant[0]), builder().origins[0])
+        )
+    # Every 32-bit number compares with such a constant as 0 does, even one at the type's limit.
+    known = constant(exact(*(0 if item.data is None else item.data for item in operands)))
+    large = constant(is_large)
+    return (result & ~large) | (known & large)
 
 
 def equal(a: Operand, b: Operand) -> Tensor:

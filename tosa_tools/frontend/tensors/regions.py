@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.frontend.tensors.core import (
     Tensor,
-    Workspace,
     builder,
+    facts,
     storage_type,
     working_in,
     workspace,
@@ -24,7 +24,7 @@ Body = Callable[..., Sequence[Tensor]]
 def _trace(role: str, body: Body, like: Sequence[Tensor]) -> tuple[Block, Sequence[Tensor]]:
     """Trace `body` into a new region whose inputs have the types and shapes of `like`."""
     outer = workspace()
-    inner = Workspace(outer.builder.nested(), outer.regions)
+    inner = outer.nested()
     inputs = [Value(storage_type(x.dtype), x.shape) for x in like]
     with working_in(inner):
         results = body(*(wrap(value, x.dtype) for value, x in zip(inputs, like, strict=True)))
@@ -71,11 +71,15 @@ def branch(condition: Tensor, if_true: Body, if_false: Body) -> list[Tensor]:
 
 
 def while_loop(
-    keep_going: Callable[..., Tensor], step: Body, state: Sequence[Tensor]
+    keep_going: Callable[..., Tensor],
+    step: Body,
+    state: Sequence[Tensor],
+    limit: Tensor | None = None,
 ) -> list[Tensor]:
     """Emit a WHILE_LOOP, and return the final state.
 
-    Both functions take the state's tensors as arguments.
+    Both functions take the state's tensors as arguments. `limit` is the most iterations that
+    `keep_going` allows, if that is known.
     """
     test, _ = _trace("while", lambda *current: [keep_going(*current).reshape()], state)
     body, results = _trace("do", step, state)
@@ -83,4 +87,8 @@ def while_loop(
     inputs = [*(x.value for x in state), *_capture(test, body)]
     body.outputs += body.inputs[len(state) :]
     outputs = _call("WHILE_LOOP", inputs, inputs, cond_graph=test.name, body_graph=body.name)
+    # Exporters write a loop without a limit as one with the largest int64.
+    if limit is not None and (limit.data is None or abs(limit.data) < 2**31):
+        assert outputs[0].producer
+        facts().trip_limits[outputs[0].producer] = limit.source or limit.value
     return [wrap(value, x.dtype) for value, x in zip(outputs, state, strict=False)]

@@ -1,11 +1,20 @@
 """Lowers code whose result may not be needed: in a dry run, or as a branch without COND_IF."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from tosa_tools.frontend.tensors.core import Tensor, Workspace, builder, working_in, workspace
+from tosa_tools.frontend.facts import Facts
+from tosa_tools.frontend.tensors.core import (
+    Tensor,
+    Workspace,
+    builder,
+    facts,
+    working_in,
+    workspace,
+)
 from tosa_tools.ir.builder import constant, filled
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -18,7 +27,9 @@ _SHIFTS = ("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT"
 
 def dry_run(body: Callable[[], Result]) -> Result:
     """Run `body` and discard its operators. Only the shapes and constants it returns are valid."""
-    with working_in(Workspace(builder().nested(), [])):
+    with working_in(
+        Workspace(builder().nested(), [], Facts(facts().masked, facts().trial_lengths))
+    ):
         return body()
 
 
@@ -27,11 +38,11 @@ def speculate(needed: Tensor, body: Callable[[], Result]) -> Result:
 
     One index out of range makes a whole TOSA graph unpredictable, even if SELECT drops its result.
     """
-    outer, inner = builder(), builder().nested()
-    with working_in(Workspace(inner, workspace().regions)):
+    outer, inner = builder(), workspace().nested()
+    with working_in(inner):
         result = body()
-    block = Block("speculated", operators=inner.operators)
-    with Editor(block) as editor, working_in(Workspace(editor, workspace().regions)):
+    block = Block("speculated", operators=inner.builder.operators)
+    with Editor(block) as editor, working_in(replace(inner, builder=editor)):
         editor.inherit(outer)
         for operator in block.operators:
             editor.insert_before(operator)

@@ -6,11 +6,13 @@ from collections.abc import Collection, Hashable
 
 import numpy as np
 
-from tosa_tools.frontend.tensors.core import Tensor
+from tosa_tools.frontend.tensors.core import Tensor, builder
+from tosa_tools.ir.builder import constant, shape_constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.spec.types import Array, DType
 
 _MOVEMENT = ("CONCAT", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE")
+_ISOLATED = ("ADD", "MAXIMUM", "MINIMUM", "MUL", "SUB")
 # These limit the search. A fact that lies deeper is not proven.
 _DEEPEST_MOVEMENT, _DEEPEST_FORMULA, _DEEPEST_SUM = 16, 4, 12
 _LARGEST_COMPARED = 4096
@@ -71,6 +73,28 @@ class ElementTracer:
         """Return the value that first holds an element, and the flat index there."""
         index = bisect_right(self._starts, element) - 1
         return self._sources[index], element - self._starts[index]
+
+    def isolated(self, element: int, depth: int = 0) -> Value:
+        """Emit operators that compute this element alone, and return their result.
+
+        Its range is then its own, and not that of all the elements that are computed with it.
+        """
+        value, index = self.locate(element)
+        if value.data is not None:
+            return constant(value.data.flat[index], value.dtype)
+        if value.size == 1:
+            return value
+        operator, build = value.made_by(*_ISOLATED), builder()
+        if operator is None or depth > _DEEPEST_FORMULA or value.size > _LARGEST_COMPARED:
+            row = build.reshape(value, (value.size,))
+            return build.emit("SLICE", row, shape_constant([index]), shape_constant([1]))
+        elements = (
+            int(np.broadcast_to(self._trace(x), value.shape).flat[index])
+            for x in operator.data_inputs
+        )
+        operands = [build.reshape(self.isolated(x, depth + 1), ()) for x in elements]
+        inputs = *operands, *operator.inputs[len(operands) :]
+        return build.emit(operator.kind, *inputs, dtype=value.dtype, **operator.attributes)
 
     def _sum(self, element: int, depth: int = 0) -> _Sum:
         if element not in self._sums:

@@ -53,6 +53,11 @@ def storing(storage: Storage) -> Iterator[None]:
         _storage.reset(token)
 
 
+def stays_float() -> bool:
+    """Return whether the quantiser will leave this graph alone."""
+    return _storage.get() is Storage.ALL
+
+
 class StoredWeights(Tensor):
     """Represents a constant that a formula computes from smaller constants.
 

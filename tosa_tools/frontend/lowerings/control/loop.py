@@ -133,7 +133,7 @@ def loop(
     elif collected:
         raise parts.unknown_trip_count_error("the trip count gives the shape of its scan outputs")
     elif node.options.target.has_control_flow:
-        results = Repetition(node, iteration, start, unchanging).looped(parts.keep_going)
+        results = Repetition(node, iteration, start, unchanging).looped(parts.keep_going, limit)
     else:
         results = [*_unroll_to_limit(parts)]
     by_output = dict(zip(outputs, results, strict=True))

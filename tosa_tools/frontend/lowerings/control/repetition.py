@@ -80,19 +80,21 @@ class Repetition:
 
     def _counted(self, count: int) -> list[Item]:
         t.check_size((count,))
-        return self.looped(lambda number, _: number < count, count, self._elements())
+        limit = t.constant(count, np.int64)
+        return self.looped(lambda number, _: number < count, limit, self._elements())
 
     def looped(
         self,
         keep_going: Callable[[Tensor, Sequence[Item]], Tensor],
-        count: int = 0,
+        limit: Tensor | None,
         elements: Sequence[Tensor] = (),
     ) -> list[Item]:
         """Emit a WHILE_LOOP, and return the final states and then the scan outputs.
 
         `elements` gives the types and shapes of one iteration's scan outputs. If there are any, the
-        loop must run exactly `count` iterations.
+        loop must run exactly `limit` iterations.
         """
+        count = limit.item("the trip count") if limit is not None and elements else 0
         moving = [index for index in range(len(self.start)) if index not in self.unchanging]
 
         def pack(states: Sequence[Item]) -> list[Tensor]:
@@ -119,6 +121,7 @@ class Repetition:
             lambda number, *carried: keep_going(number, unpack(carried)),
             step,
             [t.constant(0, np.int64), *start],
+            limit,
         )
         collected = zip(last[len(moving) :], elements, strict=True)
         return [*unpack(last), *(rows.reshape(count, *x.shape) for rows, x in collected)]

@@ -1,12 +1,12 @@
 """Lowers elementwise arithmetic, and the functions that map directly to a TOSA operator."""
 
-import math
+import operator
 from functools import reduce
 
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.lowerings.math.formulas import correcting
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -15,12 +15,29 @@ from tosa_tools.frontend.tensors.noise import has_noise_as_factor
 
 @lowering("Add", since=7)
 def add(a: Tensor, b: Tensor) -> Tensor:
-    return a + b
+    x, other = sorted((a, b), key=lambda item: item.source is None)
+    return reduce(t.add, _in_two_parts(other, x), x)
 
 
 @lowering("Sub", since=7)
 def sub(a: Tensor, b: Tensor) -> Tensor:
-    return a - b
+    if a.source is None and len(parts := _in_two_parts(a, b)) > 1:
+        return parts[0] - b + parts[1]
+    return reduce(operator.sub, _in_two_parts(b, a), a)
+
+
+def _in_two_parts(term: Tensor, other: Tensor) -> list[Tensor]:
+    """Split a float64 constant into its nearest float32 and the rest, if there is a rest.
+
+    When the other term nearly cancels the first part, the rest is most of the result.
+    """
+    if term.dtype != np.float64 or other.source is None or term.data is None:
+        return [term]
+    nearest = term.data.astype(np.float32)
+    rest = (term.data - nearest).astype(np.float32)
+    if not (np.isfinite(nearest).all() and rest.any()):
+        return [term]
+    return [t.constant(part, term.dtype) for part in (nearest, rest)]
 
 
 @lowering("Mul", since=7)
@@ -42,8 +59,9 @@ def divide_for_rounding(a: Tensor, b: Tensor) -> Tensor:
     quotient = a / b
     if not a.is_float or quotient.data is not None:
         return quotient
-    nearest = t.apply("FLOOR", quotient * 2 + 0.5) * 0.5
-    return t.where(t.equal(nearest * b, a), nearest, quotient)
+    with correcting():
+        nearest = t.apply("FLOOR", quotient * 2 + 0.5) * 0.5
+        return t.where(t.equal(nearest * b, a), nearest, quotient)
 
 
 @lowering("Neg")
@@ -93,26 +111,3 @@ def round_(x: Tensor) -> Tensor:
     below = t.apply("FLOOR", x)
     excess, odd = x - below, t.apply("FLOOR", below * 0.5) < below * 0.5
     return t.where((excess > 0.5) | (t.equal(excess, 0.5) & odd), below + 1, below)
-
-
-@lowering("Mod", note="Floats: the error grows with the quotient, up to 1 ulp of the dividend.")
-def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    require(fmod in (0, 1), "fmod must be 0 or 1")
-    if a.data is not None and b.data is not None:
-        require(a.is_float or b.data.all(), "an integer is divided by zero")
-        return t.constant((np.fmod if fmod else np.mod)(a.data, b.data), a.dtype)
-    dtype = a.dtype
-    a, b = (t.cast(x, np.float32) if x.is_float else t.widen(x) for x in t.alike(a, b))
-    rest = _float_remainder(a, b) if a.is_float else a - a / b * b
-    if not fmod:  # Then the result takes the divisor's sign.
-        rest += t.where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), b, 0)
-    return t.cast(rest, dtype)
-
-
-def _float_remainder(a: Tensor, b: Tensor) -> Tensor:
-    dividend, divisor = t.absolute(a), t.absolute(b)
-    rest = dividend - t.apply("FLOOR", dividend / divisor) * divisor
-    # The rounded quotient can be one off, either way.
-    rest = t.where(rest < 0, rest + divisor, t.where(rest >= divisor, rest - divisor, rest))
-    rest = t.where(t.equal(divisor, math.inf) & (dividend < math.inf), dividend, rest)
-    return t.where(a < 0, -rest, rest)

@@ -33,6 +33,8 @@ def _cast(x: Tensor, dtype: np.dtype[Any], saturate: int, round_mode: str) -> Te
     if saturate and is_float(dtype) and dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)
         x = t.clamp(t.cast(x, np.float32), -largest, largest)
+    if x.dtype == np.float64 and is_float(dtype) and x.source is not None:
+        t.facts().rounded.add(x.source)
     return t.cast_weights(x, dtype)
 
 

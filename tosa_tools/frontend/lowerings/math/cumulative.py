@@ -28,7 +28,10 @@ def cumulative(
         flipped = (along,) if reverse else ()
         exact = (np.add if is_sum else np.multiply).accumulate(np.flip(total.data, flipped), along)
         return t.constant(np.flip(exact, flipped), x.dtype)
-    return t.cast(running_total(t.widen(total), along, combine, neutral, way), x.dtype)
+    total = running_total(t.widen(total), along, combine, neutral, way)
+    if is_sum and total.source is not None:
+        t.facts().running_sums.add(total.source)
+    return t.cast(total, x.dtype)
 
 
 def running_total(

@@ -6,6 +6,8 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported
+from tosa_tools.frontend.facts import Range
+from tosa_tools.frontend.lowerings.math.formulas import correcting, with_result_range
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -18,8 +20,9 @@ def sqrt(node: Node, x: Tensor) -> Tensor:
     root = t.sqrt(x)
     if root.data is not None or not node.feeds_discontinuous_op:
         return root
-    nearest = t.apply("FLOOR", root + 0.5)  # A consumer such as Floor needs whole roots exact.
-    return t.where(t.equal(nearest * nearest, x), nearest, root)
+    with correcting():  # A consumer such as Floor needs whole roots exact.
+        nearest = t.apply("FLOOR", root + 0.5)
+        return t.where(t.equal(nearest * nearest, x), nearest, root)
 
 
 @lowering(
@@ -27,7 +30,7 @@ def sqrt(node: Node, x: Tensor) -> Tensor:
     since=7,
     precise=True,
     note="A constant exponent becomes products and roots, or else exp(y log x), whose relative "
-    "error is up to 2e-7 (1 + |y log x|). To a constant fractional power, -inf gives NaN.",
+    "error is up to 2e-7 (1 + |y log x|).",
 )
 def pow_(base: Tensor, exponent: Tensor) -> Tensor:
     if base.data is not None and exponent.data is not None:
@@ -41,16 +44,28 @@ def pow_(base: Tensor, exponent: Tensor) -> Tensor:
     ):
         number = float(exponent.data.flat[0])
         if base.is_float or (number.is_integer() and number >= 0):
+            if number % 1 and t.stays_float():  # Any other negative base gives NaN.
+                base = t.where(t.equal(base, -math.inf), math.inf, base)
             return t.broadcast_to(
                 power(base, number), t.broadcast_shape(base.shape, exponent.shape)
             )
     if base.is_float:
         return _float_power(base, t.cast(exponent, base.dtype))
+    return with_result_range(_power_of_integers, [base, exponent], _power_range)
+
+
+def _power_range(base: Range, exponent: Range) -> Range:
+    size = max(-base[0], base[1], 1.0)
+    highest = float(np.float64(size) ** max(exponent[1], 0))
+    return (-highest if base[0] < 0 else 0), highest
+
+
+def _power_of_integers(base: Tensor, exponent: Tensor) -> Tensor:
     if not exponent.is_float:
-        return _integer_power(base, t.cast(exponent, base.dtype))
+        return _integer_power(base, exponent)
     # A whole exponent must give the exact result, which fp32 cannot promise.
     whole = t.equal(t.apply("FLOOR", exponent), exponent)
-    rough = _float_power(t.cast(base, np.float32), t.cast(exponent, np.float32))
+    rough = _float_power(t.cast(base, np.float32), exponent)
     exact_power = _integer_power(base, t.cast(exponent, base.dtype))
     return t.where(whole, exact_power, t.cast(rough, base.dtype))
 

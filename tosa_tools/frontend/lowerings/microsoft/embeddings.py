@@ -6,6 +6,7 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Malformed, Unsupported, require
 from tosa_tools.frontend.lowerings.nn.normalization import layer_normalization
 from tosa_tools.frontend.lowerings.quantized.quantization import dequantize
+from tosa_tools.frontend.lowerings.shape.indices import checked_index
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -63,9 +64,8 @@ def quantized_embed_layer_normalization(
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
     """Look up rows of a table, and return them as fp32."""
     require(table.rank == 2, "a table must have rank 2")
-    if indices.data is not None:
-        inside = ((indices.data >= 0) & (indices.data < table.shape[0])).all()
-        require(inside, f"an index is outside a table of {table.shape[0]} rows")
+    count = table.shape[0]
+    indices = checked_index(indices, count - 1, f"an index is outside a table of {count} rows")
     return t.cast(t.take_weights(table, indices, 0), np.float32)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.quantized.blocks import scale_blocks
-from tosa_tools.frontend.node import Node
+from tosa_tools.frontend.lowerings.shape.indices import wrap_index
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.weights import Load, look_up
@@ -146,7 +146,6 @@ def matmul_bnb4(
 
 @_microsoft("GatherBlockQuantized", note=_CONSTANT)
 def gather_block_quantized(
-    node: Node,
     data: Tensor,
     indices: Tensor,
     scales: Tensor,
@@ -184,11 +183,7 @@ def gather_block_quantized(
         )
 
     table = t.stored(scales.dtype, codes.shape, formula, is_blocked=True, by_rows=along > 0)
-    size, given = codes.shape[axis], t.cast(indices, np.int32)
-    places = t.clamp(t.where(given < 0, given + size, given), 0, size - 1)
-    rows = t.take_weights(table, places, axis)
-    if node.options.for_integers:
-        node.warn("an index must be in range; onnxruntime would give zeros for one that is not")
-        return rows
-    inside = (given >= -size) & (given < size)
-    return t.where(inside.reshape(*given.shape, *(1,) * (codes.rank - axis - 1)), rows, 0)
+    size = codes.shape[axis]
+    rows = t.take_weights(table, wrap_index(indices, size), axis)
+    inside = (indices >= -size) & (indices < size)  # onnxruntime gives zeros for the others.
+    return t.where(inside.reshape(*indices.shape, *(1,) * (codes.rank - axis - 1)), rows, 0)

@@ -155,6 +155,7 @@ def _couple(node: Node, pairwise: Tensor, classes: int) -> Tensor:
             lambda done, p: (done < _MOST_SWEEPS) & t.reduce("MAX", is_open(p), [0]).reshape(),
             lambda done, p: [done + 1, sweep(p)],
             [t.constant(0, np.int32), p],
+            t.constant(_MOST_SWEEPS),
         )
     elif node.options.for_integers or classes > _MOST_UNROLLED_CLASSES:
         hint = "keep only the labels, or train the model without probabilities"

@@ -19,6 +19,7 @@ from tosa_tools.frontend.lowerings.nn.windows import (
     channels_last,
     place_windows,
 )
+from tosa_tools.frontend.lowerings.shape.indices import clamp_index
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -60,6 +61,11 @@ def _index(positions: Tensor, size: int) -> Tensor:
     return t.cast(t.apply("FLOOR", inside), np.int32)
 
 
+def _pixels(image: Tensor, index: Tensor) -> Tensor:
+    """Gather rows. Positions that are quantised or narrowed to FP16 may round past the image."""
+    return t.gather_rows(image, clamp_index(index, 0, image.shape[1] - 1))
+
+
 def _weighted_corners(image: Tensor, axes: Sequence[_Taps]) -> Tensor:
     """Gather the pixels around each sample, and multiply them by their weights.
 
@@ -72,7 +78,7 @@ def _weighted_corners(image: Tensor, axes: Sequence[_Taps]) -> Tensor:
         index = t.unsqueeze(index * size, 3) + t.unsqueeze(_index(taps.positions, size), 2)
         weights = t.unsqueeze(weights, 3) * t.unsqueeze(taps.weights, 2)
         index, weights = index.reshape(batch, places, -1), weights.reshape(batch, places, -1)
-    corners = t.gather_rows(image.reshape(batch, -1, channels), index.reshape(batch, -1))
+    corners = _pixels(image.reshape(batch, -1, channels), index.reshape(batch, -1))
     return corners.reshape(*index.shape, channels) * t.unsqueeze(weights, 3)
 
 
@@ -177,7 +183,7 @@ def roi_align(
     down, across = rows.weights, columns.weights
     if mode == "avg":
         down, across = down * row_shares, across * column_shares
-    values = t.gather_rows(channels_last(x).reshape(1, -1, channels), index.reshape(1, -1))
+    values = _pixels(channels_last(x).reshape(1, -1, channels), index.reshape(1, -1))
     weights = (_by_row(down) * _by_column(across)).reshape(-1, prod(index.shape[3:]), 1)
     terms = values.reshape(*weights.shape[:2], channels) * weights
     pooled = t.reduce("SUM" if mode == "avg" else "MAX", terms, [1])

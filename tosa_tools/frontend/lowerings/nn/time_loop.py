@@ -80,5 +80,5 @@ class TimeLoop:
             # Tiled at run time, so that the file does not hold the zeros.
             row = t.full((1, 1, like.size), 0, like.dtype)
             start.append(t.tile_at_run_time(row, (1, steps, 1)))
-        _, *last = t.while_loop(lambda done, *_: done < steps, body, start)
+        _, *last = t.while_loop(lambda done, *_: done < steps, body, start, t.constant(steps))
         return last[count].reshape(steps, *like.shape[1:]) if collect else None, last[:count]

@@ -6,23 +6,19 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.lowerings.shape.indices import require_index, wrap_index
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.spec.types import Array, Shape
 
-_INDICES = "A run-time index must be in range, as ONNX demands."
+_INDICES = "ONNX has no result for an index out of range. The file [clamps it](limits.md#indices)."
 
 
 def from_start(indices: Tensor, size: int | Array) -> Tensor:
     """Convert indices that may count from the end to non-negative int32 indices."""
     require(indices.dtype.kind == "i", f"indices are {indices.dtype}, but must be int32 or int64")
-    if indices.data is not None:
-        inside = ((-size <= indices.data) & (indices.data < size)).all()
-        require(inside, f"an index is outside an axis of size {size}")
-    indices = t.cast(indices, np.int32)
-    if indices.source is not None and indices.source.made_by("ARGMAX"):
-        return indices
-    return t.where(indices < 0, indices + size, indices)
+    require_index(indices, -size, size - 1, f"an index is outside an axis of size {size}")
+    return wrap_index(indices, size)
 
 
 def flat_indices(tuples: Tensor, shape: Shape) -> Tensor:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.lowerings.shape.indices import checked_index
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 
@@ -65,16 +64,16 @@ def reverse_sequence(
     require(lengths.shape == (batch,), f"sequence_lens needs shape [{batch}]")
     if not x.size:
         return x
+    lengths = checked_index(lengths, steps, f"sequence_lens must be 0 to {steps}")
     if lengths.data is not None:
         known = lengths.integers("sequence_lens")
-        require(min(known) >= 0 and max(known) <= steps, f"sequence_lens must be 0 to {steps}")
         if len(set(known)) == 1:
             return _reverse_start(x, time_axis, known[0])
         if batch <= _FEW_ROWS:
             rows = zip(t.split(x, batch_axis, [1] * batch), known, strict=True)
             return t.concat([_reverse_start(row, time_axis, n) for row, n in rows], batch_axis)
     step = t.unsqueeze(t.positions(steps), batch_axis)
-    mirrored = t.unsqueeze(t.cast(lengths, np.int32), time_axis) - (step + 1)
+    mirrored = t.unsqueeze(lengths, time_axis) - (step + 1)
     source = t.where(mirrored >= 0, mirrored, step)
     if batch_axis == 0:
         return t.gather_rows(x.reshape(batch, steps, -1), source).reshape(*x.shape)

@@ -13,6 +13,7 @@ from tosa_tools.frontend.lowerings.shape.gather import (
     flat_indices,
     from_start,
 )
+from tosa_tools.frontend.lowerings.shape.indices import checked_index, wrap_index
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.spec.types import Array
@@ -122,10 +123,15 @@ def tensor_scatter(
     require(starts.shape == (batch,), f"write_indices needs shape [{batch}]")
     if not update.size:
         return cache
-    places = starts.reshape(batch, 1) + t.cast(t.positions(length), starts.dtype)
+    # The start is kept in range, and not each place, since no place may be written twice.
     if mode == "circular":
-        places -= places / size * size
-    places = from_start(places, size)
+        starts = starts if starts.source is None else t.cast(starts, np.int32)
+        first = wrap_index(starts - starts / size * size, size)
+    else:
+        first = checked_index(starts, size - length, "write_indices do not fit the cache")
+    places = first.reshape(batch, 1) + t.positions(length)
+    if mode == "circular":
+        places = t.where(places < size, places, places - size)
     if (line := common_line(places, 1)) is not None:
         return t.write_block(cache, [line], update, axis)
     rows = t.around(cache, axis)

@@ -1,15 +1,21 @@
 """Lowers the operators that cut, join or repeat tensors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
+from tosa_tools.frontend.facts import MovingSlice, SliceKey
+from tosa_tools.frontend.lowerings.shape.indices import clamp_index, wrap_index
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.frontend.tensors.core import builder, workspace
+from tosa_tools.frontend.tensors.selections import Selected, Selection
 from tosa_tools.frontend.tensors.tracing import ElementTracer
+from tosa_tools.ir.graph import Value
 
 _ONE_EACH = "starts, ends, axes and steps need one entry for each of some distinct axes"
 
@@ -26,8 +32,8 @@ def slice_by_attributes(
 @lowering(
     "Slice",
     since=10,
-    note="An end must be a constant, or a fixed number past a run-time start. "
-    "Such a slice must lie within its axis.",
+    note="An end must be a constant, or a fixed number past a "
+    "[run-time start](limits.md#slices-that-may-run-off-their-axis).",
 )
 def slice_(
     node: Node,
@@ -36,7 +42,7 @@ def slice_(
     ends: Tensor,
     axes: Tensor | None = None,
     steps: Tensor | None = None,
-) -> Tensor:
+) -> Tensor | Selected:
     if starts.data is not None or ends.data is not None:
         return _crop(x, starts, ends, axes, steps)
     named = list(range(starts.size)) if axes is None else axes.integers("axes")
@@ -44,7 +50,7 @@ def slice_(
     fits = starts.shape == ends.shape == (len(strides),) == (len({*map(x.axis, named)}),)
     require(fits and len(named) == len(strides), _ONE_EACH)
     require(all(strides), "a step is zero")
-    tracer = ElementTracer()
+    tracer, moving = ElementTracer(), []
     bounds = zip(tracer.ids(starts).tolist(), tracer.ids(ends).tolist(), strict=True)
     for index, (axis, step, (start, end)) in enumerate(zip(named, strides, bounds, strict=True)):
         first, span = tracer.difference(start), tracer.difference(end, start)
@@ -52,24 +58,74 @@ def slice_(
         if first is not None and span is not None:
             x = _crop(x, *(t.constant([number]) for number in (first, first + span, axis, step)))
         elif span is not None and count > 0 and (count - 1) * abs(step) < x.shape[axis]:
-            node.warn("its start is known only at run time, and the slice must lie within the axis")
-            x = _moving_window(x, t.pick(t.cast(starts, np.int32), 0, index), span, axis, step)
+            source, offsets = tracer.isolated(start), range(0, span, step)
+            moving.append(_Window(x.axis(axis), t.pick(starts, 0, index), source, offsets))
         else:
             (starts if first is None else ends).known("starts" if first is None else "ends")
+    for window in moving:
+        key, size = SliceKey(*node.place, window.axis), x.shape[window.axis]
+        if (length := t.facts().trial_lengths.get(key)) is not None:
+            x = _of_length(x, window.axis, length)
+            continue
+        first_index = wrap_index(window.start, size)
+        x = t.take(x, window.indices(first_index, size), window.axis)
+        if diagnostic := t.facts().masked.get(key):
+            return Selected(x, window.axis, Selection(window.mask(first_index, size), diagnostic))
+        can_be_masked = len(moving) == 1 and len(window.offsets) > 1
+        t.facts().slices.append(window.described(key, size, can_be_masked))
     return x
 
 
-def _moving_window(x: Tensor, start: Tensor, span: int, axis: int, step: int) -> Tensor:
-    """Gather a slice whose start is known only at run time.
+@dataclass(frozen=True)
+class _Window:
+    """Holds one axis of a slice whose start is known only at run time."""
 
-    Where ONNX's result would be shorter, an index is out of range, so the run fails.
-    """
-    size = x.shape[axis]
-    first = t.where(start < min(0, -span), start + size, start)
-    if step < 0:  # A negative end counts from the other side.
-        first = t.where((start >= 0) & (start < -span), size, first)
-    t.check_folded((span // step,))
-    return t.take(x, first + np.arange(0, span, step), axis)
+    axis: int
+    start: Tensor
+    source: Value  # The start by itself, for the checks of its range.
+    offsets: range  # Of its elements, from the start.
+
+    def _places(self, first: Tensor) -> Tensor:
+        t.check_folded((len(self.offsets),))
+        return first + np.arange(0, self.offsets.stop, self.offsets.step)
+
+    def indices(self, first: Tensor, size: int) -> Tensor:
+        """Return the indices. Where ONNX's slice runs off the axis, the axis's end repeats."""
+        places = self._places(first)
+        if len(self.offsets) == 1:
+            return places
+        return t.minimum(places, size - 1) if self.offsets.step > 0 else t.maximum(places, 0)
+
+    def mask(self, first: Tensor, size: int) -> Tensor:
+        """Return which elements ONNX's slice has. It clamps the start and the end to the axis."""
+        span = self.offsets.stop
+        start = clamp_index(self.start, -size - abs(span) - 1, size + abs(span))
+        end = t.where(start + span < 0, start + (span + size), start + span)
+        if span > 0:
+            return (self._places(first) < t.minimum(end, size)) & (start < size)
+        return self._places(first) > t.maximum(end, -1)
+
+    def described(self, key: SliceKey, size: int, can_be_masked: bool) -> MovingSlice:
+        span, last = self.offsets.stop, self.offsets[-1]
+        # A start and an end on either side of 0 count from opposite ends of the axis.
+        if span > 0:
+            ranges = (0, size - 1 - last), (-size, -1 - span)
+        else:
+            ranges = (-span, size - 1), (-size - last, -1)
+        return MovingSlice(
+            *(key, builder().origins[0], self.source, len(self.offsets), size),
+            inside=tuple((low, high) for low, high in ranges if low <= high),
+            is_conditional=workspace().is_conditional,
+            can_be_masked=can_be_masked,
+        )
+
+
+def _of_length(x: Tensor, axis: int, length: int) -> Tensor:
+    """Return a stand-in for a slice of another length, of which only the shape is valid."""
+    shape = t.with_size(x.shape, axis, length)
+    if 0 in shape:
+        return t.full(shape, 0, x.dtype)
+    return t.wrap(Value(t.storage_type(x.dtype), shape), x.dtype)
 
 
 def _crop(
