@@ -6,6 +6,7 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Malformed, Unsupported, require
 from tosa_tools.frontend.lowerings.nn.normalization import layer_normalization
 from tosa_tools.frontend.lowerings.quantized.quantization import dequantize
+from tosa_tools.frontend.lowerings.shape.indices import checked_index
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import MICROSOFT, lowering
 from tosa_tools.frontend.tensors import Tensor
@@ -63,9 +64,8 @@ def quantized_embed_layer_normalization(
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
     """Look up rows of a table, and return them as fp32."""
     require(table.rank == 2, "a table must have rank 2")
-    if indices.data is not None:
-        inside = ((indices.data >= 0) & (indices.data < table.shape[0])).all()
-        require(inside, f"an index is outside a table of {table.shape[0]} rows")
+    count = table.shape[0]
+    indices = checked_index(indices, count - 1, f"an index is outside a table of {count} rows")
     return t.cast(t.take_weights(table, indices, 0), np.float32)
 
 
@@ -86,7 +86,11 @@ def rotate(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: 
     return t.cast(t.concat([rotated.reshape(*turned.shape), kept], -1), x.dtype)
 
 
-@lowering("RotaryEmbedding", domain=MICROSOFT, note="Not `is_packed_batching`, or a `scale`.")
+@lowering(
+    "RotaryEmbedding",
+    domain=MICROSOFT,
+    note="Not `is_packed_batching`, or a `scale`. The caches need a column for each rotated pair.",
+)
 def rotary_embedding(
     x: Tensor,
     position_ids: Tensor,
@@ -110,10 +114,15 @@ def rotary_embedding(
     heads = x if x.rank == 4 else x.reshape(batch, length, -1, head_size)
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
     require(half <= cos.shape[1], f"the caches need {half} columns")
+    if half < cos.shape[1]:
+        raise Unsupported(
+            f"it rotates {half} pairs with caches of {cos.shape[1]} columns, where onnxruntime "
+            "reads the angles of other positions, against its own documents",
+            f"export the caches with {half} columns",
+        )
     if position_ids.rank < 2 and position_ids.size == 1:  # Then it is the first position.
         position_ids = position_ids.reshape(1, 1) + t.cast(t.positions(length), position_ids.dtype)
     else:
         require(position_ids.shape == (batch, length), f"position_ids need shape {[batch, length]}")
-    cos, sin = (t.slice_axis(cache, 1, 0, half) for cache in (cos, sin))
     positions = t.unsqueeze(position_ids, 1 if x.rank == 4 else 2)
     return rotate(heads, positions, cos, sin, interleaved).reshape(*x.shape)
