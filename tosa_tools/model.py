@@ -36,6 +36,7 @@ class TensorInfo:
     shape: Shape
     scale: float | None = None
     zero_point: int | None = None
+    range: tuple[int, int] | None = None  # The file is right only for inputs within it.
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"shape": list(self.shape)}
@@ -161,9 +162,9 @@ class Model:
 
 def _describe(value: Value, ports: dict[str, Port]) -> TensorInfo:
     port = ports.get(value.name)
-    if port is None or (params := port.params) is None:
-        return TensorInfo(value.name, value.dtype.value, value.shape)
-    return TensorInfo(value.name, value.dtype.value, value.shape, params.scale, params.zero_point)
+    params, safe = (port.params, port.range) if port else (None, None)
+    scale, zero_point = (params.scale, params.zero_point) if params else (None, None)
+    return TensorInfo(value.name, value.dtype.value, value.shape, scale, zero_point, safe)
 
 
 def load(path: PathLike) -> Model:

@@ -126,3 +126,12 @@ def test_indices_count_by_how_many_flip_and_a_constant_mask_fails():
     few, many = (np.where(np.arange(100) < count, 999, right) for count in (3, 8))
     assert [explained(right, x) for x in (few, many)] == [True, False]
     assert not explained(np.arange(100) < 4, np.zeros(100, bool))
+
+
+@pytest.mark.parametrize("is_on_noise", [True, False])
+def test_one_answer_to_every_draw_of_noise_is_no_lack_of_accuracy(is_on_noise):
+    figures = OutputMetrics("y", is_explained=True, is_on_noise=is_on_noise)
+    for step in range(8):
+        answer = np.array([250, 3, 3 + step % 2]) / 256
+        figures.add("draw", answer, answer + 1 / 256, Policy(is_quantized=True))
+    assert figures.snr_db < 10 and figures.ok is is_on_noise

@@ -59,7 +59,7 @@ def test_a_cut_model_is_compared_at_its_cut():
 )
 def test_io_types(dtype, recorded):
     source = parse(f"g ({dtype}[5,9] x) => ({dtype}[9,5] y) {{ y = Transpose (x) }}")
-    model = convert(source)
+    model = convert(source, io_types={"x": "float32"} if dtype == "double" else {})
     assert diff(source, model if recorded else with_record(model, None)).ok
 
 

@@ -18,7 +18,7 @@ CONSTANTS = {
     "dw": random((4, 1, 3, 3)) / 3,
     "m": random((6, 5)),
     "c": random((4, 1, 1)),
-    "v": random((6,)),
+    "v": random((6,)) / 4 + 1,
     "pads": np.array([0, 0, 1, 2, 0, 0, 2, 1]),
     "scales": np.array([1, 1, 2, 2], np.float32),
     "two": np.float32(2),

@@ -144,7 +144,7 @@ def test_an_embedding_is_stored_as_it_is_read(bits, size, least):
     model = make_model(nodes, {"x": np.arange(20)}, constants={"table": table})
     ids = np.random.default_rng(0).integers(0, 499, (24, 20))
     converted = calibrated(model, bits, {"x": ids})
-    assert len(converted.to_bytes()) < table.size * size + 6000
+    assert len(converted.to_bytes()) < table.size * size + 7000
     assert unseen_snr(model, converted, ids[:4]) > least
 
 

@@ -123,7 +123,7 @@ def main(
     ] = None,
     input_range: Annotated[
         Words,
-        Option("--range", metavar="INPUT=LOW,HIGH", help="The values that an integer input takes."),
+        Option("--range", metavar="INPUT=LOW,HIGH", help="The values that an input takes."),
     ] = None,
     budget: Annotated[
         float,
@@ -326,6 +326,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | 
 
 
 def _quantization(tensor: dict[str, Any]) -> str:
+    safe = ", for values from {} to {}".format(*tensor["range"]) if tensor["range"] else ""
     if tensor["scale"] is None:
-        return ""
-    return f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
+        return safe
+    return f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}{safe}"

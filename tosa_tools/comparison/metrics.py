@@ -62,6 +62,7 @@ class OutputMetrics:
     severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
     noisiest_sample: str | None = None
     is_explained: bool = False  # Every layer is right, so the error is quantisation noise.
+    is_on_noise: bool = False  # A network gives all draws of noise nearly the same answer.
     is_state: bool = False  # It was fed back, so its error shows in the other outputs.
     # How far the reference moves when its inputs move by one ulp, if that rivals the mismatch.
     reference_move: float | None = None
@@ -97,7 +98,8 @@ class OutputMetrics:
         if self._accuracy is None or self.goal.is_waived:
             return False
         if (agreement := self.agreement) is None:
-            return self.goal.snr_margin(self.snr_db) < 0
+            snr_db = self._accuracy.snr_db_about_one_mean if self.is_on_noise else self.snr_db
+            return self.goal.snr_margin(snr_db) < 0
         return self.goal.agreement_margin(agreement, self._accuracy.majority) < 0
 
     @property

@@ -76,6 +76,8 @@ def diff(
     }
     pair = replace(pair, policies=policies)
     result = compare_outputs(pair, samples, states, progress)
+    for output in result.outputs:
+        output.is_on_noise = is_seeded and not pair.is_calibrated
     by_layers = pair.is_quantized and rtol is None and atol is None and has_labels(pair)
     if layers or (by_layers and len(result.clipped_samples) < len(samples)):
         alone = with_states(samples, pair.reference, states, pair.expected)

@@ -45,7 +45,14 @@ class OutputAccuracy:
     @property
     def snr_db(self) -> float:
         """Return the ratio of the worst part."""
-        energies = zip(self.signal.energy, self.signal.by_part(self._noise), strict=True)
+        return self._worst_db(self.signal)
+
+    @property
+    def snr_db_about_one_mean(self) -> float:
+        return self._worst_db(Signal(self._statistics, self.roles, are_alike=True))
+
+    def _worst_db(self, signal: Signal) -> float:
+        energies = zip(signal.energy, signal.by_part(self._noise), strict=True)
         return min((SignalToNoise(*each).db for each in energies), default=math.inf)
 
     def tolerances(self, goal: Goal) -> Array:

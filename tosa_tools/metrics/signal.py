@@ -18,7 +18,10 @@ _FEWEST_VALUES = 16  # That show the spread about one mean.
 class Signal:
     """Is found from the reference's values alone. All arrays are flat."""
 
-    def __init__(self, statistics: ElementStatistics, roles: OutputRoles) -> None:
+    def __init__(
+        self, statistics: ElementStatistics, roles: OutputRoles, are_alike: bool = False
+    ) -> None:
+        """If the samples `are_alike`, they cannot tell what varies, however many they are."""
         self._statistics, size = statistics, statistics.mean.size
         self._center, self._weight = np.zeros(size), np.ones(size)
         self.parts: list[Array] = []  # The indices of each part's elements. Parts may overlap.
@@ -27,7 +30,7 @@ class Signal:
         for number, elements in _pieces(roles, size).items():
             if not varies[elements].any():
                 self.steady.add(number)
-            if number in self.steady or statistics.samples < _FEWEST_SAMPLES:
+            if number in self.steady or are_alike or statistics.samples < _FEWEST_SAMPLES:
                 self._center[elements] = self._common_mean(elements)
                 self.parts.append(elements)
                 continue

@@ -9,7 +9,7 @@ from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.provenance import Record
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.quantizer.analysis.block import Analysis, analyze
-from tosa_tools.quantizer.errors import NoIntegerForm, unknown_range
+from tosa_tools.quantizer.errors import NoIntegerForm, TooCoarse, unknown_range
 from tosa_tools.quantizer.lowering import boundaries
 from tosa_tools.quantizer.lowering.accuracy_check import check_accuracy
 from tosa_tools.quantizer.lowering.context import BlockContext
@@ -55,7 +55,11 @@ def quantize(graph: Graph, config: QuantConfig, caches: Caches | None = None) ->
     driver = _Driver(copy, config.for_copy(copies), caches or Caches())
     if config.target.is_integer or config.is_calibrated or config.io_types:
         driver.quantize_io()
-    replace_subgraphs(copy.main, driver.lower())
+    lowered = driver.lower()
+    if config.target.is_integer and (coarse := driver.coarse_outputs - config.io_types.keys()):
+        io_types = dict.fromkeys(coarse, DType.INT32) | dict(config.io_types)
+        return quantize(graph, replace(config, io_types=io_types), caches)
+    replace_subgraphs(copy.main, lowered)
     return Quantized(copy, list(driver.diagnostics))
 
 
@@ -72,6 +76,7 @@ class _Driver:
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
         self._probabilities: set[Value] = set()  # Among those.
         self._floats: set[Operator] = set()
+        self.coarse_outputs: set[str] = set()  # They may do better with 32 bits.
         self.diagnostics: dict[Diagnostic, None] = {}
 
     def _analyze(self) -> Analysis:
@@ -139,6 +144,9 @@ class _Driver:
                 if self._is_wanted(subgraph):
                     lowered.append(self._lower_subgraph(subgraph, shared))
             except NoIntegerForm as error:
+                if isinstance(error, TooCoarse):
+                    named = self._graph.named_outputs()
+                    self.coarse_outputs |= {name for name, v in named if v is error.output}
                 culprit = _culprit(subgraph, error.value or subgraph[0].output)
                 self._report(culprit, error)
                 if culprit.kind != "QUANTIZE":

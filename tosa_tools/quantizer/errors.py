@@ -29,6 +29,14 @@ class NoIntegerForm(TosaToolsError):
         return self
 
 
+class TooCoarse(NoIntegerForm):
+    """Says that the steps of a graph output, whose range is only a proven bound, are too large."""
+
+    def __init__(self, reason: str, output: Value) -> None:
+        super().__init__(reason, MEASURE_IT)
+        self.output = output
+
+
 def unknown_range(what: str = "its float data") -> NoIntegerForm:
     return NoIntegerForm(f"the range of {what} is not known", MEASURE_IT)
 

@@ -10,7 +10,7 @@ from tosa_tools.executor.program import Program
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.budget import budget_for
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
-from tosa_tools.quantizer.errors import MEASURE_IT, NoIntegerForm
+from tosa_tools.quantizer.errors import MEASURE_IT, NoIntegerForm, TooCoarse
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
 from tosa_tools.spec.types import Array, DType
 
@@ -18,6 +18,7 @@ from tosa_tools.spec.types import Array, DType
 _SPREADS = (1.0, 0.25, 0.03, 8.0)
 _INT32_SPAN = (-128, 127)  # Real data is far from this type's limits, where all would saturate.
 _ENOUGH_RESULTS, _MOST_ROUNDS = 2048, 16  # A small subgraph is tried several times.
+_MOST_ERROR = 0.5  # Of such a result on quiet inputs, in what one step of them does.
 _LEAST_STEPS = 128  # That a result must reach, if its scale is our choice.
 
 
@@ -58,9 +59,8 @@ def check_accuracy(
             raise _blamed("its range cannot be bounded closely enough", value, MEASURE_IT)
     for value, resolution in quiet.items():
         if resolution.is_lost:
-            raise _blamed(
-                "the bound on its range leaves no precision for usual values", value, MEASURE_IT
-            )
+            reason = "the bound on its range leaves no precision for usual values"
+            raise TooCoarse(reason, value).at(_source(value))
 
 
 @dataclass
@@ -76,7 +76,7 @@ class _Resolution:
 
     @property
     def is_lost(self) -> bool:
-        return self.error > self.moved > 0
+        return self.error > self.moved * _MOST_ERROR**2 > 0
 
 
 def _largest_tensor(operator: Operator) -> int:
@@ -84,8 +84,12 @@ def _largest_tensor(operator: Operator) -> int:
 
 
 def _blamed(reason: str, value: Value, hint: str | None = None) -> NoIntegerForm:
-    rounding = value.made_by("QUANTIZE")
-    return NoIntegerForm(reason, hint).at(rounding.inputs[0] if rounding else value)
+    return NoIntegerForm(reason, hint).at(_source(value))
+
+
+def _source(result: Value) -> Value:
+    rounding = result.made_by("QUANTIZE")
+    return rounding.inputs[0] if rounding else result
 
 
 def _in_steps(result: Value, real: Array) -> Array:
