@@ -19,6 +19,7 @@ from tosa_tools.quantizer.settling import settle
 from tosa_tools.spec.types import is_float
 
 _FEWEST_SAMPLES = RUNS
+_FOR_STEADY_INPUTS = ("constants", "VALUE"), ("states", "OUTPUT")
 _CALIBRATION = Option("calibration")
 
 
@@ -82,10 +83,12 @@ def check_inputs(conversion: Conversion) -> None:
     for sample in conversion.samples:
         if not (steady := [x for x in steady if np.array_equal(sample.arrays[x], first[x])]):
             return
-    fixing = [Option("constants", {name: Placeholder("VALUE")}) for name in steady]
-    remedies = (Message("give samples in which it varies, or fix it with ", x) for x in fixing)
-    faults = (f"input '{name}' is the same in every sample" for name in steady)
-    _refuse(conversion, list(zip(faults, remedies, strict=True)))
+    faults = []
+    for name in steady:
+        fixing, feeding = (Option(x, {name: Placeholder(y)}) for x, y in _FOR_STEADY_INPUTS)
+        remedy = Message("give samples in which it varies, or add ", fixing, " or ", feeding)
+        faults.append((f"input '{name}' is the same in every sample", remedy))
+    _refuse(conversion, faults)
 
 
 def settle_states(conversion: Conversion) -> None:
