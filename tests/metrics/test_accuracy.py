@@ -84,3 +84,9 @@ def test_five_points_may_be_lost_unless_a_constant_would_pass():
     assert goal.agreement_margin(0.95, majority=0.5) >= 0 > goal.agreement_margin(0.94, 0.5)
     assert goal.agreement_margin(0.97, majority=0.97) < 0
     assert Goal(0).agreement_margin(0, 0.5) > 0 and Goal(0).snr_margin(-9) > 0
+
+
+@pytest.mark.parametrize("samples", [4, 6, 10])
+def test_few_samples_do_not_split_columns_by_chance(samples):
+    signal, noise = normal(samples, 1000), normal(samples, 1000, seed=1) / 10
+    assert measured(signal, signal + noise).snr_db == pytest.approx(decibels(signal, noise))

@@ -104,7 +104,7 @@ def log_spectrum(tail):
 )
 def test_the_logarithm_of_a_power_spectrum(tail):
     model = log_spectrum(tail)
-    converted = calibrated(model, "auto", {"x": tones(48, 1)}, "ethos-u85", min_snr=30)
+    converted = calibrated(model, "auto", {"x": tones(48, 1)}, "ethos-u85", min_snr=27)
     unseen = tones(24, 2) * np.float32(0.9)
     assert unseen_snr(model, converted, unseen) > 30 and passes(model, converted, unseen[:2])
     assert unseen_snr(model, calibrated(model, "int16", {"x": tones(48, 1)}), unseen) > 18

@@ -193,7 +193,7 @@ def test_a_proven_bound_that_leaves_no_precision_asks_for_calibration(scale, is_
 def test_an_offset_that_would_take_all_of_16_bits_gets_32():
     text = """g (float[64] x) => (y) {
         q = QuantizeLinear (x, s, z)  d = DequantizeLinear (q, s, z)  y = Add (d, far) }"""
-    model = parse(text, s=np.float32(0.03), z=np.int8(0), far=np.full(64, 1e5, np.float32))
+    model = parse(text, s=np.float32(0.03), z=np.int8(0), far=random((64,)) * 1e4)
     converted = tosa_tools.convert(model, target="ethos-u85")
     assert converted.outputs[0].dtype == "INT32"
     assert about_mean(*both(model, converted, random((16, 64)))) > 40

@@ -9,6 +9,7 @@ _SPREAD_RATIO = 10
 _APART = 2  # Two means are far apart if so many deviations about each do not overlap.
 # A model predicts at most about so many different quantities. More columns are features or bins.
 _MOST_QUANTITIES = 32
+_FALSE_ALARMS = 0.05
 _DEAD_SHARE = 1e-3  # Of the median spread. Training leaves a few features as good as unused.
 _SUM_TOLERANCE = 0.05  # Quantised probabilities do not sum to 1 exactly.
 
@@ -40,18 +41,21 @@ def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> 
         is_telling &= by_column(statistics.nonzero) > statistics.samples / 2
         is_telling &= spreads > _DEAD_SHARE * np.median(spreads)
     if is_telling.any():
-        groups[is_telling] = _by_mean_and_spread(means[is_telling], spreads[is_telling])
+        # From few values, one spread of many comes out this much too small by chance.
+        doubt = (len(sizes) / _FALSE_ALARMS) ** (1 / ((statistics.samples - 1) * sizes.min()))
+        groups[is_telling] = _by_mean_and_spread(means[is_telling], spreads[is_telling], doubt)
         groups[~is_telling] = groups[is_telling][spreads[is_telling].argmax()]
     return groups[columns]
 
 
-def _by_mean_and_spread(means: Array, spreads: Array) -> Array:
+def _by_mean_and_spread(means: Array, spreads: Array, doubt: float) -> Array:
+    ratio = max(_SPREAD_RATIO, 4 * doubt)
     order = np.argsort(means)
-    gaps = np.diff(means[order]) / (spreads[order][1:] + spreads[order][:-1])
+    gaps = np.diff(means[order]) / (spreads[order][1:] + spreads[order][:-1]) / doubt
     widest = np.argsort(-gaps)[: _MOST_QUANTITIES - 1]
     groups, count = np.zeros(len(means), int), 0
     for members in np.split(order, np.sort(widest[gaps[widest] > _APART]) + 1):
         while members.size:
-            is_alike = spreads[members] * _SPREAD_RATIO >= spreads[members].max()
+            is_alike = spreads[members] * ratio >= spreads[members].max()
             groups[members[is_alike]], count, members = count, count + 1, members[~is_alike]
     return groups
