@@ -9,7 +9,15 @@ import pytest
 
 import tosa_tools
 from tests.support.commands import call, call_json
-from tests.support.models import assert_close, check, random, run_onnxruntime, single
+from tests.support.models import (
+    assert_close,
+    check,
+    make_model,
+    node,
+    random,
+    run_onnxruntime,
+    single,
+)
 from tests.support.onnx_text import parse
 from tests.support.vulkan import use_a_driver
 from tosa_tools import ExecutionError, InvalidModelError, UsageError
@@ -62,6 +70,25 @@ def test_the_vgf_is_written():
     assert json.loads(dumped)["model_sequence"]["inputs"]
     for flag in ("--sram=1K", "--html=page.html"):
         assert "Vulkan" in call("compile", "m.tosa", "--accelerator=vulkan", flag, status=2).stderr
+
+
+@pytest.mark.parametrize("inputs", [("a,b", 'q" é'), ()])
+def test_the_vgf_has_the_names_of_the_ports(inputs):
+    arrays = {name: random((2,)) for name in inputs}
+    nodes = (
+        [node("Add", inputs, ["sum, at last"])]
+        if inputs
+        else [node("Constant", [], ["sum, at last"], value_float=1.0)]
+    )
+    model = tosa_tools.convert(make_model(nodes, arrays, ["sum, at last"]), target="vulkan")
+    (path,) = tosa_tools.compile(model, accelerator="vulkan").save(".")
+    ports = json.loads(subprocess.check_output([sdk.locate(*sdk.VGF_DUMP), "-i", path]))[
+        "model_sequence"
+    ]
+    assert [port["name"] for port in ports["inputs"] + ports["outputs"]] == [
+        *inputs,
+        "sum, at last",
+    ]
 
 
 def test_the_time_limit_stops_it():

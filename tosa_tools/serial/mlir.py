@@ -50,10 +50,25 @@ def mlir_lines(graph: Graph) -> Iterator[str]:
     scope = _Scope(graph.blocks_by_name(), count())
     arguments = ", ".join(f"{scope.define(v)}: {_named_type(v)}" for v in main.inputs)
     results = ", ".join(map(_named_type, main.outputs))
-    yield f"{_INDENT}func.func @main({arguments}) -> ({results}) {{"
+    yield f"{_INDENT}func.func @main({arguments}) -> ({results})"
+    yield f"{3 * _INDENT}attributes {_entry_function(main)} {{"
     yield from scope.body(main, "func.return", 2 * _INDENT)
     yield f"{_INDENT}}}"
     yield "}"
+
+
+def listed_name(name: str) -> str:
+    """Return a port's name as `tf.entry_function` has it, where commas separate the names."""
+    return name.replace(",", ";")
+
+
+def _entry_function(main: Block) -> str:
+    """Write the attribute from which Arm's model-converter takes the names of a VGF's ports."""
+    inputs, outputs = (
+        _string(",".join(listed_name(value.name) for value in values))
+        for values in (main.inputs, main.outputs)
+    )
+    return f"{{tf.entry_function = {{inputs = {inputs}, outputs = {outputs}}}}}"
 
 
 def _port_comments(role: str, values: list[Value], ports: dict[str, Port]) -> Iterator[str]:

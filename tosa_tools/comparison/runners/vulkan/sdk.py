@@ -12,6 +12,7 @@ from tosa_tools.comparison.runners.programs import (
 )
 from tosa_tools.errors import CompilationError
 from tosa_tools.model import Model
+from tosa_tools.serial.mlir import listed_name
 
 # Each is a distribution, and a path in it.
 MODEL_CONVERTER = "ai-ml-sdk-model-converter", "model_converter/binaries/bin/model-converter"
@@ -40,13 +41,29 @@ def cause_of(process: Finished) -> str:
 
 
 def write_vgf(model: Model, folder: Path, time_limit: float | None = None) -> Finished:
-    """Have model-converter write the model into the folder, as VGF_NAME."""
-    (folder / "model.tosa").write_bytes(model.serialized())
-    words = [str(locate(*MODEL_CONVERTER)), "-i", "model.tosa", "-o", VGF_NAME]
+    """Have model-converter write the model into the folder, as VGF_NAME.
+
+    It gets MLIR text, because from a flatbuffer it would number the ports and drop their names.
+    """
+    model.save(folder / "model.mlir")
+    words = [str(locate(*MODEL_CONVERTER)), "-i", "model.mlir", "-o", VGF_NAME]
     process = run_program(words, folder=folder, time_limit=time_limit)
-    if process.status is not None and (process.status or not (folder / VGF_NAME).exists()):
+    if process.status is None:
+        return process
+    if process.status or not (folder / VGF_NAME).exists():
         raise CompilationError(f"Arm's model-converter {cause_of(process)}")
+    _restore_commas(folder / VGF_NAME, {port.name for port in model.inputs + model.outputs})
     return process
+
+
+def _restore_commas(vgf: Path, names: set[str]) -> None:
+    def stored(name: str) -> bytes:
+        encoded = name.encode(errors="backslashreplace")
+        return len(encoded).to_bytes(4, "little") + encoded + b"\0"
+
+    for name in names:
+        if listed_name(name) not in names:
+            vgf.write_bytes(vgf.read_bytes().replace(stored(listed_name(name)), stored(name)))
 
 
 def emulation_environment() -> dict[str, str]:
