@@ -272,3 +272,89 @@ def conv3d_with_run_time_weights(g):
 def cropped_transposed_convolution(g):
     window = {"stride": (3, 1), "out_pad": (-1, 0, 0, 0)}
     return g.convolved(g.input(I8, 1, 1, 4, 2), kind="TRANSPOSE_CONV2D", **window)
+
+
+LOSES_BIT_7 = has(KERNEL_WIDTH_M1__width_m1=128, IFM_PAD_LEFT__pad=0, IFM_WIDTH0_M1__width_m1=39)
+
+
+@case(ALL, "high bits of the padding [0, 0, 128, 0]", LOSES_BIT_7)
+def causal_convolution(g):
+    return g.filtered(g.input(I8, 1, 1, 40, 2), g.data(I8, (2, 1, 129, 2)), pad=(0, 0, 128, 0))
+
+
+@case(ALL, "high bits of the padding [0, 0, 128, 0]", LOSES_BIT_7)
+def long_pad_then_convolve(g):
+    x = g.padded(g.input(I8, 1, 1, 40, 2), (0, 0, 0, 0, 128, 0, 0, 0))
+    return g.filtered(x, g.data(I8, (2, 1, 129, 2)))
+
+
+@case(ALL, "high bits of the padding [0, 0, 0, 256]", has(OP="MAX", IFM_PAD_RIGHT__pad=0))
+def pool_with_long_padding(g):
+    return g.pooled(g.input(I8, 1, 1, 40, 2), kernel=(1, 257), pad=(0, 0, 0, 256))
+
+
+@case(ALL, "stripes that read nothing but padding", has(IFM_PAD_TOP__pad=3))
+def rows_of_padding(g):
+    return g.convolved(g.input(I8, 1, 4, 4, 2), pad=(3, 0, 0, 0))
+
+
+@case(U85, "this kernel needs [0, 0, 128, 128]", LOSES_BIT_7)
+def long_transposed_convolution(g):
+    operands = g.input(I8, 1, 1, 40, 2), constant(g.data(I8, (2, 1, 129, 2))), constant([5], I32)
+    window = {"stride": (1, 1), "out_pad": (0,) * 4}
+    return g.emit("TRANSPOSE_CONV2D", *operands, zero(I8), zero(I8), acc_type=I32, **window)
+
+
+@case(U85, "above the kernel", has(OP="CONV", OFM_HEIGHT_M1__height_m1=10))
+def transposed_stride_above_kernel(g):
+    return g.convolved(g.input(I8, 1, 4, 4, 2), 2, kind="TRANSPOSE_CONV2D", stride=(3, 3))
+
+
+def _share_one_bias(stream):
+    sources = {(each["SCALE_BASE.addr"], each.get("DMA0_SRC.addr", 0)) for each in stream}
+    return len(sources) < len(stream)
+
+
+@case(ALL, "another one with the same weights", _share_one_bias)
+def same_weights_other_bias(g):
+    x, weights = g.input(I8, 1, 2, 2, 4), g.data(I8, (4, 1, 1, 4)).clip(-127, 127)
+    weights.flat[:2] = -127, 127  # That leaves room for one other zero point, and not for two.
+    return tuple(g.filtered(x, weights, bias) for bias in (0, 900, -900))
+
+
+@case(ALL, "another one with the same weights", _share_one_bias)
+def same_weights_other_zero_point(g):
+    x, weights = g.input(I8, 1, 2, 2, 4), g.data(I8, (1, 1, 4, 1))
+    return tuple(g.filtered(x, weights, 0, point, "DEPTHWISE_CONV2D") for point in (0, 9))
+
+
+@case(U85, "the first channel's scale", count_is(2))
+def matmul_then_rescale_by_channel(g):
+    sums = g.emit("MATMUL", g.input(I8, 1, 3, 4), g.input(I8, 1, 4, 2), zero(I8), zero(I8))
+    return g.rescale(sums, I8, [1 << 30] * 2, [38, 40])
+
+
+@case(U85, "the first channel's scale", ends_with(OP="CONV"))
+def run_time_weights_then_rescale_by_channel(g):
+    operands = g.input(I8, 1, 1, 3, 4), g.input(I8, 2, 1, 1, 4), constant([5, 6], I32)
+    window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1)}
+    sums = g.emit("CONV2D", *operands, zero(I8), zero(I8), acc_type=I32, **window)
+    return g.rescale(sums, I8, [1 << 30] * 2, [38, 40])
+
+
+@case(U85, "reads this one's entries", count_is(2))
+def two_tables_in_a_chain(g):
+    return g.looked_up(g.product(g.input(I16, 4, 16), g.looked_up(g.input(I16, 4, 16))))
+
+
+@case(
+    U55,
+    "no room for it",
+    has(
+        OFM_WIDTH_M1__width_m1=5,
+        OFM_STRIDE_X__addr=32,
+        ACTIVATION__activation_function="ACTIVATION_FUNCTION_TABLE_0",
+    ),
+)
+def transpose_then_table(g):
+    return g.looked_up(g.transpose(g.input(I8, 4, 6, 8), (1, 0, 2)))

@@ -65,6 +65,23 @@ class IntegerGraph(Builder):
         points = constant([point], x.dtype), zero(I8)
         return self.emit(kind, x, *operands, *points, acc_type=summed, **usual | window)
 
+    def filtered(self, x, weights, bias=77, weight_point=0, kind="CONV2D", **window):
+        """Convolve with these weights, and rescale to INT8."""
+        window = {"stride": (1, 1), "pad": (0,) * 4, "dilation": (1, 1)} | window
+        operands = constant(weights, I8), constant([bias], I32)
+        points = zero(I8), constant([weight_point], I8)
+        return self.scaled(
+            self.emit(kind, x, *operands, *points, acc_type=I32, **window), I8, 0.002
+        )
+
+    def looked_up(self, x):
+        if x.dtype is I8:
+            return self.emit("TABLE", x, constant(self.data(I8, 256)))
+        return self.scaled(self.emit("TABLE", x, constant(self.data(I16, 513) // 2)), I16, 2**-7)
+
+    def product(self, a, b):
+        return self.scaled(self.multiply(a, b), a.dtype, 1 / a.dtype.limits[1])
+
     def pooled(self, x, kind="MAX_POOL2D", side=2, **window):
         window = {"kernel": (side, side), "stride": (1, 1), "pad": (0,) * 4} | window
         if kind == "MAX_POOL2D":

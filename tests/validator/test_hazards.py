@@ -5,7 +5,7 @@ import pytest
 from tests.support.hazards import ALL, CASES, U55
 from tests.support.integer_graphs import I8, I16, I32, built
 from tests.support.vela import command_stream
-from tosa_tools.ir.builder import constant
+from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.model import Model
 
@@ -69,6 +69,16 @@ def normalized(g):
     )
 
 
+def shortcut(g):
+    x = g.looked_up(g.input(I8, 1, 5, 5, 4))
+    return tuple(g.filtered(x, g.data(I8, (4, side, side, 4)), stride=(2, 2)) for side in (1, 3))
+
+
+def shared_weights(g):
+    x, weights = g.input(I8, 1, 2, 2, 4), g.data(I8, (4, 1, 1, 4))
+    return g.filtered(g.filtered(x, weights), weights)
+
+
 # Each has the number of operations that the U55 runs it in.
 SAFE = {
     "int8 sum": (1, summed(I8, 2**19, 1e5)),
@@ -82,6 +92,20 @@ SAFE = {
     "sliced sum into concat": (2, sliced_sum_into_concat),
     "convolutions into concat": (2, convolutions_into_concat),
     "pool then widen": (2, lambda g: g.scaled(g.pooled(g.input(I8, 1, 4, 4, 8)), I16, 128, (5, 0))),
+    "strided shortcut": (3, shortcut),
+    "shared weights and bias": (2, shared_weights),
+    "longest padding": (
+        1,
+        lambda g: g.filtered(
+            g.input(I8, 1, 1, 9, 1), g.data(I8, (1, 1, 256, 1)), pad=(0, 0, 127, 255)
+        ),
+    ),
+    "negation between rescales": (
+        4,
+        lambda g: g.scaled(
+            g.emit("NEGATE", g.scaled(g.input(I8, 4), I32, 0.5), zero(I32), zero(I32)), I8, 0.8
+        ),
+    ),
     "pad of zeros": (
         1,
         lambda g: g.convolved(g.padded(g.input(I8, 1, 4, 4, 8), (0, 0, 1, 1, 1, 1, 0, 0))),

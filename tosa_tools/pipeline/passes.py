@@ -27,9 +27,9 @@ from tosa_tools.passes.legalize import (
     strides,
     sums,
     vulkan,
-    workarounds,
     wrapping,
 )
+from tosa_tools.passes.legalize.workarounds import remedies
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.targets.registry import Target
 
@@ -54,6 +54,7 @@ NPU_RULES = (
     choices.select_by_arithmetic,
     choices.argmax_by_arithmetic,
     lookups.slice_lookup,
+    lookups.split_lookup,
     lookups.reverse_by_slices,
     lookups.move_axis_to_supported_place,
     reductions.split_argmax,
@@ -106,5 +107,5 @@ def avoid_hazards(graph: Graph, target: Target) -> None:
             graph,
             *(partial(rewrite, rule=partial(rule, npu, Bounds())) for rule in BIT_RULES),
             partial(masks.masks_by_arithmetic, npu),
-            partial(workarounds.avoid_hazards, npu),
+            partial(remedies.avoid_hazards, npu),
         )

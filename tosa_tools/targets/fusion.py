@@ -4,6 +4,7 @@ Vela works back from the outputs. It offers each RESCALE to its consumer first, 
 consumer's other RESCALEs, and then to its producer.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tosa_tools.ir.bounds import scale_factors, zero_points
@@ -44,6 +45,12 @@ class Operation:
     def last(self) -> Operator:
         """Return the operator that gives the result, which may be a fused RESCALE."""
         return self.after[-1].last if self.after else self.operator
+
+    def rescales(self) -> Iterator[Operator]:
+        """Yield this RESCALE, and all that are combined in it."""
+        yield self.operator
+        for other in (*self.before, *self.after):
+            yield from other.rescales()
 
     @staticmethod
     def of(operator: Operator) -> "Operation":

@@ -11,14 +11,18 @@ from tosa_tools.targets.npus import (
     FILTERS,
     MAX_AXIS,
     MAX_INT32_DEPTH,
+    MAX_LOOKUPS,
     MAX_MUL_SHIFT,
+    MAX_PADDING,
     MAX_STRIDE,
     Npu,
     crops_a_phase,
     effective_stride,
+    is_padding_too_long,
 )
 
 Reasons = Iterator[str]
+_MOST_PADDING = f"a padding of at most {MAX_PADDING[0]} before and {MAX_PADDING[1]} after"
 
 
 def exceeded_limits(npu: Npu, operator: Operator) -> Reasons:
@@ -94,7 +98,7 @@ def _depth(npu: Npu, operator: Operator) -> Reasons:
         yield f"takes a kernel depth of 1, not {depth}"
 
 
-def _transpose_conv(npu: Npu, operator: Operator) -> Reasons:
+def transpose_conv_limits(npu: Npu, operator: Operator) -> Reasons:
     x, weights = operator.inputs[:2]
     stride = effective_stride(operator.attributes["stride"], operator.output.shape)
     if not npu.takes_transpose_conv(x.shape, weights.shape, stride):
@@ -102,10 +106,17 @@ def _transpose_conv(npu: Npu, operator: Operator) -> Reasons:
     about = operator.attributes
     if crops_a_phase(about["stride"], about["out_pad"], operator.output.shape):
         yield "needs a negative out_pad to leave at least one stride of the result"
+    if npu.skips_outputs(weights.shape, about["stride"]):
+        yield f"reads past the input if a stride of {list(about['stride'])} is above the kernel"
+    padding = npu.transpose_conv_padding(weights.shape, about["stride"], about["out_pad"])
+    if is_padding_too_long(padding):
+        yield f"takes {_MOST_PADDING}, and this kernel needs {padding}"
 
 
 def _average(npu: Npu, operator: Operator) -> Reasons:
-    if not npu.takes_avg_pool(kernel := operator.attributes["kernel"], operator.attributes["pad"]):
+    if is_padding_too_long(pad := operator.attributes["pad"]):
+        yield f"takes {_MOST_PADDING}, not {list(pad)}"
+    elif not npu.takes_avg_pool(kernel := operator.attributes["kernel"], pad):
         most = npu.padded_average
         yield f"takes a kernel of at most [{most}, {most}] with padding, not {list(kernel)}"
 
@@ -113,6 +124,11 @@ def _average(npu: Npu, operator: Operator) -> Reasons:
 def _matmul(npu: Npu, operator: Operator) -> Reasons:
     if not npu.any_axis and (longest := max(operator.inputs[1].shape[1:])) > MAX_AXIS:
         yield f"takes a second matrix with sides of at most {MAX_AXIS}, not {longest}"
+
+
+def _lookup(_: Npu, operator: Operator) -> Reasons:
+    if max(shape := operator.inputs[1].shape) > MAX_LOOKUPS:
+        yield f"takes at most {MAX_LOOKUPS} indices along each axis, not {list(shape)}"
 
 
 def _argmax(npu: Npu, operator: Operator) -> Reasons:
@@ -194,10 +210,12 @@ def _enlarges(npu: Npu, operator: Operator, axes: list[tuple[int, ...]]) -> bool
 _RULES: dict[str, tuple[Callable[[Npu, Operator], Reasons], ...]] = {
     **dict.fromkeys(FILTERS, (_weights, _stride)),
     "CONV3D": (_weights, _stride, _depth),
-    "TRANSPOSE_CONV2D": (_weights, _transpose_conv),
+    "TRANSPOSE_CONV2D": (_weights, transpose_conv_limits),
     "AVG_POOL2D": (_stride, _average),
     "MAX_POOL2D": (_stride,),
     "MATMUL": (_matmul,),
+    "GATHER": (_lookup,),
+    "SCATTER": (_lookup,),
     "ARGMAX": (_argmax,),
     "MUL": (_multiply,),
     "CAST": (_cast,),

@@ -11,7 +11,10 @@ MAX_AXIS = 1 << 16  # Per hardware operation. Vela splits most operators with a 
 MAX_STRIDE = 3  # Beyond it, Vela refuses the operator or splits it into very many.
 MAX_INT32_DEPTH = 1 << 14  # For the axis after the two that an emulated TRANSPOSE swaps.
 MAX_MUL_SHIFT = 31  # Vela asks for double rounding, which differs from single beyond it.
+MAX_PADDING = (127, 255, 127, 255)  # Top, bottom, left and right. Vela drops higher bits.
+MAX_LOOKUPS = (1 << 16) - 1  # The indices in a batch, and the batches, of a GATHER or SCATTER.
 BIAS_BITS = 40
+BRICK = 16  # The fast format, NHCWB16, keeps this many channels together and pads to them.
 FILTERS = ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D")
 
 
@@ -30,6 +33,10 @@ def crops_a_phase(stride: Sequence[int], out_pad: Sequence[int], result: Shape) 
         min(ends) < 0 and size - sum(max(end, 0) for end in ends) < step
         for step, ends, size in axes
     )
+
+
+def is_padding_too_long(pad: Sequence[int]) -> bool:
+    return any(amount > most for amount, most in zip(pad, MAX_PADDING, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +77,8 @@ class Npu:
 
     def takes_avg_pool(self, kernel: Sequence[int], pad: Sequence[int]) -> bool:
         """Return whether it supports an AVG_POOL2D with this kernel and padding."""
+        if is_padding_too_long(pad):
+            return False
         return self.padded_average is None or not any(pad) or max(kernel) <= self.padded_average
 
     def takes_transpose_conv(self, shape: Shape, weights: Shape, stride: Sequence[int]) -> bool:
@@ -81,6 +90,24 @@ class Npu:
             return True
         still = 1 + list(stride).index(min(stride))
         return sorted(stride) == [1, 2] and shape[still] == weights[still] == 1
+
+    def skips_outputs(self, weights: Shape, stride: Sequence[int]) -> bool:
+        """Return whether Vela would fill a TRANSPOSE_CONV2D's result with the bias beforehand.
+
+        It does that with a convolution as large as the result, which reads past the input.
+        """
+        axes = zip(stride, weights[1:3], strict=True)
+        return self.any_stride and any(step > taps for step, taps in axes)
+
+    def transpose_conv_padding(
+        self, weights: Shape, stride: Sequence[int], out_pad: Sequence[int]
+    ) -> list[int]:
+        """Return the most padding in the convolutions that Vela makes of a TRANSPOSE_CONV2D."""
+        phases = stride if self.any_stride else (1, 1)  # The U55 enlarges the input instead.
+        return [
+            -(-(weights[1 + at // 2] - 1 + amount) // phases[at // 2])
+            for at, amount in enumerate(out_pad)
+        ]
 
     def takes_reverse(self, shape: Shape, axis: int) -> bool:
         is_reshaped_by_vela = len(shape) > 4 or (len(shape) == 4 and shape[0] > 1)

@@ -10,7 +10,9 @@ from tests.support.vela import command_stream, compile_for_npu
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.finalize import finalize
+from tosa_tools.model import Model
 from tosa_tools.pipeline.passes import avoid_hazards
+from tosa_tools.targets.hazards.padding import kernel_spans
 from tosa_tools.targets.registry import TARGETS
 
 U55 = "ethos-u55"
@@ -90,3 +92,39 @@ def test_a_random_graph_keeps_its_results_and_compiles(seed, tmp_path):
     for target in (ALL[seed % 2], ALL[2]):
         adapted(*random_integer_graph(seed), target).save(tmp_path / "case.tosa")
         compile_for_npu(tmp_path / "case.tosa", target)
+
+
+@pytest.mark.parametrize("kind", ["GATHER", "SCATTER"])
+@pytest.mark.parametrize(("batch", "count"), [(1, 65536), (65536, 1)])
+def test_a_long_lookup_is_split(kind, batch, count):
+    def make(g):
+        values, indices = g.input(I8, batch, count + 1, 1), g.input(I32, batch, count)
+        g.sample[indices.name][:] = np.arange(count, 0, -1)
+        return g.emit(kind, values, indices, *[g.input(I8, batch, count, 1)] * (kind == "SCATTER"))
+
+    graph, sample = built(make)
+    assert "at most 65535" in Model(finalize(graph)).validate(target=ALL[2]).errors[0].message
+    parts = [op for op in adapted(graph, sample, ALL[2]).graph.operators() if op.kind == kind]
+    assert [op.inputs[1].size for op in parts] == [65535, 1]
+
+
+def test_shared_weights_move_with_their_zero_point_before_they_grow():
+    model = adapted(*built(CASES["same_weights_other_bias"].make), U55)
+    convolutions = [op for op in model.graph.operators() if op.kind == "CONV2D"]
+    found = [(op.inputs[1].shape[2], int(op.setting(4)[0])) for op in convolutions]
+    assert found == [(1, 0), (1, -1), (2, 0)]
+
+
+@pytest.mark.parametrize("kind", ["CONV2D", "DEPTHWISE_CONV2D", "MAX_POOL2D", "AVG_POOL2D"])
+def test_no_window_skips_input_after_its_producer(kind):
+    def make(g):
+        x, window = g.looked_up(g.input(I8, 1, 7, 8, 4)), {"stride": (3, 3), "pad": (1, 0, 0, 0)}
+        return (
+            g.pooled(x, kind, **window)
+            if "POOL" in kind
+            else g.convolved(x, 2, 9, kind, 1, **window)
+        )
+
+    (operator,) = (op for op in adapted(*built(make), U55).graph.operators() if op.kind == kind)
+    assert kernel_spans(operator) == ([2, 2] if "POOL" in kind else [3, 3])
+    assert operator.attributes["stride"] == ((1, 1) if "POOL" in kind else (3, 3))

@@ -12,7 +12,8 @@ from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import cut, every_nth, join, pad, swap_middle
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu, crops_a_phase, effective_stride
+from tosa_tools.targets.limits import transpose_conv_limits
+from tosa_tools.targets.npus import FILTERS, MAX_STRIDE, Npu
 
 
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
@@ -70,12 +71,9 @@ def untranspose_convolution(npu: Npu, editor: Editor, operator: Operator) -> Val
     """Rewrite a TRANSPOSE_CONV2D that the NPU cannot do as a CONV2D."""
     if operator.kind != "TRANSPOSE_CONV2D":
         return None
-    x, weights = operator.inputs[:2]
-    stride, sizes = operator.attributes["stride"], operator.output.shape
+    x = operator.inputs[0]
     widest = DType.INT16 if x.dtype.is_float else x.dtype
-    is_native = npu.takes_transpose_conv(x.shape, weights.shape, effective_stride(stride, sizes))
-    is_native &= not crops_a_phase(stride, operator.attributes["out_pad"], sizes)
-    if is_native and npu.takes(operator.kind, widest):
+    if npu.takes(operator.kind, widest) and not any(transpose_conv_limits(npu, operator)):
         return None
     return convolve_by_phase(editor, operator)
 
@@ -86,8 +84,8 @@ def convolve_by_phase(editor: Editor, operator: Operator) -> Value | None:
     The CONV2D computes each position within a stride as extra channels, which are then interleaved.
     """
     x, weights, bias = operator.inputs[0], operator.inputs[1].data, operator.inputs[2].data
-    if weights is None or bias is None:
-        return None
+    if weights is None or bias is None or operator.output.dtype is DType.INT48:
+        return None  # No operator can move an INT48.
     stride, sizes = operator.attributes["stride"], operator.output.shape
     filters, pads, skipped = _filters_by_phase(operator, weights), [], {}
     for axis, step in enumerate(stride, 1):

@@ -7,7 +7,7 @@ from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.passes.legalize.movement import cut, join, known, slices_needed, take
 from tosa_tools.spec.shapes import sizes_around
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.npus import Npu
+from tosa_tools.targets.npus import MAX_LOOKUPS, Npu
 
 _MOST_SLICES = 2048  # Each is an operator of its own, in the file and on the NPU.
 
@@ -39,6 +39,32 @@ def slice_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     sources = np.tile(np.arange(count), (batch, 1))
     np.put_along_axis(sources, indices, count + np.arange(indices.shape[1]), 1)
     return _pick_rows(editor, [values, operator.inputs[2]], sources)
+
+
+def split_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
+    """Split a GATHER or SCATTER that has more indices than one transfer of the NPU."""
+    if operator.kind not in ("GATHER", "SCATTER") or not npu.takes(operator.kind, DType.INT8):
+        return None
+    if max(operator.inputs[1].shape) <= MAX_LOOKUPS:
+        return None
+
+    def in_parts(operands: list[Value], axis: int) -> list[list[Value]]:
+        size = operands[0].shape[axis]
+        return [
+            [cut(editor, x, axis, at, min(MAX_LOOKUPS, size - at)) for x in operands]
+            for at in range(0, size, MAX_LOOKUPS)
+        ]
+
+    batches = []
+    for values, *by_index in in_parts(operator.inputs, 0):
+        parts = in_parts(by_index, 1)
+        if operator.kind == "GATHER":
+            values = join(editor, [editor.copy(operator, values, *part) for part in parts], 1)
+        else:
+            for part in parts:
+                values = editor.copy(operator, values, *part)
+        batches.append(values)
+    return join(editor, batches, 0)
 
 
 def reverse_by_slices(npu: Npu, editor: Editor, operator: Operator) -> Value | None:

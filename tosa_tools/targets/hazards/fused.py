@@ -9,6 +9,7 @@ from tosa_tools.targets.cheap_forms import ADD_INPUT_FACTORS
 from tosa_tools.targets.dataflow import root
 from tosa_tools.targets.fusion import Fusion, Operation
 from tosa_tools.targets.hazards.hazard import Hazard, Remedy
+from tosa_tools.targets.hazards.padding import has_run_time_weights
 from tosa_tools.targets.npus import MAX_AXIS, Npu
 from tosa_tools.targets.scaling import PER_CHANNEL, Scaling, has_fixed_factor, reduced
 
@@ -119,7 +120,7 @@ def _has_no_clamp(npu: Npu, host: Operation, y: Scaling) -> bool:
 
 
 def _saturates_anywhere(bounds: Bounds, rescale: Operation) -> bool:
-    return any(_saturates(bounds, each) for each in _chain(rescale))
+    return any(_saturates(bounds, each) for each in rescale.rescales())
 
 
 def producer_hazards(
@@ -135,6 +136,9 @@ def producer_hazards(
         yield Hazard(first, f"fuses this RESCALE into a {host.kind} that cannot apply it")
     elif y.scale == PER_CHANNEL and host.operator.output.shape[-1] != y.value.shape[-1]:
         yield Hazard(first, f"fuses this RESCALE into a {host.kind} that has other channels")
+    elif y.scale == PER_CHANNEL and (host.kind == "MATMUL" or has_run_time_weights(host.operator)):
+        reason = f"fuses this RESCALE into a {host.kind}, with the first channel's scale for all"
+        yield Hazard(first, reason)
     elif not results.is_within(kept):
         yield Hazard(first, _CLAMPS.format(host.kind))
     elif _wraps(bounds, producer):
@@ -160,12 +164,6 @@ def _replaced_clamp(
                 yield Hazard(rescale.first, _SKIPS.format(producer.kind, "saturates"))
 
 
-def _chain(rescale: Operation) -> Iterator[Operator]:
-    yield rescale.operator
-    for other in (*rescale.before, *rescale.after):
-        yield from _chain(other)
-
-
 def _mixes_widths(npu: Npu, host: Operation, rescale: Operation) -> bool:
     """Return whether the host would read a type that the rest of it is not sized for."""
     bits = rescale.inputs[0].bits
@@ -182,7 +180,7 @@ def consumer_hazards(
 ) -> Iterator[Hazard]:
     """Yield what goes wrong if a RESCALE is fused into an operation that reads its result."""
     reason = f"fuses this RESCALE into the {host.kind} after it"
-    if saturating := next((each for each in _chain(rescale) if _saturates(bounds, each)), None):
+    if saturating := next((each for each in rescale.rescales() if _saturates(bounds, each)), None):
         yield Hazard(saturating, f"{reason}, and does not saturate", Remedy.COPY_RESULT)
     elif _is_unfit_host(npu, host, rescale) or _mixes_widths(npu, host, rescale):
         yield Hazard(rescale.last, f"{reason}, which cannot apply it", Remedy.COPY_RESULT)

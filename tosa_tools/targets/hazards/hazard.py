@@ -18,6 +18,13 @@ class Remedy(Enum):
     SPLIT_COPY = auto()  # The operator moves its data in parts with a shorter last axis.
     PAD_FIRST = auto()  # The convolution's padding moves into a PAD.
     LOWER_RANK = auto()  # The elementwise operator works on tensors of rank 4.
+    PAD_EXCESS = auto()  # Only the padding that the NPU cannot do moves into a PAD.
+    VARY_WEIGHTS = auto()  # The same weights are stored in other bytes.
+    COVER_STRIDE = auto()  # The windows grow, or move closer, until they leave no gaps.
+    SPLIT_BATCH = auto()  # Each image of the batch gets its own operator.
+    SWAP_OPERANDS = auto()
+    REORDER_LAST = auto()  # The TRANSPOSE or REVERSE before the activation moves after it.
+    RESHAPE_AROUND_AXIS = auto()  # The operator gets the three axes that Vela would give it.
 
 
 @dataclass(frozen=True)
@@ -26,3 +33,4 @@ class Hazard:
     reason: str  # Completes a sentence that begins with "Vela".
     remedy: Remedy = Remedy.COPY_OPERAND
     operand: int = 0
+    variant: int = 0  # Operators with different variants need different weights.

@@ -6,10 +6,13 @@ from tosa_tools.targets.fusion import Fusion
 from tosa_tools.targets.hazards.copies import copy_hazards
 from tosa_tools.targets.hazards.fused import fused_rescale_hazards
 from tosa_tools.targets.hazards.hazard import Hazard
+from tosa_tools.targets.hazards.memory import allocation_hazards, table_hazards
 from tosa_tools.targets.hazards.outputs import output_hazards
-from tosa_tools.targets.hazards.padding import padding_hazards
+from tosa_tools.targets.hazards.padding import long_padding_hazards, padding_hazards
+from tosa_tools.targets.hazards.races import race_hazards
 from tosa_tools.targets.hazards.shapes import shape_hazards
 from tosa_tools.targets.hazards.unfused import unfused_rescale_hazards
+from tosa_tools.targets.hazards.weights import shared_weight_hazards
 from tosa_tools.targets.hazards.windows import window_hazards
 from tosa_tools.targets.npus import Npu
 
@@ -22,7 +25,12 @@ def find_hazards(npu: Npu, block: Block) -> list[Hazard]:
         hazards += fused_rescale_hazards(fusion, bounds, operation)
         hazards += unfused_rescale_hazards(fusion, bounds, operation)
         hazards += padding_hazards(npu, operation)
+        hazards += long_padding_hazards(operation)
         hazards += window_hazards(fusion, operation)
         hazards += shape_hazards(fusion, operation)
+        hazards += allocation_hazards(fusion, operation)
+        hazards += table_hazards(fusion, operation)
+        hazards += race_hazards(fusion, operation)
+    hazards += shared_weight_hazards(fusion)
     found = {hazard.operator: hazard for hazard in reversed(hazards)}
     return [found[operator] for operator in block.operators if operator in found]

@@ -94,7 +94,7 @@ def _fused_late(
     choices = [inputs]
     for at, x in enumerate(host.operands({})):  # A RESCALE before it may be fused at the same time.
         if earlier := _rescale_of(fusion, x):
-            choices.append(_late_inputs(fusion, host, at, earlier))
+            choices.append(_with_constant(host, kind, at, _late_inputs(fusion, host, at, earlier)))
     if (
         output
         and not host.output.unsigned
@@ -178,12 +178,17 @@ def _late_inputs(fusion: Fusion, host: Operation, at: int, rescale: Operation) -
     return host.operands(changed)
 
 
+def _with_constant(host: Operation, kind: str, at: int, inputs: list[Scaling]) -> list[Scaling]:
+    """Add the constant, of the old type, that Vela gives an operator which it makes binary."""
+    is_made_binary = kind != host.kind and kind in BINARY
+    return [*inputs, replace(host.inputs[at], zero_point=0)] if is_made_binary else inputs
+
+
 def _may_take(fusion: Fusion, host: Operation, at: int, rescale: Operation) -> bool:
     if not (rescale.is_lossless() and host.inputs[at].is_plain):
         return False
-    kind, inputs = _reads_as(fusion.npu, host), _late_inputs(fusion, host, at, rescale)
-    if kind != host.kind and kind in BINARY:  # Its other operand is a constant of the old type.
-        inputs = [*inputs, replace(host.inputs[at], zero_point=0)]
+    kind = _reads_as(fusion.npu, host)
+    inputs = _with_constant(host, kind, at, _late_inputs(fusion, host, at, rescale))
     last, _ = fusion.sole_reader(host.output.value) or (None, 0)
     both = host.output_with(last) if last and last.kind == "RESCALE" else None
     return any(can_apply(fusion.npu, kind, inputs, y) for y in (both, host.output) if y)

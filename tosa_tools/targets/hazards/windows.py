@@ -17,6 +17,7 @@ from tosa_tools.targets.hazards.hazard import Hazard, Remedy
 from tosa_tools.targets.hazards.padding import (
     has_depth_multiplier,
     has_run_time_weights,
+    is_divided_afterwards,
     is_split,
     pad_of_zeros,
     pads_by_copying,
@@ -25,7 +26,7 @@ from tosa_tools.targets.npus import FILTERS, MAX_AXIS, Npu
 from tosa_tools.targets.scaling import BINARY, ELEMENTWISE
 
 _WINDOWED = (*FILTERS, "MAX_POOL2D", "AVG_POOL2D")
-_REDUCTIONS = ("ARGMAX", *(f"REDUCE_{name}" for name in ("SUM", "MAX", "MIN", "ANY", "ALL")))
+REDUCTIONS = ("ARGMAX", *(f"REDUCE_{name}" for name in ("SUM", "MAX", "MIN", "ANY", "ALL")))
 # Vela copies for these, or lowers them to copies.
 _WITHOUT_WINDOWS = ("TRANSPOSE", "SLICE", "GATHER", "SCATTER", "COND_IF", "WHILE_LOOP")
 
@@ -54,13 +55,13 @@ def joined_by(fusion: Fusion, operation: Operation) -> Operator | None:
     if not (is_larger or (at == 0 and pads_by_copying(join))):
         return None
     is_elementwise = operation.kind in (*ELEMENTWISE, "CAST", "NEGATE", "SELECT", "TABLE")
-    if prod(shape[:-3]) > 1 and not (is_elementwise or operation.kind in _REDUCTIONS):
+    if prod(shape[:-3]) > 1 and not (is_elementwise or operation.kind in REDUCTIONS):
         return None
-    is_reshaped = operation.kind in (*_REDUCTIONS, "MATMUL", "CONV3D")  # Vela gives it other axes.
+    is_reshaped = operation.kind in (*REDUCTIONS, "MATMUL", "CONV3D")  # Vela gives it other axes.
     return join if is_reshaped or shape == operation.operator.output.shape else None
 
 
-def _is_reshaped_late(npu: Npu, reduction: Operator) -> bool:
+def is_reshaped_late(npu: Npu, reduction: Operator) -> bool:
     """Return whether Vela's scheduler reshapes a reduction, and so forgets its windows."""
     x, axis = reduction.inputs[0], reduction.attributes["axis"]
     if max(sizes_around(x.shape, axis)) > MAX_AXIS:
@@ -83,7 +84,7 @@ def _reduction_misreads(npu: Npu, reduction: Operator, whole: Shape) -> bool:
         return len(whole) != min(len(shape), 3) or shape[axis] > MAX_AXIS
     if reduction.kind == "REDUCE_MIN" and not npu.has_wide_rescale:
         return False
-    return len(whole) != len(shape) or _is_reshaped_late(npu, reduction)
+    return len(whole) != len(shape) or is_reshaped_late(npu, reduction)
 
 
 def _misreads(
@@ -95,7 +96,7 @@ def _misreads(
         return False
     if len(shape) != len(whole) and max(len(shape), len(whole)) > 4:
         return True
-    if kind in _REDUCTIONS:
+    if kind in REDUCTIONS:
         return _reduction_misreads(npu, operator, whole)
     if kind == "CONV3D":
         return True
@@ -108,13 +109,13 @@ def _misreads(
 
 
 def _miswrites(npu: Npu, operator: Operator) -> bool:
-    if operator.kind in _REDUCTIONS:
+    if operator.kind in REDUCTIONS:
         is_emulated = operator.kind == "REDUCE_MIN" and not npu.has_wide_rescale
-        return not is_emulated and _is_reshaped_late(npu, operator)
+        return not is_emulated and is_reshaped_late(npu, operator)
     if operator.kind in ELEMENTWISE:  # The U85 chains it to the operation before it.
         return operator.kind not in BINARY and npu.has_wide_rescale
     if operator.kind == "MATMUL":
         return not npu.has_wide_rescale
-    if operator.kind in ("CONV3D", "TRANSPOSE_CONV2D"):
+    if operator.kind in ("CONV3D", "TRANSPOSE_CONV2D") or is_divided_afterwards(operator):
         return True
     return has_depth_multiplier(operator) or has_run_time_weights(operator)

@@ -1,4 +1,4 @@
-"""Rewrites each hazard that `targets/hazards/` finds, without changing any result."""
+"""Applies the remedy of each hazard in a block, until none is left."""
 
 from math import prod
 
@@ -8,12 +8,19 @@ from tosa_tools.ir.bounds import Bounds, rescaled, scale_factors, zero_points
 from tosa_tools.ir.builder import Builder, constant, filled, zero
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.passes.legalize.copies import split_copy
 from tosa_tools.passes.legalize.integers import RESCALABLE
 from tosa_tools.passes.legalize.movement import pad
+from tosa_tools.passes.legalize.workarounds.copies import split_copy
+from tosa_tools.passes.legalize.workarounds.kernels import (
+    WeightVariants,
+    cover_stride,
+    pad_excess,
+    split_batch,
+)
 from tosa_tools.passes.rewriting import rewrite
+from tosa_tools.spec.shapes import sizes_around
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.dataflow import JOINS, root
+from tosa_tools.targets.dataflow import JOINS, is_reshape, root
 from tosa_tools.targets.hazards.hazard import Hazard, Remedy
 from tosa_tools.targets.hazards.search import find_hazards
 from tosa_tools.targets.npus import MAX_AXIS, MAX_MUL_SHIFT, Npu
@@ -107,6 +114,20 @@ def _before_rescale(editor: Editor, shuffle: Operator) -> Value | None:
     return editor.copy(rescale, moved)
 
 
+def _before_reordering(editor: Editor, last: Operator) -> Value:
+    """Move an activation, and the RESCALEs after it up to `last`, before a TRANSPOSE or REVERSE."""
+    chain = [last]
+    while chain[-1].kind not in ("TRANSPOSE", "REVERSE") or is_reshape(chain[-1]):
+        assert chain[-1].inputs[0].producer
+        chain.append(chain[-1].inputs[0].producer)
+    shuffle = chain.pop()
+    x = shuffle.inputs[0]
+    for operator in reversed(chain):
+        x = x if is_reshape(operator) else editor.copy(operator, x)
+    moved = editor.emit(shuffle.kind, x, **shuffle.attributes)
+    return editor.reshape(moved, last.output.shape)
+
+
 def _copy_operand(editor: Editor, operator: Operator, operand: int) -> Value:
     x = operator.inputs[operand]
     is_fused = operator.kind == "RESCALE" and not operator.attributes["input_unsigned"]
@@ -124,7 +145,9 @@ def _copy_output(editor: Editor, operator: Operator) -> Value:
     return result
 
 
-def _avoid(npu: Npu, editor: Editor, bounds: Bounds, hazard: Hazard) -> Value | None:
+def _avoid(
+    npu: Npu, editor: Editor, bounds: Bounds, variants: WeightVariants, hazard: Hazard
+) -> Value | None:
     """Return what replaces the result of the hazard's operator, if anything does."""
     operator, result = hazard.operator, None
     match hazard.remedy:
@@ -149,6 +172,22 @@ def _avoid(npu: Npu, editor: Editor, bounds: Bounds, hazard: Hazard) -> Value | 
                 editor.reshape(v, (prod(v.shape[:-3]), *v.shape[-3:])) for v in operator.inputs[:2]
             )
             return editor.reshape(editor.copy(operator, a, b), operator.output.shape)
+        case Remedy.PAD_EXCESS:
+            return pad_excess(editor, operator)
+        case Remedy.VARY_WEIGHTS:
+            return variants.emit(editor, operator, hazard.variant)
+        case Remedy.COVER_STRIDE:
+            return cover_stride(editor, operator)
+        case Remedy.SPLIT_BATCH:
+            return split_batch(editor, operator)
+        case Remedy.SWAP_OPERANDS:
+            return editor.copy(operator, operator.inputs[1], operator.inputs[0])
+        case Remedy.REORDER_LAST:
+            return _before_reordering(editor, operator)
+        case Remedy.RESHAPE_AROUND_AXIS:
+            x = operator.inputs[0]
+            x = editor.reshape(x, sizes_around(x.shape, operator.attributes["axis"]))
+            return editor.reshape(editor.copy(operator, x, axis=1), operator.output.shape)
         case Remedy.RESCALE_PARTS:
             result = _before_join(editor, operator)
         case Remedy.ADJUST_BIAS:
@@ -179,8 +218,10 @@ def avoid_hazards(npu: Npu, block: Block) -> None:
 
 
 def _avoid_all(npu: Npu, block: Block, hazards: dict[Operator, Hazard]) -> None:
-    bounds = Bounds()
-    rewrite(
-        block,
-        lambda editor, op: _avoid(npu, editor, bounds, hazards[op]) if op in hazards else None,
-    )
+    bounds, variants = Bounds(), WeightVariants(block)
+
+    def avoid(editor: Editor, operator: Operator) -> Value | None:
+        hazard = hazards.get(operator)
+        return _avoid(npu, editor, bounds, variants, hazard) if hazard else None
+
+    rewrite(block, avoid)

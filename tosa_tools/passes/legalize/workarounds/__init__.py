@@ -1,0 +1,1 @@
+"""Rewrites the hazards that `targets/hazards/` finds, without changing any result."""
