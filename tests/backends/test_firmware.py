@@ -1,8 +1,10 @@
 """Compiles the C that `compile` writes, and runs its functions against Python's."""
 
 import ctypes
+import re
 import subprocess
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import onnx
@@ -168,3 +170,42 @@ def test_indices_and_bools_get_a_test_vector(tmp_path):
     library.model_load_test_inputs(pointers([indices]))
     wanted = run_onnxruntime(source, {"i": indices})["y"].astype(np.uint8) * np.uint8(255)
     assert library.model_count_test_errors(pointers([wanted])) == 0
+
+
+def macros_of(compiled):
+    return dict(re.findall(r"^#define MODEL_(\w+) (.*)", compiled.files["model.h"].decode(), re.M))
+
+
+def test_the_npus_cache_is_stated_and_has_its_own_place_in_the_arena():
+    flags = ["--memory-mode", "Dedicated_Sram"]
+    compiled = tosa_tools.compile(small_cnn(), accelerator="ethos-u65-256", vela_flags=flags)
+    model = TfliteModel.GetRootAs(compiled.files["model.tflite"])
+    graph, offsets = (
+        model.Subgraphs(0),
+        model.Buffers(model.Metadata(0).Buffer()).DataAsNumpy().view("<i4")[3:],
+    )
+    (_, scratch_size), (fast, fast_size) = (
+        (offsets[index], graph.Tensors(index).Shape(0))
+        for index in graph.Operators(0).InputsAsNumpy()[2:4]
+    )
+    assert scratch_size <= fast and fast % 16 == 0 and fast + fast_size < compiled.arena_bytes
+    assert compiled.fast_memory_bytes == fast_size == compiled.sram_bytes
+    assert macros_of(compiled).items() >= {
+        ("FAST_MEMORY_SIZE", str(fast_size)),
+        ("MEMORY_MODE", '"Dedicated_Sram"'),
+        ("VELA_VERSION", f'"{version("ethos-u-vela")}"'),
+    }
+
+
+def test_a_section_of_ones_own_keeps_the_alignment(tmp_path):
+    compiled = tosa_tools.compile(small_cnn(), accelerator=U55)
+    assert macros_of(compiled)["FAST_MEMORY_SIZE"] == "0"
+    assert compiled.test_vector_bytes == 32 * 32 * 3 + 16
+    compiled.save(tmp_path)
+    section = '-DMODEL_MODEL_ATTRIBUTES=__attribute__((section(".npu")))'
+    text = subprocess.check_output([*STRICT_C99, section, "-E", "model.c"], cwd=tmp_path, text=True)
+    assert re.search(
+        r'aligned\(16\)\)\)\s*__attribute__\(\(section\(".npu"\)\)\)\s*const uint8_t model_model',
+        text,
+    )
+    subprocess.run([*STRICT_C99, section, "-c", "model.c"], cwd=tmp_path, check=True)

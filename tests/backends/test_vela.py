@@ -12,9 +12,9 @@ from tests.support.browser import evaluate
 from tests.support.firmware import small_cnn
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import CompilationError, InvalidModelError, UsageError
-from tosa_tools.backends import ethos_u
 from tosa_tools.backends.page import render
 from tosa_tools.backends.result import Compiled, LiveTensor, NodeCost
+from tosa_tools.backends.vela import settings
 from tosa_tools.backends.vela.failures import explain
 from tosa_tools.backends.vela.running import VelaInput, VelaRun, run_vela
 from tosa_tools.backends.vela.scheduling import schedule
@@ -132,6 +132,8 @@ def test_a_crash_names_its_node():
         ({"vela_flags": ["--arena-cache-size", "9"], "sram": 9}, "only one of them"),
         ({"vela_flags": ["--bogus"]}, "unrecognized arguments: --bogus"),
         ({"vela_flags": ["--memory-mode", "Bogus"]}, "Memory_Mode.Bogus not found"),
+        ({"vela_flags": ["--cop-format", "COP2"]}, "driver takes only --cop-format COP1"),
+        ({"vela_flags": ["--cop=COP2", "--separate-io-regions"]}, "driver takes only"),
         ({"vela_flags": ["--version"]}, "compiles nothing"),
         ({"inputs": {"x": np.zeros(3)}}, "input 'x'"),
     ],
@@ -156,7 +158,7 @@ def test_another_configuration_file_replaces_the_defaults(tmp_path, monkeypatch)
 
 
 def test_without_vela_the_error_gives_the_install_command(monkeypatch):
-    monkeypatch.setattr(ethos_u, "installed_file", lambda *_: None)
+    monkeypatch.setattr(settings, "installed_file", lambda *_: None)
     with pytest.raises(UsageError, match=r'pip install "\.\[ethos-u\]"'):
         tosa_tools.compile(small_cnn(), accelerator=U55)
 
@@ -172,3 +174,27 @@ def test_the_page_draws_the_cycles_and_keeps_names_as_text():
     images, widths, cells = evaluate(page, script)
     assert (images, cells) == (0, [name, "Conv", "300", "75.0%"])
     assert widths[0] == pytest.approx(3 * widths[1], rel=0.01)
+
+
+def test_an_older_vela_is_refused(monkeypatch):
+    monkeypatch.setattr(settings, "version", lambda _: "5.1.0")
+    with pytest.raises(UsageError, match=r"Vela 5\.1\.0 .* 5\.2 or later is needed"):
+        tosa_tools.compile(small_cnn(), accelerator=U55)
+    monkeypatch.setattr(settings, "version", lambda _: "5.10.1.dev3")
+    assert settings.vela_version() == "5.10.1"
+
+
+def test_without_flash_the_model_counts_as_sram(compiled):
+    flags = ["--memory-mode=Sram_Only"]
+    found = tosa_tools.compile(small_cnn(), accelerator=U55, vela_flags=flags)
+    assert found.sram_bytes == sum(each.bytes for each in found.peak_tensors)
+    assert LiveTensor("(the model)", found.flash_bytes) in found.peak_tensors
+    assert b"Put the model in SRAM" in found.files["model.h"]
+    assert b"Put the model in SRAM" not in compiled.files["model.h"]
+    with pytest.raises(CompilationError, match="the model needs"):
+        tosa_tools.compile(
+            small_cnn(),
+            accelerator=U55,
+            vela_flags=flags,
+            sram=found.sram_bytes - found.flash_bytes,
+        )

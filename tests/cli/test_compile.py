@@ -32,7 +32,8 @@ def test_it_writes_the_files_and_the_page_into_a_new_folder():
 def test_without_a_folder_it_only_reports():
     result = call("compile", *WORDS, "--", "--memory-mode", "Sram_Only", "--verbose-config")
     lines = result.stdout.splitlines()
-    assert "Sram_Only" in lines[1] and lines[5].split()[2:] == ["Conv", "wide"]
+    assert "Sram_Only" in lines[1] and lines[6].split()[2:] == ["Conv", "wide"]
+    assert lines[4] == "  The test vector adds 3.0 KiB of flash"
     assert "System Configuration" in result.stderr
     assert os.listdir() == ["net.tosa"]
 

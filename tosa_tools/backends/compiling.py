@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from tosa_tools.backends.adapting import adapted
 from tosa_tools.backends.ethos_u import compile_for_npu
 from tosa_tools.backends.page import render
 from tosa_tools.backends.result import Compiled
@@ -51,8 +52,7 @@ def compile(
     if html is not None:
         refuse_overwriting(html, *files_of((model, inputs)))
         check_file_name(html, ".html")
-    loaded = as_model(model)
-    loaded.require_valid_for(NPU_TARGETS.get(accelerator, accelerator))
+    loaded = adapted(as_model(model), NPU_TARGETS.get(accelerator, accelerator))
     stem = _file_stem(name or ("model" if isinstance(model, Model) else Path(model).stem))
     if accelerator == "vulkan":
         return compile_for_vulkan(loaded, stem)

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tosa_tools.backends.firmware.source import Firmware
+from tosa_tools.backends.firmware.source import Firmware, Platform
 from tosa_tools.backends.firmware.test_vector import make_test_vector
 from tosa_tools.backends.ports import interface_of
 from tosa_tools.backends.result import Compiled
 from tosa_tools.backends.vela import reports
 from tosa_tools.backends.vela.running import VelaInput, VelaRun
-from tosa_tools.backends.vela.scheduling import schedule
-from tosa_tools.backends.vela.settings import is_given, vela_options
-from tosa_tools.comparison.runners.programs import installed_file, missing_extra
+from tosa_tools.backends.vela.settings import is_given, vela_options, vela_version
 from tosa_tools.data.reader import Sources
 from tosa_tools.errors import wrong_option
 from tosa_tools.model import Model
@@ -29,9 +27,10 @@ def compile_for_npu(
     inputs: Sources | None,
     flags: Sequence[str],
 ) -> Compiled:
-    if not installed_file("ethos-u-vela", "ethosu/vela"):
-        raise missing_extra("compiling for an Ethos-U", "Vela", "ethos-u")
-    from tosa_tools.backends.vela.tflite import arena_tensor_bytes, with_interface
+    version = vela_version()
+    # These import Vela, which may be missing.
+    from tosa_tools.backends.vela.scheduling import schedule
+    from tosa_tools.backends.vela.tflite import arena_tensor_bytes, fast_scratch_bytes
 
     if sram is not None and is_given("--arena-cache-size", flags):
         raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
@@ -39,10 +38,18 @@ def compile_for_npu(
     vector = make_test_vector(model, inputs)  # Before Vela, so that bad data fails at once.
     source = VelaInput(model.graph)
     run = schedule(source, options, sram)
-    tflite = with_interface(run.tflite, interface, source)
+    tflite, summary = run.tflite, reports.read_summary(run)
     ports = len(interface.inputs + interface.outputs)
     arena = arena_tensor_bytes(tflite) + _INTERPRETER_BYTES + ports * _INTERPRETER_BYTES_PER_PORT
-    firmware = Firmware(stem, accelerator, tflite, arena, interface, vector)
+    platform = Platform(
+        accelerator,
+        version,
+        summary.system,
+        summary.memory_mode,
+        fast_scratch_bytes(tflite),
+        reports.has_model_in_sram(run),
+    )
+    firmware = Firmware(stem, platform, tflite, arena, interface, vector)
     files = {
         f"{stem}.tflite": tflite,
         f"{stem}.h": firmware.header().encode(),
@@ -51,9 +58,12 @@ def compile_for_npu(
     return Compiled(
         accelerator,
         files,
-        **vars(reports.read_summary(run)),
+        **vars(summary),
         arena_bytes=arena,
         flash_bytes=len(tflite),
+        fast_memory_bytes=platform.fast_memory_bytes,
+        test_vector_bytes=vector.size,
+        vela_version=version,
         nodes=reports.cycles_by_node(run, source),
         peak_tensors=reports.tensors_at_peak(run, source),
         warnings=[*vector.warnings, *dict.fromkeys(_warnings(model, run))],

@@ -23,6 +23,8 @@ def _header(compiled: Compiled, model: str) -> Markup:
     milliseconds = 1000 * (compiled.seconds or 0)
     system = f" on an {compiled.accelerator}, with {compiled.system} and {compiled.memory_mode}."
     memory = f"{compiled.sram_bytes:,} bytes of SRAM and {compiled.flash_bytes:,} bytes of flash."
+    if compiled.test_vector_bytes:
+        memory += f" The test vector adds {compiled.test_vector_bytes:,} bytes of flash."
     return tag(
         "header",
         tag("h1", f"{compiled.cycles:,} cycles, {milliseconds:.3g} ms"),

@@ -36,13 +36,16 @@ class Compiled:
     seconds: float | None = None
     sram_bytes: int | None = None
     arena_bytes: int | None = None
-    flash_bytes: int | None = None
+    flash_bytes: int | None = None  # Of the model alone.
     system: str | None = None  # Vela's system configuration.
     memory_mode: str | None = None
     nodes: list[NodeCost] = field(default_factory=list)  # The costliest comes first.
     peak_tensors: list[LiveTensor] = field(default_factory=list)  # The largest comes first.
     warnings: list[str] = field(default_factory=list)
     preprocessing: list[str] = field(default_factory=list)  # Of the test vector's data.
+    fast_memory_bytes: int | None = None  # What the driver must be given as the NPU's cache.
+    test_vector_bytes: int | None = None  # The flash that firmware adds, if it runs the test.
+    vela_version: str | None = None
     log: str = ""  # What the compiler printed.
 
     def __repr__(self) -> str:

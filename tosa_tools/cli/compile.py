@@ -127,13 +127,14 @@ def _write(compiled: "Compiled", path: Path, folder: Path | None, html: Path | N
 
 
 def _show_costs(compiled: "Compiled") -> None:
-    sram, flash, arena = (
-        format_size(size or 0)
-        for size in (compiled.sram_bytes, compiled.flash_bytes, compiled.arena_bytes)
-    )
+    sizes = compiled.sram_bytes, compiled.flash_bytes, compiled.arena_bytes
+    sram, flash, arena = (format_size(size or 0) for size in sizes)
     say(f"  Vela's estimate for {compiled.accelerator}, {compiled.system}, {compiled.memory_mode}:")
     say(f"  {compiled.cycles:,} cycles, {1000 * (compiled.seconds or 0):.3g} ms")
     say(f"  {sram} of SRAM, {flash} of flash; the tensor arena takes {arena}")
+    say(f"  The test vector adds {format_size(compiled.test_vector_bytes or 0)} of flash")
+    if compiled.fast_memory_bytes:
+        say(f"  Give ethosu_init a fast memory of {compiled.fast_memory_bytes:,} bytes or more")
     total = sum(node.cycles for node in compiled.nodes) or 1
     costs = [(node.cycles, node.op_type, node.node) for node in compiled.nodes[:_MOST_NODES]]
     if rest := compiled.nodes[_MOST_NODES:]:

@@ -27,17 +27,44 @@ static int32_t quantize(float real, float scale, int32_t zero_point, int32_t low
 }
 """
 _ALIGNMENT = """\
-/* The NPU reads the model in place, at 16-byte alignment. Define this to choose a section too. */
+/* Define this to put the model in a section that the NPU can read. */
 #ifndef {upper}_MODEL_ATTRIBUTES
+#define {upper}_MODEL_ATTRIBUTES
+#endif
+
+/* The NPU reads the model in place, at 16-byte alignment. */
+#ifndef {upper}_MODEL_ALIGNMENT
 #if defined(__GNUC__) || defined(__clang__) || defined(__ARMCC_VERSION)
-#define {upper}_MODEL_ATTRIBUTES __attribute__((aligned(16)))
+#define {upper}_MODEL_ALIGNMENT __attribute__((aligned(16)))
 #elif defined(__STDC_VERSION__) && __STDC_VERSION__ >= 201112L
-#define {upper}_MODEL_ATTRIBUTES _Alignas(16)
+#define {upper}_MODEL_ALIGNMENT _Alignas(16)
 #else
-#error "Define {upper}_MODEL_ATTRIBUTES as this compiler's way to align an array to 16 bytes"
+#error "Define {upper}_MODEL_ALIGNMENT as this compiler's way to align an array to 16 bytes"
 #endif
 #endif
 """
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Holds what Vela compiled for. The board and its driver must agree with it."""
+
+    accelerator: str
+    vela_version: str
+    system: str
+    memory_mode: str
+    fast_memory_bytes: int
+    has_model_in_sram: bool
+
+    def requirements(self, upper: str) -> Iterator[str]:
+        if self.fast_memory_bytes:
+            yield f"Give ethosu_init a fast memory of at least {upper}_FAST_MEMORY_SIZE bytes."
+        else:
+            yield "Give ethosu_init no fast memory."
+        if self.has_model_in_sram:
+            yield f"Put the model in SRAM too, with {upper}_MODEL_ATTRIBUTES."
+        if self.accelerator.startswith("ethos-u65"):
+            yield "Build the driver with NPU_REGIONCFG_1=0 if the arena is in SRAM."
 
 
 @dataclass(frozen=True)
@@ -59,7 +86,7 @@ class _Function:
 @dataclass(frozen=True)
 class Firmware:
     stem: str  # Of the files' names.
-    accelerator: str
+    platform: Platform
     tflite: bytes
     arena_bytes: int
     interface: Interface
@@ -71,7 +98,21 @@ class Firmware:
 
     @property
     def _banner(self) -> str:
-        return f"/* Compiled for an {self.accelerator} by onnx-tosa-tools {__version__}. */\n"
+        accelerator = self.platform.accelerator
+        return f"/* Compiled for an {accelerator} by onnx-tosa-tools {__version__}. */\n"
+
+    def _platform_macros(self) -> str:
+        upper, platform = self._prefix.upper(), self.platform
+        notes = "\n   ".join(["What Vela compiled for.", *platform.requirements(upper)])
+        values = {
+            "ACCELERATOR": syntax.string_literal(platform.accelerator),
+            "VELA_VERSION": syntax.string_literal(platform.vela_version),
+            "SYSTEM_CONFIG": syntax.string_literal(platform.system),
+            "MEMORY_MODE": syntax.string_literal(platform.memory_mode),
+            "FAST_MEMORY_SIZE": platform.fast_memory_bytes,
+        }
+        lines = [f"#define {upper}_{name} {value}\n" for name, value in values.items()]
+        return f"/* {notes} */\n{''.join(lines)}"
 
     def header(self) -> str:
         upper, interface = self._prefix.upper(), self.interface
@@ -79,9 +120,11 @@ class Firmware:
             f"{self._banner}#ifndef {upper}_MODEL_H\n#define {upper}_MODEL_H\n",
             "#include <stddef.h>\n#include <stdint.h>\n",
             '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+            self._platform_macros(),
             f"/* The .tflite file. */\n#define {upper}_MODEL_SIZE {len(self.tflite)}\n"
             f"extern const uint8_t {self._prefix}_model[{upper}_MODEL_SIZE];\n",
-            "/* The bytes of TFLite Micro's tensor arena, which must be aligned to 16. */\n"
+            "/* The bytes of TFLite Micro's tensor arena. Align it to 16, or to a cache line if\n"
+            "   the CPU has a data cache. */\n"
             f"#define {upper}_ARENA_SIZE {self.arena_bytes}\n",
             f"#define {upper}_INPUT_COUNT {len(interface.inputs)}\n"
             f"#define {upper}_OUTPUT_COUNT {len(interface.outputs)}\n",
@@ -103,8 +146,8 @@ class Firmware:
             *(_test_data(p, self.vector.inputs[p.value.name]) for p in interface.inputs),
             *(_test_data(p, self.vector.outputs[p.value.name]) for p in interface.outputs),
             *(function.definition for function in self._functions()),
-            f"{upper}_MODEL_ATTRIBUTES const uint8_t {self._prefix}_model[{upper}_MODEL_SIZE] = "
-            f"{model};\n",
+            f"{upper}_MODEL_ALIGNMENT {upper}_MODEL_ATTRIBUTES\n"
+            f"const uint8_t {self._prefix}_model[{upper}_MODEL_SIZE] = {model};\n",
         ]
         return "\n".join(parts)
 

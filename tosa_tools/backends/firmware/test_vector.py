@@ -22,6 +22,11 @@ class Vector:
     warnings: tuple[str, ...] = ()  # About the data, as is `preprocessing`.
     preprocessing: tuple[str, ...] = ()
 
+    @property
+    def size(self) -> int:
+        """Return the bytes that it takes in firmware."""
+        return sum(array.nbytes for array in (*self.inputs.values(), *self.outputs.values()))
+
 
 def make_test_vector(model: Model, inputs: Sources | None) -> Vector:
     """Run the model on the first sample of `inputs`, or on a seeded one.

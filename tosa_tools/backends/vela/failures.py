@@ -32,13 +32,14 @@ def failed_allocation(run: VelaRun) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def over_budget(needed: int, budget: int, tensors: Sequence[LiveTensor]) -> CompilationError:
+def over_budget(needed: int, budget: int, run: VelaRun, source: VelaInput) -> CompilationError:
+    why = f". In a smaller schedule Vela {run.avoided_fault}" if run.avoided_fault else ""
     headline = Message(
         f"the model needs {needed:,} bytes of SRAM, and ",
         Option("sram"),
-        f" allows {budget:,}; alive at the peak are:",
+        f" allows {budget:,}{why}; alive at the peak are:",
     )
-    return CompilationError(headline, [_as_diagnostic(tensor) for tensor in tensors])
+    return CompilationError(headline, [*map(_as_diagnostic, tensors_at_peak(run, source))])
 
 
 def _as_diagnostic(live: LiveTensor) -> Diagnostic:

@@ -14,6 +14,8 @@ from tosa_tools.ir.provenance import Origin
 _SRAM_LIST = re.compile(r"^Allocation, memory Sram\b(.*?)^Allocation Peak", re.M | re.S)
 # Start and end time, start and end address, size, memory in use, format and name.
 _ALLOCATION = re.compile(r"^ *(\d+) - +(\d+): +(\w+) - +\w+: +(\d+):[^:]*:[^:]*: (.*)$", re.M)
+# Vela says this for a memory mode that has nothing but SRAM, and then reports the model as flash.
+_MODEL_IN_SRAM = "Changing const_mem_area from Sram"
 _VELAS_OWN = Origin("(added by Vela)", "")
 
 
@@ -26,12 +28,17 @@ class Summary:
     memory_mode: str
 
 
+def has_model_in_sram(run: VelaRun) -> bool:
+    return _MODEL_IN_SRAM in run.process.output
+
+
 def read_summary(run: VelaRun) -> Summary:
     row = next(csv.DictReader(run.summary.splitlines()))
+    model_bytes = len(run.tflite) if has_model_in_sram(run) else 0
     return Summary(
         cycles=int(float(row["cycles_total"])),
         seconds=float(row["inference_time"]),
-        sram_bytes=round(float(row["sram_memory_used"]) * 1024),
+        sram_bytes=round(float(row["sram_memory_used"]) * 1024) + model_bytes,
         system=row["system_config"],
         memory_mode=row["memory_mode"],
     )
@@ -52,6 +59,19 @@ def cycles_by_node(run: VelaRun, source: VelaInput) -> list[NodeCost]:
         cycles[origin_of(operator) if operator else _VELAS_OWN] += int(row["op_cycles"])
     costliest_first = (+cycles).most_common()  # Without those that are fused away.
     return [NodeCost(origin.node, origin.op_type, total) for origin, total in costliest_first]
+
+
+def stripe_owners(run: VelaRun) -> dict[int, str]:
+    """Map the position of each word that starts a stripe to Vela's id for the whole operation."""
+    return {int(row["offset"]) // 4: row["scheduled_id"] for row in _table(run, "queue")}
+
+
+def origin_at(run: VelaRun, source: VelaInput, position: int) -> Origin:
+    """Return the node that a word of the command stream belongs to."""
+    stripe = next(row for row in _table(run, "queue") if int(row["offset"]) // 4 >= position)
+    sources = {row["id"]: row["source_id"] for row in _table(run, "optimised")}
+    operator = _source_operators(run, source.graph).get(sources.get(stripe["optimised_id"], ""))
+    return origin_of(operator) if operator else _VELAS_OWN
 
 
 def _table(run: VelaRun, name: str) -> list[dict[str, str]]:
@@ -78,6 +98,8 @@ def tensors_at_peak(run: VelaRun, source: VelaInput) -> list[LiveTensor]:
     fullest = max(peaks, key=lambda alive: sum(size for _, size in alive), default=[])
     producers = {value: op for op in source.graph.operators() for value in op.outputs}
     tensors = [_live_tensor(names, size, source, producers) for names, size in fullest]
+    if has_model_in_sram(run) and run.tflite:
+        tensors.append(LiveTensor("(the model)", len(run.tflite)))
     return sorted(tensors, key=lambda tensor: -tensor.bytes)
 
 

@@ -23,6 +23,7 @@ class VelaRun:
     tflite: bytes = b""
     summary: str = ""
     database: str = ""
+    avoided_fault: str | None = None  # What was wrong with the schedule that Vela chose first.
 
 
 class VelaInput:

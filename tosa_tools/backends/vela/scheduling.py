@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from tosa_tools.backends.vela.checking import run_checked
 from tosa_tools.backends.vela.failures import explain, failed_allocation, over_budget
-from tosa_tools.backends.vela.reports import read_summary, tensors_at_peak
-from tosa_tools.backends.vela.running import VelaInput, VelaRun, run_vela
+from tosa_tools.backends.vela.reports import read_summary
+from tosa_tools.backends.vela.running import VelaInput, VelaRun
 
 _TRIES_FOR_SPEED = 3
 _LARGEST_TARGET = 2**31 - 1  # Vela counts memory in an int.
@@ -14,7 +15,7 @@ def schedule(source: VelaInput, options: Sequence[str], budget: int | None) -> V
     """Return a run of Vela that wrote a model, or raise the error that says why there is none."""
     if budget is not None:
         return _within(min(budget, _LARGEST_TARGET), source, options)
-    run = run_vela(source, options)
+    run = run_checked(source, options)
     if not run.tflite:
         raise explain(run, source, options)
     return run
@@ -41,12 +42,12 @@ def _within(budget: int, source: VelaInput, options: Sequence[str]) -> VelaRun:
         return run
     runs[needed] = run
     least = min(needed for needed in runs if needed > budget)
-    raise over_budget(least, budget, tensors_at_peak(runs[least], source))
+    raise over_budget(least, budget, runs[least], source)
 
 
 def _attempt(source: VelaInput, options: Sequence[str]) -> tuple[int, VelaRun]:
     """Run Vela, and return the bytes of SRAM that its schedule needs."""
-    run = run_vela(source, options)
+    run = run_checked(source, options)
     if run.tflite:
         return read_summary(run).sram_bytes, run
     if sizes := failed_allocation(run):

@@ -1,9 +1,14 @@
 """Lists the NPUs that Vela compiles for, and builds its command line."""
 
+import re
 from collections.abc import Sequence
+from importlib.metadata import version
 
-from tosa_tools.errors import wrong_option
+from tosa_tools.comparison.runners.programs import installed_file, missing_extra
+from tosa_tools.errors import UsageError, wrong_option
 
+_PACKAGE = "ethos-u-vela"
+_OLDEST = (5, 2)  # Earlier releases have other faults than those that we avoid.
 _MAC_COUNTS = {
     "ethos-u55": (32, 64, 128, 256),
     "ethos-u65": (256, 512),
@@ -18,6 +23,20 @@ _SYSTEMS = {
     "ethos-u85": "Ethos_U85_SYS_DRAM_Mid",
 }
 _RESERVED = ("--accelerator-config", "--output-dir", "--output-format")
+
+
+def vela_version() -> str:
+    """Return the version of the installed Vela, or raise the error that says which is needed."""
+    if not installed_file(_PACKAGE, "ethosu/vela"):
+        raise missing_extra("compiling for an Ethos-U", "Vela", "ethos-u")
+    found = ".".join(re.findall(r"\d+", version(_PACKAGE))[:3])
+    if tuple(map(int, found.split("."))) < _OLDEST:
+        oldest = ".".join(map(str, _OLDEST))
+        raise UsageError(
+            f"Vela {found} compiles some models wrongly in ways that are not checked, so "
+            f'{oldest} or later is needed; run: pip install --upgrade "{_PACKAGE}>={oldest}"'
+        )
+    return found
 
 
 def vela_options(accelerator: str, flags: Sequence[str]) -> list[str]:
