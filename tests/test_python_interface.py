@@ -32,9 +32,9 @@ def test_a_generator_serves_both_calibration_and_verification():
         '<ir_version: 8, opset_import: ["" : 17]> '
         "g (float[1, 1, 49, 10] features) => (float[1, 1, 49, 10] y) { y = Tanh (features) }"
     )
-    data = tosa_tools.Dataset(features(4))
+    data = tosa_tools.Dataset(features(16))
     model = tosa_tools.convert(source, quantize="int8", calibration=data, verify=True)
-    assert (model.verification.samples, list(model.snr_db)) == (4, ["y"])
+    assert (model.verification.samples, list(model.snr_db)) == (16, ["y"])
 
 
 def test_a_model_that_differs_is_not_returned(monkeypatch):

@@ -22,26 +22,9 @@ _MAP_FROM_BYTES = 32 << 20
 # Bytecode, or text that gets to a module or a function after comments and aliases.
 _MLIR = re.compile(rb'\A(ML\xefR|(\s*(//|#|!).*\n)*+\s*("?(builtin\.)?module|"?func\.func)\b)')
 _MLIR_WITHIN_BYTES = 1 << 20
-# What a suffix promises, in the words of `identify` where that knows the format.
-_FORMATS = {
-    **dict.fromkeys((".onnx", ".onnxtxt", ".onnxjson", ".ort"), "an ONNX model"),
-    ".tflite": "a TFLite model",
-    ".tosa": "a TOSA file",
-    ".npy": "a numpy array",
-    ".npz": "a zip archive",
-    ".html": "a web page",
-}
-_DATA_SUFFIXES = (
-    ".wav",
-    ".flac",
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".csv",
-    ".tsv",
-    ".json",
-    ".pb",
-    ".onnx_data",
+MLIR = (
+    "MLIR (make a flatbuffer of it with Arm's tosa-tools: `tosa-translate --serialize "
+    "--retain-graph-input-output-names model.mlir -o model.tosa`)"
 )
 GIT_LFS_START = b"version https://git-lfs"
 _MOST_PIPED_BYTES = 2 << 30  # The most that a protobuf or a flatbuffer can hold.
@@ -116,10 +99,7 @@ def identify(data: Buffer) -> str | None:
     if head.startswith(b"\x93NUMPY"):
         return "a numpy array"
     if _MLIR.search(data[:_MLIR_WITHIN_BYTES]):
-        return (
-            "MLIR (make a flatbuffer of it with Arm's tosa-tools: `tosa-translate --serialize "
-            "--retain-graph-input-output-names model.mlir -o model.tosa`)"
-        )
+        return MLIR
     if head[0] == 0x08 and len(head) > 2 and head[2] in b"\x12\x1a\x22\x28\x32\x3a\x42":
         return "an ONNX model"
     if all(32 <= byte < 127 or byte in b"\t\r\n" for byte in head):
@@ -129,31 +109,6 @@ def identify(data: Buffer) -> str | None:
 
 def is_tosa_file(path: PathLike) -> bool:
     return read_file(path)[4:8] == b"TOSA"
-
-
-def refuse_overwriting(output: PathLike, *inputs: PathLike) -> None:
-    for source in inputs:
-        with suppress(OSError):
-            if os.path.samefile(output, source):
-                raise UsageError(f"{output} is also an input; choose another name to write to")
-
-
-def check_file_name(path: PathLike, writes: str) -> None:
-    """Refuse a name that belongs to a folder, or to another format than that of suffix `writes`."""
-    text, ours = os.fspath(path), _FORMATS[writes]
-    if os.path.isdir(text) or os.path.basename(text) in ("", ".", ".."):
-        raise UsageError(f"cannot write {text or repr(text)}: it is a folder; give a file's name")
-    suffix, advice = Path(text).suffix.lower(), f"give a name that ends in {writes}"
-    if _FORMATS.get(suffix, ours) != ours:
-        raise UsageError(f"cannot write {text}: that name is for {_FORMATS[suffix]}; {advice}")
-    if not os.path.isfile(text):
-        return
-    found = "data" if suffix in _DATA_SUFFIXES else None
-    with suppress(OSError), open(text, "rb") as file:
-        if (kind := identify(file.read(64))) in _FORMATS.values():
-            found = kind
-    if found not in (None, ours):
-        raise UsageError(f"cannot write {text}: it is {found}, which would be lost; {advice}")
 
 
 @contextmanager

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.data.stored import coerce_inputs
 from tosa_tools.errors import InvalidModelError, UsageError
-from tosa_tools.files import PathLike, check_file_name, read_file, replacing
+from tosa_tools.files import PathLike, read_file, replacing
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.ir.provenance import Origin, Port, Record
 from tosa_tools.messages import Message, Option
+from tosa_tools.overwriting import check_destination, suffix_of_model
 from tosa_tools.serial.reader import read_graph
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, Shape
@@ -39,7 +40,8 @@ class TensorInfo:
     range: tuple[int, int] | None = None  # The file is right only for inputs within it.
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"shape": list(self.shape)}
+        fields = {name: x for name, x in vars(self).items() if name != "range" or x}
+        return fields | {"shape": list(self.shape)}
 
 
 class Model:
@@ -131,14 +133,13 @@ class Model:
         self.require_valid()
         return (f"{line}\n" for line in mlir_lines(self.graph))
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write the model to a file: as MLIR text if its name ends in .mlir, else as a flatbuffer.
 
-        On any failure, an existing file is left unchanged.
+        On any failure, an existing file is left unchanged. Only `force` replaces another kind.
         """
-        check_file_name(path, ".tosa")
-        is_text = os.fspath(path).lower().endswith(".mlir")
-        chunks = map(str.encode, self._mlir_lines()) if is_text else [self.serialized()]
+        check_destination(path, suffix := suffix_of_model(path), force)
+        chunks = map(str.encode, self._mlir_lines()) if suffix == ".mlir" else [self.serialized()]
         with replacing(path) as file:
             file.writelines(chunks)
 

@@ -128,6 +128,7 @@ def test_a_state_whose_output_has_another_scale_is_requantised(tmp_path):
         target="ethos-u55",
         quantize="int8",
         calibration={"s": random((8, 4))},
+        min_snr=0,
     )
     record = model.graph.record
     record.states = {"s": "t"}

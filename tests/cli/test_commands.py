@@ -94,7 +94,7 @@ def test_a_quantized_model_is_verified_on_its_calibration_data():
 
 
 def test_the_conversion_and_its_accuracy_are_answered_apart():
-    np.save("data.npy", images(4)["x"])
+    np.save("data.npy", images(16)["x"])
     onnx.save(cnn(), "cnn.onnx")
     onnx.save(spoiled(cnn(), "w3"), "other.onnx")
     options = ["--quantize", "int8", "--calibration", "data.npy"]
@@ -185,7 +185,7 @@ def test_no_command_overwrites_its_input():
         ["diff", "m.onnx", "m.tosa", "--inputs", "x=x.npy", "--html", "x.npy"],
         ["diff", "m.tosa", "data", "--inputs", "x.npy", "--html", "data/x.npy"],
     ):
-        assert "is also an input" in call(*words, status=2).stderr
+        assert "is also an input" in call(*words, "--force", status=2).stderr
 
 
 def test_a_tosa_file_is_saved_again():
@@ -196,7 +196,7 @@ def test_a_tosa_file_is_saved_again():
 
 
 def test_names_stay_text_and_warnings_go_to_stderr():
-    model = parse("g (int64[1] x) => (int64[1] y) { y = Neg (x) }")
+    model = parse("g (float[1] x) => (float[1] y, z) { y = Neg (x)  z = Sub (x, x) }")
     model.graph.output[0].name = model.graph.node[0].output[0] = "[red]\x1b[2J\n[/x]"
     onnx.save(model, "odd.onnx")
     result = call("convert", "odd.onnx", "--verify")

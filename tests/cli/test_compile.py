@@ -43,7 +43,9 @@ def test_failures_write_nothing():
     assert "--sram allows 1,024" in message and "node 'wide' (Conv)" in message
     assert "not a folder" in call("compile", *WORDS, "-o", "net.tosa/out", status=2).stderr
     assert "also an input" in call("compile", *WORDS, "--html", "net.tosa", status=2).stderr
-    assert "another name" in call("compile", *WORDS, "--out=a", "--html=a/net.c", status=2).stderr
+    assert (
+        "is for C source" in call("compile", *WORDS, "--out=a", "--html=a/net.c", status=2).stderr
+    )
     assert os.listdir() == ["net.tosa"]
 
 

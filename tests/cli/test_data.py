@@ -32,10 +32,17 @@ def test_recordings_calibrate_and_verify_a_streaming_model():
     write_wav("clips/a.wav", np.random.default_rng(0).integers(-30000, 30000, 16 + 8 * 19))
     words = [SAMPLES / "streaming_lstm.onnx", "-o", "m.tosa", "--quantize", "int16", "--verify"]
     words += ["--state", "h=h_next", "--state", "c=c_next", "--calibration", "clips", "--hop", "8"]
+    assert "give --audio-max 1" in call("convert", *words, status=2).stderr
+    words.append("--audio-max=1")
     found = call_json("convert", *words, "--sample-rate", "16000")
     assert found["verification"]["samples"] == 20
     assert "frames of 16 with a hop of 8" in found["preprocessing"][0]
     assert "notes.txt" in found["warnings"][0]
+    again = call_json("diff", words[0], "m.tosa", "--inputs", "clips")
+    assert (again["samples"], again["preprocessing"][0][:40]) == (
+        20,
+        found["preprocessing"][0][:40],
+    )
     refusal = call("convert", *words, "--sample-rate", "8000", status=2).stderr
     assert "16000 Hz, but --sample-rate is 8000" in refusal
 
@@ -45,9 +52,13 @@ def test_pictures_reach_a_quantized_file_as_real_values():
     Image.fromarray(PIXELS).save("a.PNG")
     flags = ["a.PNG", "--mean", "0.1,0.2,0.3", "--std", "0.5", "--channel-order", "BGR"]
     words = ["m.onnx", "--target", "ethos-u55", "--io-layout", "nhwc", "--quantize", "int8"]
+    assert "--pixel-max" in call("convert", *words, "--calibration", "a.PNG", status=2).stderr
+    words.append("--min-snr=0")
     shown = call("convert", *words, "--verify", "--calibration", *flags).stderr
     assert shown.count("BGR, channels first, pixels from 0 to 1, mean 0.1 0.2 0.3, std 0.5") == 1
-    call("run", "m.tosa", "--real", "-o", "y.npy", "--inputs", *flags)
+    call(
+        "run", "m.tosa", "--real", "-o", "y.npy", "--inputs", "a.PNG"
+    )  # The file records the rest.
     wanted = (PIXELS[..., ::-1] / 255 - [0.1, 0.2, 0.3]) / 0.5
     assert_allclose(np.load("y.npy")[0], -wanted.transpose(2, 0, 1), atol=0.02)
     assert call_json("diff", "m.tosa", "m.tosa", "--inputs", *flags)["preprocessing"]
@@ -74,7 +85,9 @@ def test_tables_as_inputs_and_as_saved_outputs():
 def test_whole_numbers_in_a_table_are_real_inputs_and_stored_outputs():
     save_negation([1, 2])
     Path("x.csv").write_text("-8,3\n8,5\n")
-    model = tosa_tools.convert("m.onnx", target="integer", quantize="int8", calibration="x.csv")
+    model = tosa_tools.convert(
+        "m.onnx", target="integer", quantize="int8", calibration="x.csv", min_snr=0
+    )
     (port,) = model.inputs
     stored = np.rint(np.array([[[-8, 3]], [[8, 5]]]) / port.scale + port.zero_point).clip(-128, 127)
     np.savetxt("y.csv", [model.run({"x": x})["y"][0] for x in stored], "%d", ",")

@@ -18,7 +18,12 @@ IMAGES = random((6, 1, 2, 3, 4))
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = {"quantize": "int16", "calibration": {"x": IMAGES}, "constants": {"gain": 2}}
+    options = {
+        "quantize": "int16",
+        "calibration": {"x": IMAGES},
+        "min_snr": 0,
+        "constants": {"gain": 2},
+    }
     tosa_tools.convert(SOURCE, io_layout="nhwc", **options).save("m.tosa")
     np.save("x.npy", IMAGES)
 

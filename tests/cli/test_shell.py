@@ -126,7 +126,7 @@ def test_overwriting_keeps_the_mode(mode):
         (["convert", "m.onnx", "-o", "other.onnx"], "for an ONNX model"),
         (["convert", "m.onnx", "-o", "new.ONNX"], "for an ONNX model"),
         (["convert", "m.onnx", "-o", "backup"], "an ONNX model, which would be lost"),
-        (["convert", "m.onnx", "-o", "log.csv"], "data, which would be lost"),
+        (["convert", "m.onnx", "-o", "log.csv"], "another kind, which would be lost"),
         (["convert", "m.onnx", "-o", "new/"], "is a folder"),
         (["diff", "m.onnx", "m.tosa", "--html", "other.onnx"], "ends in .html"),
         (["diff", "m.onnx", "m.tosa", "--html", "new/"], "is a folder"),

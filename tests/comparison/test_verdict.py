@@ -153,7 +153,8 @@ def test_a_noisy_state_is_judged_by_the_other_outputs():
     assert result.ok and any("state 'next' is only" in warning for warning in result.warnings)
 
 
-def test_states_in_the_data_are_fed_back_as_at_calibration():
+def test_states_in_the_data_are_fed_back_as_at_calibration(monkeypatch):
+    monkeypatch.setattr("tosa_tools.quantizer.settling._MOST_STEPS", 0)
     text = "g (float[32] x, float[32] s) => (float[32] next) { next = Add (x, s) }"
     x = noise(24, 32) / 20
     data = {"x": x, "s": x.cumsum(0) - x}

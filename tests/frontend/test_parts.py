@@ -29,13 +29,17 @@ def test_a_model_starts_at_an_inner_tensor(pins, tmp_path):
 def test_a_middle_part_is_calibrated_on_its_own_input():
     model = parse(CHAIN, w=W)
     options = {"shapes": {"a": [3, 4]}, "from_tensors": ["a"], "outputs": ["m"]}
-    converted = tosa_tools.convert(model, quantize="int8", calibration={"a": A}, **options)
+    converted = tosa_tools.convert(
+        model, quantize="int8", calibration={"a": A}, min_snr=0, **options
+    )
     assert tosa_tools.diff(model, converted, inputs={"a": A}).ok
 
 
 def test_a_calibrated_part_may_start_at_a_concat():
     model = parse("g (float[3, 2] x) => (y) { a = Concat<axis=1>(x, x) y = Flatten(a) }")
-    converted = tosa_tools.convert(model, from_tensors=["a"], quantize="int8", calibration={"a": A})
+    converted = tosa_tools.convert(
+        model, from_tensors=["a"], quantize="int8", calibration={"a": A}, min_snr=0
+    )
     assert converted.snr_db["y"] > 30
 
 

@@ -24,6 +24,6 @@ def test_a_folded_node_stays_with_the_operator_that_absorbed_it(tmp_path):
 
 
 def test_a_convolutions_rescale_is_charged_to_the_convolution(tmp_path):
-    options = {"quantize": "int8", "calibration": {"x": random((8, 1, 2, 4, 4))}}
+    options = {"quantize": "int8", "calibration": {"x": random((8, 1, 2, 4, 4))}, "min_snr": 0}
     found = sources(tmp_path, target="integer", **options)
     assert found == {"CONV2D": ["conv", "norm"], "RESCALE": ["conv", "norm", "relu"]}

@@ -46,6 +46,7 @@ def test_everything_survives_a_file():
         "shape": [2, 3],
         "scale": 0.25,
         "zero_point": -128,
+        "range": (3, 200),
     }
     assert (again.outputs[0].scale, again.outputs[0].zero_point) == (None, None)
 

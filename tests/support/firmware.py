@@ -30,7 +30,12 @@ def small_cnn():
     )
     calibration = {"x": random((4, 1, 3, 32, 32)) + 1}
     return tosa_tools.convert(
-        source, target="ethos-u55", quantize="int8", calibration=calibration, io_layout="nhwc"
+        source,
+        target="ethos-u55",
+        quantize="int8",
+        calibration=calibration,
+        min_snr=0,
+        io_layout="nhwc",
     )
 
 
@@ -41,6 +46,7 @@ def streaming_lstm(quantize="int8"):
         target="ethos-u55",
         quantize=quantize,
         calibration={"frame": random((32, 1, 1, 16))},
+        min_snr=0,
         states=STATES,
     )
 

@@ -13,14 +13,9 @@ from tosa_tools.backends.vulkan import compile_for_vulkan
 from tosa_tools.data.folders import files_of
 from tosa_tools.data.reader import Sources
 from tosa_tools.errors import check_choice, wrong_option
-from tosa_tools.files import (
-    PathLike,
-    check_file_name,
-    refuse_overwriting,
-    remembering_pipes,
-    replacing,
-)
+from tosa_tools.files import PathLike, remembering_pipes, replacing
 from tosa_tools.model import Model, as_model
+from tosa_tools.overwriting import check_destination, refuse_overwriting
 
 
 @remembering_pipes()
@@ -33,12 +28,13 @@ def compile(
     inputs: Sources | None = None,
     vela_flags: Sequence[str] = (),
     html: PathLike | None = None,
+    force: bool = False,
 ) -> Compiled:
     """Compile a TOSA model for an Ethos-U, such as 'ethos-u55-128', or for 'vulkan'.
 
     `name` is the stem of the files and the prefix in C; by default it is that of the model's path.
     `sram` is a budget in bytes. The first sample of `inputs` becomes the test vector.
-    `html` is a file to draw the costs in.
+    `html` is a file to draw the costs in. With `force`, it may replace a file of any kind.
     """
     check_choice("accelerator", accelerator, [*NPU_TARGETS, "vulkan"])
     for_npus = {"sram": sram, "inputs": inputs, "vela_flags": vela_flags or None, "html": html}
@@ -51,7 +47,7 @@ def compile(
         raise wrong_option("vela_flags", "it must be a list of words, not one string")
     if html is not None:
         refuse_overwriting(html, *files_of((model, inputs)))
-        check_file_name(html, ".html")
+        check_destination(html, ".html", force)
     loaded = adapted(as_model(model), NPU_TARGETS.get(accelerator, accelerator))
     stem = _file_stem(name or ("model" if isinstance(model, Model) else Path(model).stem))
     if accelerator == "vulkan":
@@ -59,7 +55,7 @@ def compile(
     compiled = compile_for_npu(loaded, accelerator, stem, sram, inputs, vela_flags)
     if html is not None:
         with replacing(html) as file:
-            file.write(render(compiled, f"{stem}.tosa").encode())
+            file.write(render(compiled, f"{stem}.tosa", inputs).encode())
     return compiled
 
 

@@ -1,14 +1,19 @@
 """Renders what a compiled model costs as an HTML page."""
 
+from dataclasses import replace
+
 from tosa_tools.backends.result import Compiled, NodeCost
 from tosa_tools.comparison.report.layout import document, figure_cell, name_cell, section, table
 from tosa_tools.comparison.report.markup import Markup, shortened, tag
+from tosa_tools.data.folders import hiding_folders
 
 _MOST_BARS, _ROW, _WIDTH, _LABELS, _LONGEST_BAR = 20, 22, 1040, 330, 580
 
 
-def render(compiled: Compiled, model: str) -> str:
+def render(compiled: Compiled, model: str, inputs: object = None) -> str:
     """Return the page. `model` is the name that it shows for the TOSA file."""
+    hidden = hiding_folders([inputs])
+    compiled = replace(compiled, warnings=list(map(hidden, compiled.warnings)))
     total = sum(node.cycles for node in compiled.nodes) or 1
     sections = [
         _header(compiled, model),

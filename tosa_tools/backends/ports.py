@@ -24,6 +24,7 @@ class DevicePort:
     dtype: np.dtype[Any]  # Unsigned where ONNX's tensor is.
     params: QuantParams | None
     perm: Shape | None
+    range: tuple[int, int] | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def _port(role: str, index: int, value: Value, ports: dict[str, Port]) -> Device
                 f"{role} '{value.name}' has scale {params.scale} and zero point "
                 f"{params.zero_point}, which a TFLite file cannot hold"
             )
-    return DevicePort(role, index, value, stored_dtype(value, port), params, perm)
+    return DevicePort(
+        role, index, value, stored_dtype(value, port), params, perm, port.range if port else None
+    )
 
 
 def _check_state(state: DevicePort, output: DevicePort) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tosa_tools.files import PathLike, write_files
+from tosa_tools.overwriting import check_destination
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,11 @@ class Compiled:
     def __repr__(self) -> str:
         return f"Compiled({self.accelerator}: {', '.join(self.files)})"
 
-    def save(self, folder: PathLike) -> list[Path]:
+    def save(self, folder: PathLike, *, force: bool = False) -> list[Path]:
         """Write all the files into a folder, or none of them, and return their paths."""
         contents = {Path(folder, name): data for name, data in self.files.items()}
+        for path in contents:
+            check_destination(path, path.suffix, force)
         write_files(contents)
         return list(contents)
 

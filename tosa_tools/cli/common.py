@@ -46,6 +46,7 @@ def _show_version(wanted: bool) -> None:
 
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, also on failure.")]
+ForceFlag = Annotated[bool, typer.Option("--force", help="Replace files of any kind.")]
 ExecutorFlag = Annotated[
     str,
     typer.Option(

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
+    ForceFlag,
     JsonFlag,
     VersionFlag,
     command,
@@ -22,7 +23,8 @@ from tosa_tools.cli.destinations import check_folder, checked_destination
 from tosa_tools.cli.display import ACCELERATOR_NAMES, counted, format_size
 from tosa_tools.cli.parsing import parse_size
 from tosa_tools.errors import UsageError
-from tosa_tools.files import check_file_name, refuse_overwriting, write_files
+from tosa_tools.files import write_files
+from tosa_tools.overwriting import check_destination, refuse_overwriting
 
 if TYPE_CHECKING:
     from tosa_tools.backends.result import Compiled
@@ -74,6 +76,7 @@ def main(
     columns: data_flags.ColumnsFlag = None,
     decimal: data_flags.DecimalFlag = None,
     header: data_flags.HeaderFlag = None,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
@@ -91,9 +94,9 @@ def main(
     if folder:
         check_folder(folder)
     if page is not None and Path(page).parent == folder and not folder.exists():
-        check_file_name(page, ".html")  # Its folder is made later.
+        check_destination(page, ".html", force)  # Its folder is made later.
     elif page is not None:
-        checked_destination(page, ".html", path, inputs)
+        checked_destination(page, ".html", path, inputs, force=force)
     with progress("Compiling"):
         compiled = compile(
             path, accelerator=accelerator, sram=budget, inputs=data, vela_flags=flags
@@ -101,7 +104,7 @@ def main(
     if any(flag.startswith(("--verbose", "--show")) for flag in flags):
         relay(compiled.log)
     show_remarks(compiled.preprocessing, compiled.warnings)
-    written = _write(compiled, path, folder, html)
+    written = _write(compiled, path, inputs, folder, html, force)
     if as_json:
         print_json({"ok": True} | compiled.to_json() | {"files": written})
         return
@@ -111,17 +114,23 @@ def main(
         _show_costs(compiled)
 
 
-def _write(compiled: "Compiled", path: Path, folder: Path | None, html: Path | None) -> list[Path]:
+def _write(
+    compiled: "Compiled",
+    path: Path,
+    inputs: object,
+    folder: Path | None,
+    html: Path | None,
+    force: bool,
+) -> list[Path]:
     """Write the files and the page together, so that a failure leaves none of them."""
     from tosa_tools.backends.page import render
 
     contents = {folder / name: data for name, data in compiled.files.items()} if folder else {}
-    if html and html.absolute() in {destination.absolute() for destination in contents}:
-        raise UsageError(f"--html {html} is one of the compiled files; choose another name")
-    if html:
-        contents[html] = render(compiled, path.name).encode()
     for destination in contents:
         refuse_overwriting(destination, path)
+        check_destination(destination, destination.suffix, force)
+    if html:
+        contents[html] = render(compiled, path.name, inputs).encode()
     write_files(contents)
     return list(contents)
 

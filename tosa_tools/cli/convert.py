@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
+    ForceFlag,
     JsonFlag,
     VersionFlag,
     command,
@@ -34,6 +35,7 @@ from tosa_tools.cli.parsing import (
 from tosa_tools.cli.search_display import show_fp32_nodes, show_search
 from tosa_tools.errors import UsageError
 from tosa_tools.files import is_tosa_file
+from tosa_tools.overwriting import suffix_of_model
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.session import Result
@@ -170,6 +172,7 @@ def main(
     columns: data_flags.ColumnsFlag = None,
     decimal: data_flags.DecimalFlag = None,
     header: data_flags.HeaderFlag = None,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
@@ -199,7 +202,7 @@ def main(
     out = str(source.with_suffix(".tosa")) if out is None else out
     destination = Path(out)
     if not dry_run:
-        checked_destination(out, ".tosa", source, inputs, calibration)
+        checked_destination(out, suffix_of_model(out), source, inputs, calibration, force=force)
         if not is_tosa:
             spare_external_data(destination, source)
     if is_tosa:
@@ -220,7 +223,7 @@ def main(
         comparison = _verify(source, model, dataset(inputs or calibration, preprocessing), min_snr)
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
-        model.save(destination)
+        model.save(destination, force=force)
     elif ok:
         model.serialized()  # A dry run must also fail if the model is too large for a file.
     summary = _summary(model, destination, ok and not dry_run, comparison)
@@ -326,7 +329,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | 
 
 
 def _quantization(tensor: dict[str, Any]) -> str:
-    safe = ", for values from {} to {}".format(*tensor["range"]) if tensor["range"] else ""
+    safe = ", for values from {} to {}".format(*tensor["range"]) if "range" in tensor else ""
     if tensor["scale"] is None:
         return safe
     return f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}{safe}"

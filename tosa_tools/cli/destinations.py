@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 from tosa_tools.errors import UsageError
-from tosa_tools.files import check_file_name, is_pipe, is_tosa_file, refuse_overwriting
+from tosa_tools.files import is_pipe, is_tosa_file
+from tosa_tools.overwriting import check_destination, refuse_overwriting
 
 
-def checked_destination(text: str, writes: str, *sources: object) -> Path:
+def checked_destination(text: str, writes: str, *sources: object, force: bool) -> Path:
     """Return the path to write to, unless it cannot be written or something would be lost.
 
     `writes` is the usual suffix of what is written. `sources` are the models and data to read.
@@ -15,7 +16,7 @@ def checked_destination(text: str, writes: str, *sources: object) -> Path:
     from tosa_tools.data.folders import files_of
 
     refuse_overwriting(text, *files_of(sources))
-    check_file_name(text, writes)
+    check_destination(text, writes, force)
     destination = Path(text)
     if is_pipe(destination) and _is_stdout(destination):
         raise UsageError(f"cannot write {destination}: the report goes there; give a file's name")

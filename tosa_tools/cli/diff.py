@@ -9,6 +9,7 @@ from typer import Argument, Option
 from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
     ExecutorFlag,
+    ForceFlag,
     JsonFlag,
     TimeLimitFlag,
     VersionFlag,
@@ -96,6 +97,7 @@ def main(
     columns: data_flags.ColumnsFlag = None,
     decimal: data_flags.DecimalFlag = None,
     header: data_flags.HeaderFlag = None,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
@@ -109,7 +111,7 @@ def main(
     from tosa_tools.comparison.session import diff
 
     if html is not None:
-        page = checked_destination(html, ".html", reference, candidate, inputs)
+        page = checked_destination(html, ".html", reference, candidate, inputs, force=force)
         if is_onnx_path(reference):
             spare_external_data(page, reference)
     with progress("Comparing") as advance:
@@ -128,11 +130,12 @@ def main(
             layers=layers,
             save_repro=save_repro,
             progress=advance,
+            force=force,
         )
     show_remarks(result.preprocessing, result.warnings)
     if html:
         shown = replace(result, warnings=list(map(with_flags, result.warnings)))
-        save_page(shown, reference, candidate, html)
+        save_page(shown, reference, candidate, inputs, html)
     if as_json:
         print_json(result.to_json())
     else:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from tosa_tools.cli import data_flags
 from tosa_tools.cli.common import (
     ExecutorFlag,
+    ForceFlag,
     JsonFlag,
     TimeLimitFlag,
     VersionFlag,
@@ -87,6 +88,7 @@ def main(
     columns: data_flags.ColumnsFlag = None,
     decimal: data_flags.DecimalFlag = None,
     header: data_flags.HeaderFlag = None,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
     version: VersionFlag = False,
 ) -> None:
@@ -100,7 +102,9 @@ def main(
     if memory_limit is not None:
         limits["memory_limit"] = parse_size("--memory-limit", memory_limit)
     suffix = ".npy" if out and out.lower().endswith(".npy") else ".npz"
-    destination = None if out is None else checked_destination(out, suffix, path, inputs)
+    destination = (
+        None if out is None else checked_destination(out, suffix, path, inputs, force=force)
+    )
     model = load(path)
     model.require_valid()
     if suffix == ".npy" and len(model.outputs) != 1:

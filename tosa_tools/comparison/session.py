@@ -26,8 +26,9 @@ from tosa_tools.data.reader import Sources
 from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.data.states import with_initial_states
 from tosa_tools.errors import UsageError
-from tosa_tools.files import PathLike, check_file_name, refuse_overwriting, remembering_pipes
+from tosa_tools.files import PathLike, remembering_pipes
 from tosa_tools.messages import Message, Option
+from tosa_tools.overwriting import check_destination, refuse_overwriting
 
 __all__ = ["Result", "diff"]
 
@@ -53,6 +54,7 @@ def diff(
     progress: Progress | None = None,
     html: PathLike | None = None,
     min_snr: float | None = None,
+    force: bool = False,
 ) -> Result:
     """Run the reference and the candidate on `inputs`, or on seeded random ones, and compare them.
 
@@ -62,11 +64,11 @@ def diff(
     _check_numbers(steps, inputs, seed=seed, rtol=rtol, atol=atol, min_snr=min_snr)
     if html is not None:
         refuse_overwriting(html, *files_of((reference, candidate, inputs)))
-        check_file_name(html, ".html")
+        check_destination(html, ".html", force)
     pair, states = pair_up(reference, candidate, executor, time_limit), dict(states or {})
     check_comparable_states(states, pair.expected, pair.bindings.outputs)
     if layers := layers or save_repro is not None:
-        check_request(pair, save_repro, (reference, candidate, inputs))
+        check_request(pair, save_repro, (reference, candidate, inputs), force)
     if is_seeded := inputs is None and pair.saved is None:
         samples, unreached = draw_samples(pair, seed, steps, states)
     else:
@@ -111,7 +113,7 @@ def diff(
     preprocessing = [text for x in read for text in x.preprocessing]
     result = replace(result, warnings=list(dict.fromkeys(warnings)), preprocessing=preprocessing)
     if html is not None:
-        save_page(result, reference, candidate, html)
+        save_page(result, reference, candidate, inputs, html)
     return result
 
 

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,17 @@ def files_of(sources: Iterable[object]) -> Iterator[Path]:
             rests = (os.path.expanduser(rest) for _, rest in splits_at_equals(text) if rest)
             for path in (match for each in (text, *rests) for match in matches(Path(each))):
                 yield from data_files_below(path) if os.path.isdir(path) else [path]
+
+
+def hiding_folders(sources: Iterable[object]) -> Callable[[str], str]:
+    """Return a function that takes the sources' folders out of a text that others may read."""
+    parents = {folder for path in files_of(sources) if path.exists() for folder in path.parents}
+    names = sorted((str(folder) for folder in parents if folder.name), key=len, reverse=True)
+    # Each folder is followed by a file's name, or else stands by itself and keeps its own name.
+    pattern = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, names))})([/\\]|(?![\w.-]))")
+    return lambda text: (
+        pattern.sub(lambda x: "" if x[2] else Path(x[1]).name, text) if names else text
+    )
 
 
 def kinds_in(sources: Iterable[object]) -> set[str | None]:

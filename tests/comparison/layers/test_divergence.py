@@ -73,7 +73,9 @@ def test_recurrent(weights, rnn, kind, branch):
 )
 def test_calibrated_recurrent(weights, kind, quantize):
     data = {"x0": noise(4, 6, 1, 8)}
-    result = hunt(recurrent(kind), weights, data, quantize=quantize, calibration=data)
+    result = hunt(
+        recurrent(kind), weights, data, quantize=quantize, calibration={"x0": data["x0"][:2]}
+    )
     assert diverging(result) == (["rnn2"] if weights else [])
 
 

@@ -47,7 +47,7 @@ def test_the_repro_is_the_layer_alone(case, tmp_path):
 
 def test_nothing_is_written_without_a_divergence(tmp_path):
     result = hunt(cnn(), save_repro=tmp_path / "bug")
-    assert result.ok and "nothing is written" in result.warnings[-1]
+    assert result.ok and "nothing is saved" in result.warnings[-1]
     assert not list(tmp_path.iterdir())
 
 

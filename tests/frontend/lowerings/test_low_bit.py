@@ -58,7 +58,9 @@ def test_the_file_is_as_small_as_the_model(dtype):
 
 def test_an_integer_target_gets_constant_weights():
     model, inputs = n_bits(64, 64)
-    converted = tosa_tools.convert(model, target="ethos-u55", quantize="int16", calibration=inputs)
+    converted = tosa_tools.convert(
+        model, target="ethos-u55", quantize="int16", calibration=inputs, min_snr=0
+    )
     assert converted.snr_db["y"] > 35
 
 

@@ -127,7 +127,9 @@ def test_onnx_where_with_boolean_inputs_and_outputs(quantize, tmp_path):
     nodes = [node("Greater", ["a", "b"], ["g"]), node("Or", ["g", "m"], ["either"])]
     nodes += [node("Where", ["either", "a", "b"], ["y"])]
     model = make_model(nodes, {name: x[0] for name, x in samples.items()}, ["y", "either"])
-    converted = tosa_tools.convert(model, target=U55, quantize=quantize, calibration=samples)
+    converted = tosa_tools.convert(
+        model, target=U55, quantize=quantize, calibration=samples, min_snr=0
+    )
     assert tosa_tools.diff(model, converted, inputs=samples).ok
     converted.save(tmp_path / "model.tosa")
     compile_for_npu(tmp_path / "model.tosa", U55)

@@ -73,7 +73,7 @@ def test_it_is_accurate_and_compiles(name, target, quantize, tmp_path):
     op_type, shape, constants, attributes = CASES[name]
     samples = random((4, *shape))
     model = single(op_type, {"x": samples[0]}, constants, **attributes)
-    options = {"target": target, "quantize": quantize, "calibration": {"x": samples}}
+    options = {"target": target, "quantize": quantize, "calibration": {"x": samples}, "min_snr": 0}
     converted = tosa_tools.convert(model, **options)
     assert decibels(converted, model, samples[0]) > {"int8": 28, "int16": 38}[quantize]
     converted.save(tmp_path / "model.tosa")
@@ -84,7 +84,12 @@ def test_it_is_accurate_and_compiles(name, target, quantize, tmp_path):
 def test_a_classifier_can_end_in_argmax_on_the_u55(tmp_path):
     samples = random((4, 2, 1000))
     model = single("ArgMax", {"x": samples[0]}, axis=1)
-    options = {"target": "ethos-u55", "quantize": "int16", "calibration": {"x": samples}}
+    options = {
+        "target": "ethos-u55",
+        "quantize": "int16",
+        "calibration": {"x": samples},
+        "min_snr": 0,
+    }
     converted = tosa_tools.convert(model, **options)
     x = random((2, 1000), np.int16)
     assert converted.run({"x": x})["y"].ravel().tolist() == x.argmax(1).tolist()
@@ -100,7 +105,7 @@ def test_a_random_model_compiles(seed, tmp_path):
     calibration = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
     target, quantize = list(ACCELERATORS)[seed % 3], ("int8", "int16")[seed % 2]
     converted = tosa_tools.convert(
-        graph.model(), target=target, quantize=quantize, calibration=calibration
+        graph.model(), target=target, quantize=quantize, calibration=calibration, min_snr=0
     )
     converted.save(tmp_path / "model.tosa")
     compile_for_npu(tmp_path / "model.tosa", target)

@@ -167,6 +167,8 @@ class Firmware:
             values["scale"] = syntax.float_literal(port.params.scale)
             values["zero_point"] = f"({syntax.integer_literal(port.params.zero_point)})"
         notes = [f"{port.role.capitalize()} {port.index}."]
+        if port.range:
+            notes.append("Results are right only for values from {} to {}.".format(*port.range))
         if port.perm:
             notes.append(f"It is ONNX's tensor with the axes in the order {list(port.perm)}.")
         notes += [

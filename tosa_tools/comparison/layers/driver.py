@@ -25,7 +25,9 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
 _BUDGET, _OPERATOR_COST = 20_000_000, 2_000
 
 
-def check_request(pair: Pair, repro: PathLike | None, sources: Iterable[object]) -> None:
+def check_request(
+    pair: Pair, repro: PathLike | None, sources: Iterable[object], force: bool
+) -> None:
     """Reject an impossible layer comparison or reproducer folder before any work is done.
 
     `sources` lists everything that the comparison reads, which must not be overwritten.
@@ -37,7 +39,7 @@ def check_request(pair: Pair, repro: PathLike | None, sources: Iterable[object])
             raise wrong_option(
                 "save_repro", "it cuts a node out of the ONNX model, so give that first"
             )
-        check_folder(Path(repro), sources)
+        check_folder(Path(repro), sources, force)
 
 
 def has_labels(pair: Pair) -> bool:
@@ -77,7 +79,7 @@ def compare_layers(
             inputs = search.worst_inputs.get(first.tensor) or next(iter(samples)).arrays | fixed
             report.repro = write_repro(Path(repro), reference, first.group, inputs)
         else:
-            report.warnings.append(f"no layer diverges, so nothing is written to {repro}")
+            report.warnings.append("no layer diverges, so nothing is saved as a reproducer")
     return report
 
 

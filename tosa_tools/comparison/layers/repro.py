@@ -14,21 +14,26 @@ from tosa_tools.comparison.onnx_graphs import subgraphs, walk
 from tosa_tools.data.archive import write_npz
 from tosa_tools.data.folders import files_of
 from tosa_tools.errors import UsageError, wrong_option
-from tosa_tools.files import refuse_overwriting, replacing
+from tosa_tools.files import replacing
 from tosa_tools.frontend.reading.loading import read_tensor
+from tosa_tools.messages import Message, Option
+from tosa_tools.overwriting import check_destination, refuse_overwriting
 from tosa_tools.spec.types import Array
 
 MODEL, INPUTS, EXPECTED = FILES = ("model.onnx", "inputs.npz", "expected.npz")
 
 
-def check_folder(folder: Path, sources: Iterable[object]) -> None:
+def check_folder(folder: Path, sources: Iterable[object], force: bool) -> None:
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise wrong_option("save_repro", f"it needs a folder, but {folder} is a file")
     read = list(files_of(sources))
     for name in FILES:
         refuse_overwriting(folder / name, *read)
-        if os.path.isdir(folder / name):
-            raise UsageError(f"cannot write {folder / name}: it is a folder")
+        check_destination(folder / name, Path(name).suffix, force)
+        # Arrays of these names are ours only beside our model.
+        if not force and os.path.isfile(folder / name) and not os.path.isfile(folder / MODEL):
+            reason = f"cannot write {folder / name}: it is data, which would be lost; "
+            raise UsageError(Message(reason, "give another folder, or add ", Option("force", True)))
 
 
 def write_repro(

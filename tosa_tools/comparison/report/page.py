@@ -1,7 +1,7 @@
 """Renders the result of a comparison as an HTML page."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tosa_tools.comparison.metrics import OutputMetrics
@@ -14,11 +14,16 @@ Row = dict[str, Any]
 _MOST_HISTOGRAMS, _MOST_DRIFTING = 4, 6
 
 
-def render(result: Result, reference: str, candidate: str) -> str:
-    """Return the page. `reference` and `candidate` are the names that it shows for the two."""
+def render(
+    result: Result, reference: str, candidate: str, hidden: Callable[[str], str] = str
+) -> str:
+    """Return the page. `reference` and `candidate` are the names that it shows for the two.
+
+    `hidden` takes private parts out of the texts that name files.
+    """
     layers = [layer.to_json() for layer in result.layers]
     sections = [
-        _header(result, reference, candidate),
+        _header(result, reference, candidate, hidden),
         _layer_plot(result, layers),
         _drift_plot(result),
         section("Outputs", None, _output_table(result.outputs)),
@@ -28,7 +33,7 @@ def render(result: Result, reference: str, candidate: str) -> str:
     return document("tosa-diff", result.verdict, sections)
 
 
-def _header(result: Result, reference: str, candidate: str) -> Markup:
+def _header(result: Result, reference: str, candidate: str, hidden: Callable[[str], str]) -> Markup:
     pair = tag("code", candidate), " against ", tag("code", reference), f", on {result.data}."
     lines = [tag("p", *pair)]
     if result.is_quantized:
@@ -37,9 +42,13 @@ def _header(result: Result, reference: str, candidate: str) -> Markup:
         node = f"{first.op_type} node ", tag("code", first.node)
         lines.append(tag("p", "First to diverge: ", *node, ", at ", tag("code", first.tensor), "."))
     if result.samples > 1:
-        lines.append(tag("p", "Worst sample: ", tag("code", result.worst_sample), "."))
-    lines += [tag("p", f"Preprocessing of {line}") for line in result.preprocessing]
-    lines += [tag("p", f"Warning: {warning}", class_="warning") for warning in result.warnings]
+        lines.append(
+            tag("p", "Worst sample: ", tag("code", hidden(result.worst_sample or "")), ".")
+        )
+    lines += [tag("p", f"Preprocessing of {hidden(line)}") for line in result.preprocessing]
+    lines += [
+        tag("p", f"Warning: {hidden(warning)}", class_="warning") for warning in result.warnings
+    ]
     return tag("header", tag("h1", result.verdict), *lines, class_="pass" if result.ok else "fail")
 
 
