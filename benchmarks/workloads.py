@@ -152,7 +152,7 @@ def start(folder: Path) -> Iterator[Row]:
     commands: dict[str, list[str | Path]] = {"tosa-validate FILE": [script("tosa-validate"), small]}
     for name in ("tosa-convert", "tosa-validate", "tosa-diff", "tosa-run"):
         commands[f"{name} --help"] = [script(name), "--help"]
-    imports = [sys.executable, "-c", "import numpy, typer, rich.console"]
+    imports = [sys.executable, "-c", "import numpy, click"]
     floor, *costs = best_costs(9, [imports], *([command] for command in commands.values()))
     for name, cost in zip(commands, costs, strict=True):
         ratio = cost.seconds / floor.seconds

@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import tosa_tools
 
 PACKAGE = Path(tosa_tools.__file__).parent
+COMMANDS = "convert", "validate", "run", "diff", "compile"
 
 
 def modules():
@@ -39,12 +41,13 @@ def test_importing_the_package_is_light_and_finds_arms_modules():
 
 
 def test_only_the_commands_spell_a_flag():
-    flags = re.findall(r'"(--[a-z-]+)"', "".join(p.read_text() for p in PACKAGE.glob("cli/*.py")))
+    commands = (import_module(f"tosa_tools.cli.{name}").app for name in COMMANDS)
+    flags = {flag for app in commands for each in app.params for flag in each.opts}
     assert "--quantize" in flags
     for path, layer, nodes in modules():
         texts = [node.value for node in nodes if isinstance(node, ast.Constant)]
         words = {word for text in texts for word in re.findall(r"--[a-z-]+", str(text))}
-        assert layer == "cli" or words.isdisjoint(flags), path
+        assert layer == "cli" or words.isdisjoint(flags - {"--help", "--version"}), path
 
 
 def test_no_folder_holds_more_than_18_source_files():

@@ -8,11 +8,14 @@ from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tosa_tools.backends.compiling import compile
-    from tosa_tools.comparison.runners.executors import run
-    from tosa_tools.comparison.session import diff
+    from tosa_tools.api.compile import compile
+    from tosa_tools.api.convert import convert
+    from tosa_tools.api.diff import diff
+    from tosa_tools.api.model import Model, load
+    from tosa_tools.api.run import run
+    from tosa_tools.api.validate import validate
     from tosa_tools.data.dataset import Dataset
-    from tosa_tools.errors import (
+    from tosa_tools.support.errors import (
         CompilationError,
         ConversionError,
         ExecutionError,
@@ -24,8 +27,6 @@ if TYPE_CHECKING:
         UsageError,
         VerificationError,
     )
-    from tosa_tools.model import Model, load, validate
-    from tosa_tools.pipeline.convert import convert
 
 # onnxruntime starts to upload telemetry as soon as it is imported, unless this is set.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -54,15 +55,10 @@ __all__ = [
 ]
 
 _LAZY_MODULES = {
-    **{name: "errors" for name in __all__ if name.endswith("Error")},
+    **{name: "support.errors" for name in __all__ if name.endswith("Error")},
     "Dataset": "data.dataset",
-    "Model": "model",
-    "load": "model",
-    "run": "comparison.runners.executors",
-    "validate": "model",
-    "compile": "backends.compiling",
-    "convert": "pipeline.convert",
-    "diff": "comparison.session",
+    **dict.fromkeys(("Model", "load"), "api.model"),
+    **{name: f"api.{name}" for name in ("compile", "convert", "diff", "run", "validate")},
 }
 
 

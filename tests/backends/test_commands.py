@@ -7,9 +7,10 @@ import tosa_tools
 from tests.support.hazards import CASES
 from tests.support.integer_graphs import I8, I16, I32, adapted, built
 from tosa_tools import CompilationError, InvalidModelError
-from tosa_tools.backends.vela.cascades import cascade_fault
-from tosa_tools.backends.vela.checking import run_checked
-from tosa_tools.backends.vela.commands import (
+from tosa_tools.api.model import Model
+from tosa_tools.devices.ethos_u.vela.cascades import cascade_fault
+from tosa_tools.devices.ethos_u.vela.checking import run_checked
+from tosa_tools.devices.ethos_u.vela.commands import (
     KERNEL_WAIT,
     Operation,
     Transfer,
@@ -17,14 +18,13 @@ from tosa_tools.backends.vela.commands import (
     edited,
     read_commands,
 )
-from tosa_tools.backends.vela.races import without_races
-from tosa_tools.backends.vela.reports import stripe_owners
-from tosa_tools.backends.vela.running import VelaInput, run_vela
-from tosa_tools.backends.vela.settings import NPU_TARGETS, vela_options
-from tosa_tools.backends.vela.tflite import command_stream
+from tosa_tools.devices.ethos_u.vela.races import without_races
+from tosa_tools.devices.ethos_u.vela.reports import stripe_owners
+from tosa_tools.devices.ethos_u.vela.running import VelaInput, run_vela
+from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS, vela_options
+from tosa_tools.devices.ethos_u.vela.tflite import command_stream
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.finalize import finalize
-from tosa_tools.model import Model
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 

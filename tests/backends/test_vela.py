@@ -12,14 +12,14 @@ from tests.support.browser import evaluate
 from tests.support.firmware import small_cnn
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import CompilationError, InvalidModelError, UsageError
-from tosa_tools.backends.page import render
-from tosa_tools.backends.result import Compiled, LiveTensor, NodeCost
-from tosa_tools.backends.vela import settings
-from tosa_tools.backends.vela.failures import explain
-from tosa_tools.backends.vela.running import VelaInput, VelaRun, run_vela
-from tosa_tools.backends.vela.scheduling import schedule
-from tosa_tools.backends.vela.settings import NPU_TARGETS, vela_options
-from tosa_tools.comparison.runners.programs import Finished
+from tosa_tools.devices.ethos_u.vela import settings
+from tosa_tools.devices.ethos_u.vela.failures import explain
+from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun, run_vela
+from tosa_tools.devices.ethos_u.vela.scheduling import schedule
+from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS, vela_options
+from tosa_tools.firmware.result import Compiled, LiveTensor, NodeCost
+from tosa_tools.report.compilation import render
+from tosa_tools.support.programs import Finished
 
 U55 = "ethos-u55-128"
 
@@ -126,8 +126,8 @@ def test_a_crash_names_its_node():
     ("options", "message"),
     [
         ({"accelerator": "ethos-u55"}, "did you mean 'ethos-u55-"),
-        ({"sram": 0}, "1 or more"),
-        ({"vela_flags": "--optimise Size"}, "a list of words"),
+        ({"sram": 0}, "int >= 1"),
+        ({"vela_flags": "--optimise Size"}, "Expected list"),
         ({"vela_flags": ["--output-f=raw"]}, "--output-format is set already"),
         ({"vela_flags": ["--arena-cache-size", "9"], "sram": 9}, "only one of them"),
         ({"vela_flags": ["--bogus"]}, "unrecognized arguments: --bogus"),

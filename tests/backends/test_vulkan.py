@@ -21,7 +21,7 @@ from tests.support.models import (
 from tests.support.onnx_text import parse
 from tests.support.vulkan import use_a_driver
 from tosa_tools import ExecutionError, InvalidModelError, UsageError
-from tosa_tools.comparison.runners.vulkan import sdk
+from tosa_tools.devices.vulkan import sdk
 
 SCALED = (
     "g (float[2,3] x) => (float[2,3] y) {{ k = Constant <value_float = {}> () y = Mul (x, k) }}"
@@ -112,7 +112,7 @@ def test_without_the_sdk_the_error_gives_the_install_command(monkeypatch):
     ("options", "message"),
     [
         ({"time_limit": 5}, "needs executor='vulkan'"),
-        ({"executor": "vulkan", "time_limit": float("nan")}, "above 0"),
+        ({"executor": "vulkan", "time_limit": float("nan")}, "float > 0"),
         ({"executor": "vulkan", "loop_limit": 5}, "needs executor='builtin'"),
     ],
 )

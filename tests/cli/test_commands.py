@@ -12,7 +12,7 @@ import tosa_tools
 from tests.support.commands import call, call_json
 from tests.support.onnx_text import SAMPLES, parse
 from tests.support.spoiling import cnn, images, spoiled
-from tosa_tools.pipeline import convert as pipeline
+from tosa_tools.api import convert as converting
 
 SCALED = "g (float[N,3] x, float gain) => (float[N,3] y) { y = Mul (x, gain) }"
 PINS = ["--shape", "x=2x3", "--const", "gain=0.5"]
@@ -153,7 +153,7 @@ def test_nothing_is_written_without_success(monkeypatch):
     assert call_json("convert", "m.onnx", "--dry-run", status=1)["errors"]
     assert call_json("convert", "m.onnx", *PINS, "--dry-run")["written"] is False
     wrong = tosa_tools.convert(parse(SCALED.replace("Mul", "Add")), dims={"N": 2})
-    monkeypatch.setattr(pipeline, "convert", lambda *_, **__: wrong)
+    monkeypatch.setattr(converting, "_converted", lambda *_, **__: wrong)
     assert call_json("convert", "m.onnx", "--verify", status=1)["errors"][0]["code"] == "mismatch"
 
     def interrupt(*_):

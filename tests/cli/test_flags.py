@@ -4,8 +4,8 @@ import pickle
 
 import pytest
 
-from tosa_tools.cli.flags import with_flags
-from tosa_tools.messages import Message, Option, Placeholder
+from tosa_tools.options import with_flags
+from tosa_tools.support.messages import Message, Option, Placeholder
 
 SIZE = Placeholder("SIZE")
 

@@ -3,7 +3,19 @@ import math
 import pytest
 
 from tosa_tools import UsageError
-from tosa_tools.cli.parsing import parse_constants, parse_dims, parse_shapes, parse_size
+from tosa_tools.cli.parsing import FORMS, parse_assignments, parse_value
+
+
+def assignments(flag, form):
+    return lambda texts: parse_assignments(flag, texts, FORMS[form], "")
+
+
+parse_shapes, parse_dims = assignments("--shape", "shape"), assignments("--dim", "size")
+parse_constants = assignments("--const", "constant")
+
+
+def parse_size(flag, text):
+    return parse_value(flag, text, FORMS["bytes"], "")
 
 
 @pytest.mark.parametrize(

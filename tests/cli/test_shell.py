@@ -14,10 +14,10 @@ import pytest
 import tosa_tools
 from tests.support.commands import call
 from tests.support.onnx_text import SAMPLES
-from tosa_tools.backends.vela.settings import NPU_TARGETS
 from tosa_tools.cli.wildcards import expanded
-from tosa_tools.comparison.runners import programs
-from tosa_tools.targets.registry import TARGETS
+from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS
+from tosa_tools.devices.registry import TARGETS
+from tosa_tools.support import programs
 
 SCRIPTS = tomllib.loads((SAMPLES.parent / "pyproject.toml").read_text())["project"]["scripts"]
 FEATURES = np.linspace(-1, 1, 490, dtype=np.float32).reshape(1, 1, 49, 10)
@@ -48,7 +48,7 @@ def test_closed_streams(redirection):
     assert Path("new.tosa").read_bytes() == Path("m.tosa").read_bytes()
 
 
-@pytest.mark.parametrize("module", ["typer", "tosa_tools.errors", "numpy"])
+@pytest.mark.parametrize("module", ["click", "tosa_tools.support.errors", "numpy"])
 def test_ctrl_c_during_an_import(module):
     before = f"""
 signal.signal(signal.SIGINT, signal.default_int_handler)

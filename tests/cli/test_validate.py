@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from tests.serial.tables import ABS, block, file_of, op, tensor, varied_file
 from tests.serial.upgrade.cases import CASES

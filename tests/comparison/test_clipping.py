@@ -21,7 +21,7 @@ def test_the_verdict_names_clipping(loud, target):
     data = images(6, seed=1)
     data["x"][loud] *= 50
     result = diff(cnn(), calibrated(target), inputs=data)
-    assert result.verdict.startswith("Inputs are clipped") and not result.ok
+    assert result.headline.startswith("Inputs are clipped") and not result.ok
     assert result.is_conversion_right is (True if loud.stop else None)
     assert result.outputs[0].verdict == "INPUTS CLIPPED"
     assert any("input 'x' is clipped in" in warning for warning in result.warnings)

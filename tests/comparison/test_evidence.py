@@ -53,7 +53,7 @@ def test_the_draw_lets_the_signal_through(kind):
     for reference in (source, converted):
         result = diff(reference, converted)
         assert (result.ok, result.warnings) == (True, [])
-    assert diff(spoiled(source, "w"), converted).verdict.startswith("Mismatch")
+    assert diff(spoiled(source, "w"), converted).headline.startswith("Mismatch")
 
 
 @pytest.mark.parametrize("hidden", ["zero", "fill", "bias"])
@@ -62,7 +62,7 @@ def test_without_a_signal_nothing_is_verified(hidden, outputs):
     body = f"m = Equal (n, secret)  y = Where (m, a, {hidden})  k = Add (n, secret)"
     source = model_of("int64[1] n", body, outputs)
     result = diff(source, converted := convert(source))
-    assert (result.ok, result.verdict) == (False, "Nothing was verified")
+    assert (result.ok, result.headline) == (False, "Nothing was verified")
     assert "`inputs`" in result.warnings[0]
     assert diff(source, converted, inputs={"x": noise(8, 16), "n": [123456]}).ok
 
@@ -85,6 +85,6 @@ def test_an_ill_conditioned_model_is_told_from_a_wrong_file():
     nearly = parse(text, w=np.nextafter(noise(512, 64) - noise(512, 64).mean(0), 9))
     result = diff(source, convert(nearly), inputs=level)
     assert not result.ok and result.to_json()["outputs"][0]["ill_conditioned"]
-    assert "ill-conditioned" in result.verdict and "one-ulp" in result.warnings[0]
+    assert "ill-conditioned" in result.headline and "one-ulp" in result.warnings[0]
     result = diff(source, convert(spoiled(source, "w")))
-    assert (result.verdict, result.warnings) == ("Mismatch in 1 of 1 output", [])
+    assert (result.headline, result.warnings) == ("Mismatch in 1 of 1 output", [])

@@ -11,7 +11,7 @@ from tests.serial.upgrade.files import block, file_of, op, tensor
 from tests.support.onnx_text import SAMPLES, parse
 from tests.support.quantized import run_real, stored
 from tosa_tools import ExecutionError, Model, UsageError, convert, diff, load
-from tosa_tools.comparison.runners import programs
+from tosa_tools.support import programs
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.standard_normal((4, 3, 3, 3)).astype(np.float32)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.support.models import single
-from tosa_tools.comparison.runners.ort.runner import OnnxRunner
+from tosa_tools.reference.ort.runner import OnnxRunner
 
 
 def test_unsigned_by_signed_products_do_not_saturate():

@@ -14,7 +14,7 @@ from onnx import helper
 import tosa_tools
 from tests.support.onnx_text import parse
 from tosa_tools import NoReferenceError
-from tosa_tools.comparison.runners.ort.runner import OnnxRunner
+from tosa_tools.reference.ort.runner import OnnxRunner
 
 WIDE_POOL = "MaxPool <kernel_shape = [1], pads = [1, 0]>"
 ROW, LOWEST = np.float32([[[1, 2]]]), float(np.finfo(np.float32).min)

@@ -8,8 +8,8 @@ from onnx import numpy_helper
 from tests.support.browser import evaluate
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import convert, diff
-from tosa_tools.comparison.report.charts import Series, error_plot, histograms
-from tosa_tools.comparison.report.page import render
+from tosa_tools.report.charts import Series, error_plot, histograms
+from tosa_tools.report.comparison import render
 
 HOSTILE = """"'></title></svg></td><script>document.title=1</script><img src=x onerror=a()>&lt;"""
 STATES = {"h": "h_next", "c": "c_next"}

@@ -3,9 +3,9 @@ import pytest
 from onnx import helper
 
 from tests.support.onnx_text import parse
-from tosa_tools.comparison.inputs.seeding import ranges_by_trial, seeded_samples
-from tosa_tools.comparison.runners.ort.runner import OnnxRunner
 from tosa_tools.data.coercion import Expected
+from tosa_tools.reference.inputs.seeding import ranges_by_trial, seeded_samples
+from tosa_tools.reference.ort.runner import OnnxRunner
 
 WEIGHTS = {
     "table": np.ones((7, 1), np.float32),

@@ -7,9 +7,9 @@ from onnx import numpy_helper
 
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import Model, UsageError, convert, diff
-from tosa_tools.comparison.runners.ort import runner
-from tosa_tools.ir.provenance import Port
+from tosa_tools.ir.provenance import Encoding
 from tosa_tools.ir.quant_params import QuantParams
+from tosa_tools.reference.ort import runner
 from tosa_tools.spec.types import DType
 
 SPOTTER = SAMPLES / "keyword_spotter.onnx"
@@ -72,7 +72,7 @@ def test_an_integer_that_the_file_cannot_hold_is_not_wrapped():
 def test_scale_zero_point_and_layout():
     model = convert(parse("g (int8[3,4,2] x) => (int8[3,4,2] y) { y = Identity (x) }"))
     source = parse("g (float[2,3,4] x) => (float[2,3,4] y) { y = Identity (x) }")
-    port = Port("float32", QuantParams(DType.INT8, 0.01, -20), (1, 2, 0))
+    port = Encoding("float32", QuantParams(DType.INT8, 0.01, -20), (1, 2, 0))
     for scale, ok in ((0.01, True), (0.012, False)):
         ports = {
             "inputs": {"x": port},
@@ -100,7 +100,7 @@ def test_unrelated_files_and_bad_arguments():
     with pytest.raises(UsageError, match="does not match the ONNX model"):
         diff(SPOTTER, convert(SAMPLES / "dilation_u8.onnx"))
     for arguments in ({"seed": -1}, {"rtol": float("nan")}, {"atol": -1}):
-        with pytest.raises(UsageError, match="0 or more"):
+        with pytest.raises(UsageError, match="int >= 0"):
             diff(SPOTTER, model, **arguments)
 
 

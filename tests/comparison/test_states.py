@@ -3,8 +3,7 @@ import pytest
 
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import UsageError, convert, diff
-from tosa_tools.comparison.io_params import input_params, output_params
-from tosa_tools.comparison.pairing import pair_up
+from tosa_tools.runtime.io_params import input_params, output_params
 
 LSTM, STATES = SAMPLES / "streaming_lstm.onnx", {"h": "h_next", "c": "c_next"}
 FRAMES = np.random.default_rng(0).uniform(-0.01, 0.03, (40, 1, 1, 16)).astype(np.float32)
@@ -50,9 +49,8 @@ def test_a_calibrated_file_remembers_its_states_and_its_range(target):
     assert (result.ok, result.states, len(result.drift)) == (True, STATES, 40)
     assert diff(LSTM, model).ok
     assert diff(LSTM, model, states=STATES).ok
-    bindings = pair_up(LSTM, model, "builtin").bindings
-    assert 0.029 < input_params(bindings.inputs[0], model.graph).range.high < 0.06
-    assert output_params(bindings.outputs[0]).range.high <= 1.01
+    assert 0.029 < input_params(model.inputs[0], model.graph).range.high < 0.06
+    assert output_params(model.outputs[0]).range.high <= 1.01
 
 
 @pytest.mark.parametrize(
@@ -61,8 +59,8 @@ def test_a_calibrated_file_remembers_its_states_and_its_range(target):
         ({"states": {"hh": "h_next"}}, "no input is named 'hh'; did you mean 'h'"),
         ({"states": {"h": "hnext"}}, "did you mean 'h_next'"),
         ({"states": {"h": "score"}}, "does not fit input 'h'"),
-        ({"steps": 0}, "1 or more"),
-        ({"steps": 2, "inputs": FRAMES}, "without `inputs`"),
+        ({"steps": 0}, "int >= 1"),
+        ({"steps": 2, "inputs": FRAMES}, "cannot go with `inputs`"),
     ],
 )
 def test_wrong_usage(options, message):

@@ -99,11 +99,11 @@ def test_a_right_but_useless_file_fails_unless_a_tolerance_allows_it():
     converted = convert(source, quantize="int8", calibration={"x": data["x"] * 4}, min_snr=0)
     result = diff(source, converted, inputs=data)
     assert result.is_conversion_right and result.outputs[0].snr_db < 10
-    assert (result.ok, result.verdict) == (False, "Too inaccurate: 1 of 1 output below 10 dB")
+    assert (result.ok, result.headline) == (False, "Too inaccurate: 1 of 1 output below 10 dB")
     assert diff(source, converted, inputs=data, atol=3).ok
     assert diff(source, converted, inputs=data, min_snr=0).ok
     seeded = diff(source, converted)
-    assert not seeded.ok and seeded.verdict.startswith("Accuracy not verified")
+    assert not seeded.ok and seeded.headline.startswith("Accuracy not verified")
     assert any("`inputs`" in warning for warning in seeded.warnings)
 
 

@@ -2,11 +2,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tosa_tools.data.stored import coerce_inputs
-from tosa_tools.errors import UsageError
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Record
+from tosa_tools.runtime.stored import coerce_inputs
 from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import UsageError
 
 
 def coerce(value, data):

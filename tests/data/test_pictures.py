@@ -144,7 +144,7 @@ def test_every_kind_of_png_has_the_same_scale(mode):
         ((8, 3, 5, 6), np.float32, {}, "is a batch"),
         ((3, 5, 6), np.float32, {"mean": 127.5}, "pixel_max=255"),
         ((3, 5, 6), np.float32, {"mean": [0.1, 0.2]}, "2 values do not fit 3"),
-        ((3, 5, 6), np.float32, {"std": 0}, "above 0"),
+        ((3, 5, 6), np.float32, {"std": 0}, "float > 0"),
         ((3, 5, 6), np.float32, {"channel_order": "brg"}, "cannot be 'brg'"),
         ((3, 5, 6), np.uint8, {"mean": 0.5}, "as they are"),
         ((3, 5, 6), np.int8, {}, "cannot hold"),

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from tests.executor.graphs import block, convolve, f32, i8, i32, like, program
-from tosa_tools.errors import ExecutionError, UnpredictableError
 from tosa_tools.executor.program import Program, evaluate
 from tosa_tools.ir.builder import Builder, constant, shape_constant
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Graph, Operator, Value, Variable
 from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import ExecutionError, UnpredictableError
 
 
 def number():

@@ -15,12 +15,12 @@ from tests.executor.graphs import (
     like,
     rescale,
 )
-from tosa_tools.errors import UnpredictableError
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import Builder, constant, zero
 from tosa_tools.ir.graph import MAIN, Block, Graph
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import UnpredictableError
 
 ROWS = np.zeros((1, 3, 1), np.int8)
 STEEP = constant(np.r_[-32768, np.full(512, 32767)], DType.INT16)

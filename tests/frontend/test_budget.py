@@ -112,7 +112,7 @@ def test_the_factor_moves_the_limit():
     model = adding("d = Range (zero, near, step)")
     assert_over_budget(model, budget=1e-4)
     assert tosa_tools.convert(model).run({"x": np.zeros(1, "f4")})["y"] == pytest.approx(2e8, 1e-3)
-    with pytest.raises(tosa_tools.UsageError, match="above 0"):
+    with pytest.raises(tosa_tools.UsageError, match="float > 0"):
         tosa_tools.convert(model, budget=0)
 
 

@@ -160,7 +160,7 @@ def test_a_node_is_malformed_if_onnx_itself_objects_to_it():
 
 
 def test_a_bug_in_a_later_stage_says_that_it_is_ours(monkeypatch):
-    monkeypatch.setattr("tosa_tools.pipeline.steps.finalizing.finalize", {}.pop)
+    monkeypatch.setattr("tosa_tools.pipeline.build.finalize", {}.pop)
     with pytest.raises(KeyError) as caught:
         tosa_tools.convert(single("Relu", {"x": random((2,))}))
     assert "bug in onnx-tosa-tools" in caught.value.__notes__[0]

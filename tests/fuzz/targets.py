@@ -12,9 +12,14 @@ import tosa_tools.serial.writer  # noqa: F401 (loaded on demand, but to be instr
 from tests.fuzz.seeds import later_models
 from tests.serial.tables import model_of, varied_file
 from tests.support.onnx_text import parse
-from tosa_tools.errors import ConversionError, ExecutionError, TosaToolsError, UnreadableFileError
+from tosa_tools.api.convert import convert
 from tosa_tools.ir.dump import dump
-from tosa_tools.pipeline.convert import convert
+from tosa_tools.support.errors import (
+    ConversionError,
+    ExecutionError,
+    TosaToolsError,
+    UnreadableFileError,
+)
 
 SMALL = 1 << 16
 

@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from tosa_tools.ir.allocation import rare_collections
+from tosa_tools.support.garbage import rare_collections
 
 
 def test_the_callers_setting_comes_back_after_a_failure():

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.integer_graphs import I8, I32, built
 from tests.support.random_integer_graphs import random_integer_graph
-from tosa_tools.errors import TosaToolsError
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.bounds import Bounds
 from tosa_tools.ir.builder import filled
 from tosa_tools.ir.finalize import finalize
+from tosa_tools.support.errors import TosaToolsError
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,10 +1,11 @@
 import numpy as np
 
+from tosa_tools.api.model import Model, load
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value, Variable
-from tosa_tools.model import Model, load
-from tosa_tools.pipeline.passes import FLOAT_PASSES, run_passes
+from tosa_tools.passes.order import FLOAT_PASSES
+from tosa_tools.passes.rewriting import run_passes
 from tosa_tools.spec.types import DType
 
 

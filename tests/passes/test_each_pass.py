@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tests.support.models import assert_close, random
+from tosa_tools.api.model import Model
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import Builder, constant, shape_constant, zero
 from tosa_tools.ir.dead_code import remove_dead_code
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Label
-from tosa_tools.model import Model
 from tosa_tools.passes.cleanup.borders import merge_borders
 from tosa_tools.passes.cleanup.casts import skip_lossless_casts
 from tosa_tools.passes.cleanup.duplicates import merge_duplicates

@@ -10,7 +10,7 @@ from tests.support.models import check, random, run_onnxruntime
 from tests.support.onnx_text import SAMPLES, parse
 from tests.support.vulkan import use_a_driver
 from tosa_tools import UsageError
-from tosa_tools.passes.float16 import search
+from tosa_tools.quantizer.float16 import search
 from tosa_tools.spec.types import DType
 
 X = {"x": random((4, 64))}

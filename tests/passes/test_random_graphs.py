@@ -6,15 +6,15 @@ from onnx import printer
 
 from tests.passes.networks import networks
 from tests.support.models import run_onnxruntime
+from tosa_tools.api.model import Model
+from tosa_tools.devices.registry import target_named
 from tosa_tools.executor.program import Program
 from tosa_tools.frontend.importer import import_model
 from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import pin_inputs
 from tosa_tools.ir.finalize import finalize
-from tosa_tools.model import Model
 from tosa_tools.passes.layout.io import put_channels_last
-from tosa_tools.pipeline.passes import FLOAT_PASSES
-from tosa_tools.targets.registry import target_named
+from tosa_tools.passes.order import FLOAT_PASSES
 
 
 def assert_same(got, expected, what):

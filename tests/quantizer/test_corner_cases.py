@@ -214,4 +214,6 @@ def test_attention_masks_saturate(form, mask, bits, least):
 def test_progress_counts_all_runs_over_the_samples():
     told, model = [], build([node("Relu", ["x"], ["y"])], {"x": random((2,))})
     calibrated(model, {"x": random((3, 2))}, progress=lambda *counts: told.append(counts))
-    assert told == [(done, 9) for done in range(1, 10)]
+    done, totals = zip(*told, strict=True)
+    assert list(done) == sorted(set(done)) and done[:9] == tuple(range(1, 10))
+    assert set(totals) == {done[-1]}

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 from tests.quantizer.test_calibration import CONSTANTS, GRAPHS, SHAPE, samples
 from tests.support.models import make_model, random
+from tosa_tools.api.model import Model
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.reader import read_samples
+from tosa_tools.devices.registry import TARGETS
 from tosa_tools.frontend.importer import import_model
 from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import pin_inputs
 from tosa_tools.ir.finalize import finalize
-from tosa_tools.model import Model
 from tosa_tools.quantizer.calibration.observers import Observer, observe_folds
 from tosa_tools.quantizer.driver import quantize
 from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.planning.rules import plan_precisions
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.registry import TARGETS
 
 
 def test_one_calibration_serves_many_configurations():

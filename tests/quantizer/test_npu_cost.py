@@ -157,7 +157,7 @@ def test_an_npu_that_must_transpose_is_pointed_out():
 
 
 def test_a_graph_too_large_for_vela_is_pointed_out(monkeypatch):
-    monkeypatch.setattr("tosa_tools.pipeline.advice.LARGE_GRAPH", 100)
+    monkeypatch.setattr("tosa_tools.devices.ethos_u.advice.LARGE_GRAPH", 100)
     model, shape = recurrent("LSTM", 10, hidden=2)
     (*_, warning) = calibrated(model, data={"x": samples(1, 1, shape)}, target="ethos-u85").warnings
     assert "minutes to compile" in warning

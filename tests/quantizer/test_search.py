@@ -10,8 +10,8 @@ from tests.support.commands import call, call_json
 from tests.support.models import count_operators, make_model, random, refusal
 from tests.support.onnx_text import parse
 from tests.support.quantized import assert_integer_only, stored
-from tosa_tools.pipeline import precisions
-from tosa_tools.quantizer.search.cost import CostModel
+from tosa_tools.search.cost import CostModel
+from tosa_tools.search.trials import Trials
 
 ROW = (1, 256)
 
@@ -109,7 +109,7 @@ def test_fixed_types_of_inputs_and_outputs(quantize):
         ({"precision": {"secnod": "int16"}}, "second"),
         ({"precision": {"second": "int4"}}, "cannot be"),
         ({"io_types": {"z": "int8"}}, "no float input or output"),
-        ({"min_snr": -3}, "0 dB or more"),
+        ({"min_snr": -3}, "float >= 0"),
     ],
 )
 def test_wrong_options(wrong, words):
@@ -149,21 +149,20 @@ def test_a_large_dense_layer_reads_16_bits_at_little_more_than_the_cost_of_8():
 @pytest.mark.parametrize("quantize", ["int8", "int16"])
 @pytest.mark.parametrize(("model", "shape"), [(dense, ROW), (convolutions, (1, 16, 24, 24))])
 def test_the_cost_model_is_near_vela(model, shape, quantize, accelerator, monkeypatch):
-    predicted, adopt = [], precisions._Trials.adopt
+    predicted, whole = [], Trials.whole
 
-    def noting(trials, chosen, accuracy):
-        conversion = trials._conversion
-        block = conversion.graph.main
-        costs = CostModel(block, conversion.config.target)
-        predicted.append(sum(costs.cycles(operator, chosen) for operator in block.operators))
-        adopt(trials, chosen, accuracy)
+    def noting(trials, chosen):
+        fit = trials.prepared.whole
+        costs, own = CostModel(fit.graph.main, fit.config.target), trials.translated(chosen, fit)
+        predicted.append(sum(costs.cycles(operator, own) for operator in fit.graph.operators()))
+        return whole(trials, chosen)
 
-    monkeypatch.setattr(precisions._Trials, "adopt", noting)
+    monkeypatch.setattr(Trials, "whole", noting)
     target = accelerator.rsplit("-", 1)[0]
     converted = auto(
         model(), shape=shape, count=1, min_snr=0, quantize=quantize, target=target, io_layout="nhwc"
     )
-    assert 0.6 < predicted[0] / tosa_tools.compile(converted, accelerator=accelerator).cycles < 1.5
+    assert 0.6 < predicted[-1] / tosa_tools.compile(converted, accelerator=accelerator).cycles < 1.5
 
 
 @pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tosa_tools.model import Model
+from tosa_tools.api.model import Model
 from tosa_tools.serial.encoding import encode
 from tosa_tools.serial.reader import read_graph
 from tosa_tools.serial.schema import load_schema

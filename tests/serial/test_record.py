@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tests.serial.tables import block, file_of, model_of, op, tensor
-from tosa_tools.ir.provenance import Label, Origin, Port, Record
+from tosa_tools.ir.provenance import Encoding, Label, Origin, Record
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.types import DType
@@ -25,8 +25,8 @@ def test_everything_survives_a_file():
     )
     model.graph.record = record = Record(
         "vulkan",
-        {"x": Port("uint8", QuantParams(DType.FP32, 0.25, -128), (1, 0), (3, 200))},
-        {"y": Port("float32")},
+        {"x": Encoding("uint8", QuantParams(DType.FP32, 0.25, -128), (1, 0), (3, 200))},
+        {"y": Encoding("float32")},
         {"sr": 16000, "mask": [[True]], "edge": [-math.inf, math.nan]},
         {"x": "y"},
         "int8",
@@ -53,7 +53,7 @@ def test_everything_survives_a_file():
 
 def test_optional_keys_are_left_out_while_they_are_empty():
     model = located("text")
-    model.graph.record = Record(inputs={"x": Port("float32")})
+    model.graph.record = Record(inputs={"x": Encoding("float32")})
     assert not any(key in model.to_bytes() for key in (b"preprocessing", b"agreement", b"range"))
 
 

@@ -4,7 +4,7 @@ import json
 from importlib import import_module
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 
 def call(name, *words, status=0):

@@ -4,16 +4,15 @@ from math import frexp
 
 import numpy as np
 
+from tosa_tools.api.model import Model
+from tosa_tools.devices.registry import TARGETS
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import Builder, constant, shape_constant, zero
 from tosa_tools.ir.dead_code import remove_dead_code
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.model import Model
-from tosa_tools.pipeline.passes import avoid_hazards, legalize
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.registry import TARGETS
 
 I8, I16, I32, I48 = DType.INT8, DType.INT16, DType.INT32, DType.INT48
 
@@ -104,8 +103,8 @@ def built(make):
 def adapted(graph, sample, target):
     """Rewrite a graph for a target, and assert that it is then valid and gives the same results."""
     expected = Program(finalize(graph)).run(sample)
-    legalize(graph, TARGETS[target])
-    avoid_hazards(graph, TARGETS[target])
+    TARGETS[target].legalize(graph)
+    TARGETS[target].avoid_hazards(graph)
     model = Model(finalize(graph))
     assert model.validate(target=target).errors == []
     stored = {x.name: sample[x.name].astype(x.dtype.numpy) for x in graph.main.inputs}

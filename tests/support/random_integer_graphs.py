@@ -4,12 +4,12 @@ from contextlib import suppress
 from math import prod
 
 from tests.support.integer_graphs import I8, I16, I32, I48, IntegerGraph, factor
-from tosa_tools.errors import TosaToolsError
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import constant, filled, shape_constant, zero
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import TosaToolsError
 
 
 class RandomGraph(IntegerGraph):

@@ -5,9 +5,9 @@ import pytest
 from tests.support.hazards import ALL, CASES, U55
 from tests.support.integer_graphs import I8, I16, I32, built
 from tests.support.vela import command_stream
+from tosa_tools.api.model import Model
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.finalize import finalize
-from tosa_tools.model import Model
 
 
 def model_of(make):

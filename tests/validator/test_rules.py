@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.serial.tables import ABS, FLAG, block, branching, codes, file_of, model_of, op, tensor
-from tosa_tools.diagnostics import Code
+from tosa_tools.support.diagnostics import Code
 
 CALLEE = block(ABS, name="a")
 VARIABLE = tensor("v", variable=True)

@@ -5,14 +5,13 @@ import pytest
 
 from tests.support.models import random
 from tests.support.vela import vela_takes
+from tosa_tools.api.model import Model
+from tosa_tools.devices.registry import TARGETS
 from tosa_tools.ir.builder import Builder, constant, filled, shape_constant, zero
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.model import Model
-from tosa_tools.pipeline.passes import legalize
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.registry import TARGETS
 
 I8, I16, I32, I48 = DType.INT8, DType.INT16, DType.INT32, DType.INT48
 U55, U65, U85 = NPUS = ("ethos-u55", "ethos-u65", "ethos-u85")
@@ -180,7 +179,7 @@ def test_a_sum_that_is_read_twice_can_be_adapted():
     inputs = {"x": random(x.shape, np.int16)}
     graph.output_names = ["y"]
     before = Model(finalize(graph)).run(inputs)["y"]
-    legalize(graph, TARGETS[U55])
+    TARGETS[U55].legalize(graph)
     model = Model(finalize(graph))
     assert model.validate(target=U55).ok
     np.testing.assert_array_equal(model.run(inputs)["y"], before)

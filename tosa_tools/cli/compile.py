@@ -1,40 +1,30 @@
 """Implements `tosa-compile`, which compiles a TOSA file for a device."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
-from tosa_tools.cli import data_flags
-from tosa_tools.cli.common import (
-    ForceFlag,
-    JsonFlag,
-    VersionFlag,
-    command,
-    make_app,
-    print_json,
-    progress,
-    relay,
-    say,
-    say_table,
-)
-from tosa_tools.cli.data_flags import DATA_HELP, dataset, preprocessing_from, show_remarks
+from tosa_tools.cli.command import command, out_flag
+from tosa_tools.cli.declared import flags_of, keywords_from
 from tosa_tools.cli.destinations import check_folder, checked_destination
-from tosa_tools.cli.display import ACCELERATOR_NAMES, counted, format_size
-from tosa_tools.cli.parsing import parse_size
-from tosa_tools.errors import UsageError
-from tosa_tools.files import write_files
-from tosa_tools.overwriting import check_destination, refuse_overwriting
+from tosa_tools.cli.display import counted, format_size
+from tosa_tools.cli.terminal import print_json, progress, relay, say, say_table, show_notes
+from tosa_tools.options import CompileOptions, Preprocessing
+from tosa_tools.support.files import write_files
+from tosa_tools.support.overwriting import check_destination, refuse_overwriting
 
 if TYPE_CHECKING:
-    from tosa_tools.backends.result import Compiled
+    from tosa_tools.firmware.result import Compiled
 
-app = make_app()
 _MOST_NODES = 15
 
 
 @command(
-    app,
+    click.Argument(["path"], metavar="FILE"),
+    click.Argument(["vela_flags"], metavar="[-- VELA_FLAGS...]", nargs=-1),
+    out_flag("DIR", "Where to write. All files are written, or none. Without it, only the report."),
+    *flags_of(CompileOptions, Preprocessing),
     examples=[
         "tosa-compile net.tosa --accelerator ethos-u55-128 -o firmware",
         "tosa-compile net.tosa --accelerator ethos-u85-256 --sram 256K --html cycles.html",
@@ -42,69 +32,31 @@ _MOST_NODES = 15
         "tosa-compile net.tosa --accelerator vulkan -o out",
     ],
 )
-def main(
-    path: Annotated[Path, Argument(metavar="FILE", help="The TOSA file.")],
-    accelerator: Annotated[
-        str,
-        Option("--accelerator", metavar="NAME", help=f"{ACCELERATOR_NAMES}."),
-    ],
-    vela_flags: Annotated[
-        list[str] | None, Argument(metavar="[-- VELA_FLAGS...]", help="Passed on to Vela.")
-    ] = None,
-    folder: Annotated[
-        Path | None,
-        Option("-o", "--out", metavar="DIR", help="Where to write. Without it, only the report."),
-    ] = None,
-    sram: Annotated[
-        str | None, Option("--sram", metavar="SIZE", help="The most SRAM to use, such as 256K.")
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        Option("--inputs", metavar="DATA", help=f"For the test vector. {DATA_HELP}"),
-    ] = None,
-    page: Annotated[
-        str | None, Option("--html", metavar="FILE", help="Draw the costs on one page.")
-    ] = None,
-    sample_rate: data_flags.SampleRateFlag = None,
-    hop: data_flags.HopFlag = None,
-    audio_max: data_flags.AudioMaxFlag = None,
-    mean: data_flags.MeanFlag = None,
-    std: data_flags.StdFlag = None,
-    pixel_max: data_flags.PixelMaxFlag = None,
-    channel_order: data_flags.ChannelOrderFlag = None,
-    resize: data_flags.ResizeFlag = None,
-    columns: data_flags.ColumnsFlag = None,
-    decimal: data_flags.DecimalFlag = None,
-    header: data_flags.HeaderFlag = None,
-    force: ForceFlag = False,
-    as_json: JsonFlag = False,
-    version: VersionFlag = False,
+def app(
+    path: str, vela_flags: tuple[str, ...], out: str | None, as_json: bool, **flags: Any
 ) -> None:
     """Compile a TOSA file into firmware's files for an Ethos-U, or into a VGF for Vulkan.
 
-    For an Ethos-U, it reports the cycles of each ONNX node, and the memory.
+    For an Ethos-U, it reports the cycles of each ONNX node, and the memory. VELA_FLAGS are passed
+    on to Vela.
     """
-    data = dataset(inputs, preprocessing_from(locals(), bool(inputs)))
-    from tosa_tools.backends.compiling import compile
+    keywords = keywords_from(CompileOptions, flags)
+    keywords["vela_flags"] = vela_flags
+    options, folder = CompileOptions(**keywords), None if out is None else Path(out)
+    from tosa_tools.api.compile import compile
 
-    html = None if page is None else Path(page)
-    budget, flags = None if sram is None else parse_size("--sram", sram), vela_flags or []
-    if html and accelerator == "vulkan":
-        raise UsageError("--html draws Vela's estimates, and there are none for Vulkan")
     if folder:
         check_folder(folder)
-    if page is not None and Path(page).parent == folder and not folder.exists():
-        check_destination(page, ".html", force)  # Its folder is made later.
+    if (page := options.html) is not None and Path(page).parent == folder and not folder.exists():
+        check_destination(page, ".html", options.force)  # Its folder is made later.
     elif page is not None:
-        checked_destination(page, ".html", path, inputs, force=force)
+        checked_destination(page, ".html", path, options.inputs, force=options.force)
     with progress("Compiling"):
-        compiled = compile(
-            path, accelerator=accelerator, sram=budget, inputs=data, vela_flags=flags
-        )
-    if any(flag.startswith(("--verbose", "--show")) for flag in flags):
+        compiled = compile(path, **keywords | {"html": None})  # The page is written with the files.
+    if any(flag.startswith(("--verbose", "--show")) for flag in vela_flags):
         relay(compiled.log)
-    show_remarks(compiled.preprocessing, compiled.warnings)
-    written = _write(compiled, path, inputs, folder, html, force)
+    show_notes(compiled.preprocessing, compiled.warnings)
+    written = _write(compiled, Path(path), folder, options)
     if as_json:
         print_json({"ok": True} | compiled.to_json() | {"files": written})
         return
@@ -115,22 +67,17 @@ def main(
 
 
 def _write(
-    compiled: "Compiled",
-    path: Path,
-    inputs: object,
-    folder: Path | None,
-    html: Path | None,
-    force: bool,
+    compiled: "Compiled", path: Path, folder: Path | None, options: CompileOptions
 ) -> list[Path]:
     """Write the files and the page together, so that a failure leaves none of them."""
-    from tosa_tools.backends.page import render
-
     contents = {folder / name: data for name, data in compiled.files.items()} if folder else {}
     for destination in contents:
         refuse_overwriting(destination, path)
-        check_destination(destination, destination.suffix, force)
-    if html:
-        contents[html] = render(compiled, path.name, inputs).encode()
+        check_destination(destination, destination.suffix, options.force)
+    if options.html is not None:
+        from tosa_tools.report.compilation import render
+
+        contents[Path(options.html)] = render(compiled, path.name, options.inputs).encode()
     write_files(contents)
     return list(contents)
 

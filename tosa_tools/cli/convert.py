@@ -1,53 +1,44 @@
 """Implements `tosa-convert`, which converts an ONNX model to a TOSA file."""
 
-import gc
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
-from tosa_tools.cli import data_flags
-from tosa_tools.cli.common import (
-    ForceFlag,
-    JsonFlag,
-    VersionFlag,
-    command,
-    finish,
-    make_app,
+from tosa_tools.cli.command import command, finish, force_flag, out_flag
+from tosa_tools.cli.declared import flags_of, keywords_from
+from tosa_tools.cli.destinations import checked_destination, spare_external_data
+from tosa_tools.cli.display import counted, format_size, show_comparison
+from tosa_tools.cli.layer_display import show_divergence
+from tosa_tools.cli.search_display import show_fp32_nodes, show_search
+from tosa_tools.cli.terminal import (
     print_json,
     progress,
     say,
     say_table,
+    show_notes,
 )
-from tosa_tools.cli.data_flags import DATA_HELP, dataset, preprocessing_from, show_remarks
-from tosa_tools.cli.destinations import checked_destination, spare_external_data
-from tosa_tools.cli.display import TARGET_NAMES, counted, format_size, show_comparison
-from tosa_tools.cli.layer_display import show_divergence
-from tosa_tools.cli.parsing import (
-    parse_constants,
-    parse_dims,
-    parse_ranges,
-    parse_shapes,
-    parse_states,
-    parse_types,
+from tosa_tools.options import (
+    ConvertOptions,
+    Preprocessing,
 )
-from tosa_tools.cli.search_display import show_fp32_nodes, show_search
-from tosa_tools.errors import UsageError
-from tosa_tools.files import is_tosa_file
-from tosa_tools.overwriting import suffix_of_model
+from tosa_tools.support.errors import InvalidModelError, UsageError, VerificationError
+from tosa_tools.support.files import is_tosa_file
+from tosa_tools.support.overwriting import suffix_of_model
 
 if TYPE_CHECKING:
-    from tosa_tools.comparison.session import Result
-    from tosa_tools.data.dataset import Dataset
-    from tosa_tools.model import Model
-
-app = make_app()
-Words = list[str] | None
+    from tosa_tools.api.model import Model
+    from tosa_tools.comparison.result import Result
 
 
 @command(
-    app,
+    click.Argument(["source"], metavar="MODEL"),
+    out_flag("FILE", "Where to write, by default MODEL with .tosa. A .mlir file gets MLIR text."),
+    *flags_of(ConvertOptions),
+    click.Option(["--dry-run"], is_flag=True, help="Do everything but write."),
+    force_flag(),
+    *flags_of(Preprocessing),
     examples=[
         "tosa-convert model.onnx --verify",
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
@@ -58,187 +49,56 @@ Words = list[str] | None
         "tosa-convert model.onnx --dry-run",
     ],
 )
-def main(
-    source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model, or a TOSA file.")],
-    out: Annotated[
-        str | None,
-        Option(
-            "-o",
-            "--out",
-            metavar="FILE",
-            help="Where to write, by default MODEL with .tosa. A .mlir file gets MLIR text.",
-        ),
-    ] = None,
-    shape: Annotated[
-        Words, Option("--shape", metavar="NAME=1,576", help="Pin an input's shape.")
-    ] = None,
-    dim: Annotated[
-        Words, Option("--dim", metavar="NAME=1", help="Pin a named dimension in all inputs.")
-    ] = None,
-    const: Annotated[
-        Words, Option("--const", metavar="NAME=VALUE", help="Fix an input to a number or a list.")
-    ] = None,
-    output: Annotated[
-        Words, Option("--output", metavar="TENSOR", help="Cut the model at this ONNX tensor.")
-    ] = None,
-    start: Annotated[
-        Words, Option("--from", metavar="TENSOR", help="Start the model at this ONNX tensor.")
-    ] = None,
-    target: Annotated[
-        str, Option("--target", metavar="NAME", help=f"The kind of device: {TARGET_NAMES}.")
-    ] = "generic",
-    rnn: Annotated[
-        str, Option("--rnn", metavar="auto|unroll|loop", help="The form of recurrent layers.")
-    ] = "auto",
-    quantize: Annotated[
-        str | None,
-        Option(
-            "--quantize",
-            metavar="auto|int8|int16",
-            help="Quantise: by a search, or to this activation type.",
-        ),
-    ] = None,
-    min_snr: Annotated[
-        float | None,
-        Option(
-            "--min-snr",
-            metavar="DB",
-            help="The accuracy to reach: by default 25 for auto, 20 for int8 and int16, and 45 "
-            "for --float16. 0 refuses no file for its accuracy or its data.",
-        ),
-    ] = None,
-    precision: Annotated[
-        Words,
-        Option(
-            "--precision",
-            metavar="PATTERN=int8|int16",
-            help="Fix the type of the nodes whose name or operator matches.",
-        ),
-    ] = None,
-    io_type: Annotated[
-        Words,
-        Option(
-            "--io-type",
-            metavar="NAME=int8|int16|int32|float32",
-            help="Fix the type of an input or output.",
-        ),
-    ] = None,
-    input_range: Annotated[
-        Words,
-        Option("--range", metavar="INPUT=LOW,HIGH", help="The values that an input takes."),
-    ] = None,
-    budget: Annotated[
-        float,
-        Option(metavar="FACTOR", help="Multiply the limits on folding, unrolling and functions."),
-    ] = 1.0,
-    float16: Annotated[
-        bool, Option("--float16", help="Narrow weights and activations to FP16 where that is safe.")
-    ] = False,
-    calibration: Annotated[
-        Words,
-        Option(
-            "--calibration",
-            metavar="DATA",
-            help=f"Samples for --quantize or --float16. {DATA_HELP}",
-        ),
-    ] = None,
-    state: Annotated[
-        Words,
-        Option("--state", metavar="INPUT=OUTPUT", help="An output that is fed back to an input."),
-    ] = None,
-    io_layout: Annotated[
-        str, Option("--io-layout", metavar="onnx|nhwc", help="The order of 4-D inputs and outputs.")
-    ] = "onnx",
-    verify: Annotated[
-        bool, Option("--verify", help="Compare with onnxruntime, and write only on a match.")
-    ] = False,
-    inputs: Annotated[
-        Words,
-        Option(
-            "--inputs",
-            metavar="DATA",
-            help="Samples for --verify, instead of those of --calibration.",
-        ),
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Do everything but write.")] = False,
-    sample_rate: data_flags.SampleRateFlag = None,
-    hop: data_flags.HopFlag = None,
-    audio_max: data_flags.AudioMaxFlag = None,
-    mean: data_flags.MeanFlag = None,
-    std: data_flags.StdFlag = None,
-    pixel_max: data_flags.PixelMaxFlag = None,
-    channel_order: data_flags.ChannelOrderFlag = None,
-    resize: data_flags.ResizeFlag = None,
-    columns: data_flags.ColumnsFlag = None,
-    decimal: data_flags.DecimalFlag = None,
-    header: data_flags.HeaderFlag = None,
-    force: ForceFlag = False,
-    as_json: JsonFlag = False,
-    version: VersionFlag = False,
+def app(
+    source: str, out: str | None, dry_run: bool, force: bool, as_json: bool, **flags: Any
 ) -> None:
-    """Convert an ONNX model to TOSA 1.0. The result is validated before it is written."""
-    preprocessing = preprocessing_from(locals(), bool(inputs or calibration))
-    if inputs and not verify:
-        raise UsageError("--inputs is the data for --verify, which was not given")
-    options: dict[str, Any] = {
-        "shapes": parse_shapes(shape or ()),
-        "dims": parse_dims(dim or ()),
-        "constants": parse_constants(const or ()),
-        "outputs": output,
-        "from_tensors": start,
-        "quantize": quantize,
-        "calibration": dataset(calibration, preprocessing),
-        "min_snr": min_snr,
-        "float16": float16,
-        "precision": parse_types("--precision", precision or (), "PATTERN=int16"),
-        "io_types": parse_types("--io-type", io_type or (), "NAME=int16"),
-        "ranges": parse_ranges(input_range or ()),
-        "states": parse_states(state or ()),
-    }
-    changed_forms = (rnn, io_layout, budget) != ("auto", "onnx", 1)
-    is_tosa = is_tosa_file(source)
+    """Convert an ONNX model to TOSA 1.0, or save a TOSA file again. The result is validated."""
+    keywords, is_tosa = keywords_from(ConvertOptions, flags), is_tosa_file(source)
     if out is None and not dry_run and not os.path.isfile(source):
         raise UsageError(f"{source} is no file to name the result after; give a name with -o")
-    out = str(source.with_suffix(".tosa")) if out is None else out
-    destination = Path(out)
+    out = str(Path(source).with_suffix(".tosa")) if out is None else out
     if not dry_run:
-        checked_destination(out, suffix_of_model(out), source, inputs, calibration, force=force)
+        data = flags["inputs"], flags["calibration"]
+        checked_destination(out, suffix_of_model(out), source, *data, force=force)
         if not is_tosa:
-            spare_external_data(destination, source)
-    if is_tosa:
-        model = _reload(source, target, any(options.values()) or verify or changed_forms)
-    else:
-        from tosa_tools.pipeline.convert import convert
-
-        options |= {"target": target, "rnn": rnn, "io_layout": io_layout, "budget": budget}
-        with progress("Calibrating" if calibration else "Converting") as advance:
-            model = convert(source, progress=advance, **options)
-    show_remarks(model.preprocessing, model.warnings)
-    comparison = None
-    if verify:
-        from tosa_tools.pipeline.verification import as_written
-
-        model = as_written(model)
-        gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
-        comparison = _verify(source, model, dataset(inputs or calibration, preprocessing), min_snr)
+            spare_external_data(Path(out), Path(source))
+    model = _reloaded(source, keywords) if is_tosa else _converted(source, keywords)
+    comparison = model.verification
     ok = comparison is None or comparison.ok
     if ok and not dry_run:
-        model.save(destination, force=force)
+        model.save(out, force=force)
     elif ok:
         model.serialized()  # A dry run must also fail if the model is too large for a file.
-    summary = _summary(model, destination, ok and not dry_run, comparison)
+    summary = _summary(model, Path(out), ok and not dry_run, comparison)
     if as_json:
         print_json(summary)
     else:
-        _show(summary, comparison, quantize)
+        _show(summary, comparison, keywords.get("quantize"))
     finish(ok)
 
 
-def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
-    from tosa_tools.errors import InvalidModelError
-    from tosa_tools.model import load
+def _converted(source: str, keywords: dict[str, Any]) -> "Model":
+    """Return the model, even if it fails its verification. The summary then says so."""
+    from tosa_tools.api.convert import convert
 
-    if has_onnx_flags:
+    try:
+        with progress("Calibrating" if "calibration" in keywords else "Converting") as advance:
+            model = convert(source, progress=advance, **keywords)
+    except VerificationError as error:
+        model = error.refused
+    notes: list[Model | Result] = [model, *filter(None, [model.verification])]
+    show_notes(
+        dict.fromkeys(line for each in notes for line in each.preprocessing),
+        dict.fromkeys(line for each in notes for line in each.warnings),
+    )
+    return model
+
+
+def _reloaded(source: str, keywords: dict[str, Any]) -> "Model":
+    from tosa_tools.api.model import load
+
+    target = keywords.pop("target", "generic")
+    if any(value != getattr(ConvertOptions(), name) for name, value in keywords.items()):
         raise UsageError(
             f"{source} is a TOSA file, and flags such as --shape or --verify need an ONNX model"
         )
@@ -246,21 +106,6 @@ def _reload(source: Path, target: str, has_onnx_flags: bool) -> "Model":
     if not (report := model.validate(target=target)).ok:
         raise InvalidModelError(f"{source} is not valid for target '{target}':", report.errors)
     return model
-
-
-def _verify(
-    source: Path, model: "Model", inputs: "Dataset | None", min_snr: float | None
-) -> "Result":
-    from tosa_tools.comparison.session import diff
-    from tosa_tools.pipeline.verification import verified_snr
-
-    with progress("Verifying") as advance:
-        result = diff(source, model, inputs=inputs, progress=advance, min_snr=verified_snr(min_snr))
-    show_remarks(
-        (line for line in result.preprocessing if line not in model.preprocessing),
-        (warning for warning in result.warnings if warning not in model.warnings),
-    )
-    return result
 
 
 def _summary(
@@ -286,14 +131,8 @@ def _summary(
         "preprocessing": model.preprocessing,
         "warnings": model.warnings,
         "verification": comparison.to_json() if comparison else None,
-        "errors": _errors(comparison) if comparison else [],
+        "errors": [each.to_json() for each in comparison.failures] if comparison else [],
     }
-
-
-def _errors(comparison: "Result") -> list[dict[str, Any]]:
-    from tosa_tools.pipeline.verification import failures
-
-    return [failure.to_json() for failure in failures(comparison)]
 
 
 def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | None) -> None:
@@ -303,9 +142,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | 
     elif comparison is None or comparison.ok:
         say(f"Would write {summary['path']}", "bold")
     else:
-        from tosa_tools.pipeline.verification import refusal
-
-        say(f"Did not write {summary['path']}: {refusal(comparison)}", "bold red")
+        say(f"Did not write {summary['path']}: {comparison.refusal}", "bold red")
     say_table(
         (direction, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
         for direction in ("input", "output")

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from tosa_tools.errors import UsageError
-from tosa_tools.files import is_pipe, is_tosa_file
-from tosa_tools.overwriting import check_destination, refuse_overwriting
+from tosa_tools.support.errors import UsageError
+from tosa_tools.support.files import is_pipe, is_tosa_file
+from tosa_tools.support.overwriting import check_destination, check_writable, refuse_overwriting
 
 
 def checked_destination(text: str, writes: str, *sources: object, force: bool) -> Path:
@@ -17,19 +17,14 @@ def checked_destination(text: str, writes: str, *sources: object, force: bool) -
 
     refuse_overwriting(text, *files_of(sources))
     check_destination(text, writes, force)
-    destination = Path(text)
-    if is_pipe(destination) and _is_stdout(destination):
-        raise UsageError(f"cannot write {destination}: the report goes there; give a file's name")
-    if not os.path.isdir(destination.parent):
-        raise UsageError(f"cannot write {destination}: there is no folder {destination.parent}")
-    is_device = os.path.exists(destination) and not os.path.isfile(destination)
-    if not is_device and not os.access(Path(os.path.realpath(destination)).parent, os.W_OK):
-        raise UsageError(f"cannot write {destination}: its folder is read-only")
-    return destination
+    refuse_stdout(text)
+    check_writable(text)
+    return Path(text)
 
 
-def _is_stdout(path: Path) -> bool:
-    return os.path.samestat(os.stat(path), os.fstat(1))
+def refuse_stdout(path: str) -> None:
+    if is_pipe(path) and os.path.samestat(os.stat(path), os.fstat(1)):
+        raise UsageError(f"cannot write {path}: the report goes there; give a file's name")
 
 
 def check_folder(folder: Path) -> None:

@@ -5,17 +5,11 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING
 
-from tosa_tools.cli.common import say, say_table
+from tosa_tools.cli.terminal import say, say_table
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.metrics import Extreme, OutputMetrics
-    from tosa_tools.comparison.session import Result
-
-# Spelled out, because their tables import numpy, which --help should not wait for.
-TARGET_NAMES = "generic, vulkan, integer, ethos-u55, ethos-u65 or ethos-u85"
-ACCELERATOR_NAMES = (
-    "ethos-u55-{32,64,128,256}, ethos-u65-{256,512}, ethos-u85-{128,256,512,1024,2048} or vulkan"
-)
+    from tosa_tools.comparison.result import Result
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,7 +25,7 @@ def format_size(size: int) -> str:
 
 def show_comparison(result: "Result") -> None:
     failed = [output for output in result.outputs if not output.ok]
-    say(f"{result.verdict} ({result.data})", "bold green" if result.ok else "bold red")
+    say(f"{result.headline} ({result.data})", "bold green" if result.ok else "bold red")
     if result.device:
         say(f"  device: {result.device}")
     if result.is_quantized:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tosa_tools.cli.common import say, say_table
 from tosa_tools.cli.display import counted
+from tosa_tools.cli.terminal import say, say_table
 
 if TYPE_CHECKING:
     from tosa_tools.comparison.layers.metrics import Layer

@@ -3,11 +3,10 @@
 import ast
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-from tosa_tools.errors import UsageError
-
-T = TypeVar("T")
+from tosa_tools.support.errors import UsageError
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _FLOAT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.I)
@@ -15,35 +14,37 @@ _SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]+)?) *(?:([kmgt])i?)?b?", re.I)
 _BOOLS = {"true": True, "false": False}
 
 
-def parse_shapes(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
-    return _assignments("--shape", texts, _shape, "NAME=1,3,224,224 with a number for each axis")
+@dataclass(frozen=True)
+class Form:
+    parse: Callable[[str], Any]  # It raises ValueError for text of another form.
+    example: str = ""  # What an error says is expected, if the flag's metavar does not show it.
 
 
-def parse_dims(texts: Iterable[str]) -> dict[str, int]:
-    return _assignments("--dim", texts, _dimension, "NAME=SIZE, such as batch=1")
+def parse_value(flag: str, text: str, form: Form, metavar: str) -> Any:
+    try:
+        return form.parse(text.strip())
+    except ValueError:
+        raise UsageError(f"{flag} {text}: expected {form.example or metavar}") from None
 
 
-def parse_constants(texts: Iterable[str]) -> dict[str, Any]:
-    """Parse NAME=VALUE pairs, where a value is a number, a bool or nested lists of them."""
-    return _assignments("--const", texts, _constant, "NAME=16000, NAME=true or NAME=[1,2]")
+def parse_assignments(flag: str, texts: Iterable[str], form: Form, metavar: str) -> dict[str, Any]:
+    def assignment(text: str) -> tuple[str, Any]:
+        name, _, value = text.rpartition("=")  # A name may hold '=', and a value never does.
+        return _name(name.strip()), form.parse(value.strip())
+
+    found: dict[str, Any] = {}
+    for text in texts:
+        name, value = parse_value(flag, text, Form(assignment, form.example), metavar)
+        if name in found and found[name] != value:
+            raise UsageError(f"{flag} gives '{name}' twice, as {found[name]} and as {value}")
+        found[name] = value
+    return found
 
 
-def parse_states(texts: Iterable[str]) -> dict[str, str]:
-    return _assignments("--state", texts, _name, "INPUT=OUTPUT")
-
-
-def parse_ranges(texts: Iterable[str]) -> dict[str, tuple[int, int]]:
-    return _assignments("--range", texts, _range, "INPUT=LOW,HIGH, such as ids=0,30521")
-
-
-def parse_types(flag: str, texts: Iterable[str], form: str) -> dict[str, str]:
-    return _assignments(flag, texts, lambda text: _name(text).lower(), form)
-
-
-def parse_numbers(flag: str, text: str) -> list[float]:
+def _numbers(text: str) -> list[float]:
     words = re.split(r"\s*,\s*|\s+", text.strip("[]() "))
     if not all(map(_FLOAT.fullmatch, words)):
-        raise UsageError(f"{flag} {text}: expected one number or several, such as 0.5,0.4,0.3")
+        raise ValueError(text)
     return list(map(float, words))
 
 
@@ -53,30 +54,12 @@ def _name(text: str) -> str:
     return text
 
 
-def parse_size(flag: str, text: str) -> int:
-    """Parse a size such as 512M into bytes. K, M, G and T are powers of 1024."""
-    if not (match := _SIZE.fullmatch(text.strip())):
-        raise UsageError(f"{flag} {text}: expected a size such as 512M or 4G")
+def _bytes(text: str) -> int:
+    """Parse a size such as 512M. K, M, G and T are powers of 1024."""
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError(text)
     power = " kmgt".index((match[2] or " ").lower())
     return int(float(match[1]) * (1 << 10 * power))
-
-
-def _assignments(
-    flag: str, texts: Iterable[str], parse: Callable[[str], T], form: str
-) -> dict[str, T]:
-    found: dict[str, T] = {}
-    for text in texts:
-        name, _, written = text.rpartition("=")  # A name may hold '=', and a value never does.
-        try:
-            if not (name := name.strip()):
-                raise ValueError(text)
-            value = parse(written.strip())
-        except ValueError:
-            raise UsageError(f"{flag} {text}: expected {form}") from None
-        if name in found and found[name] != value:
-            raise UsageError(f"{flag} gives '{name}' twice, as {found[name]} and as {value}")
-        found[name] = value
-    return found
 
 
 def _dimension(text: str) -> int:
@@ -123,3 +106,16 @@ def _scalars(words: Any) -> Any:
     if _FLOAT.fullmatch(word):
         return float(word)
     raise ValueError(word)
+
+
+FORMS = {
+    "name": Form(_name),
+    "word": Form(lambda text: _name(text).lower()),
+    "words": Form(lambda text: [word.strip() for word in text.split(",")]),
+    "shape": Form(_shape, "NAME=1,3,224,224 with a number for each axis"),
+    "size": Form(_dimension, "NAME=SIZE, such as batch=1"),
+    "constant": Form(_constant, "NAME=16000, NAME=true or NAME=[1,2]"),
+    "range": Form(_range, "INPUT=LOW,HIGH, such as ids=0,30521"),
+    "numbers": Form(_numbers, "one number or several, such as 0.5,0.4,0.3"),
+    "bytes": Form(_bytes, "a size such as 512M or 4G"),
+}

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tosa_tools.cli.common import say
 from tosa_tools.cli.display import counted
+from tosa_tools.cli.terminal import say
 
 _MOST_LISTED = 10
 _FP32_REASONS = {

@@ -1,85 +1,49 @@
 """Implements `tosa-validate`, which checks TOSA files and reports their requirements and errors."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from tosa_tools.cli.common import (
-    JsonFlag,
-    VersionFlag,
-    command,
-    complain,
-    errors_to_json,
-    finish,
-    make_app,
-    print_json,
-    say,
-)
-from tosa_tools.cli.display import TARGET_NAMES
-from tosa_tools.errors import UnreadableFileError
-
-app = make_app()
+from tosa_tools.cli.command import command, errors_to_json, finish
+from tosa_tools.cli.declared import flags_of, keywords_from
+from tosa_tools.cli.terminal import complain, print_json, say
+from tosa_tools.options import ValidateOptions
+from tosa_tools.support.errors import UnreadableFileError
 
 
 @command(
-    app,
+    click.Argument(["paths"], metavar="FILE.tosa...", nargs=-1, required=True),
+    *flags_of(ValidateOptions),
+    click.Option(["--dump", "show_graph"], is_flag=True, help="Print the graph as text."),
     examples=[
         "tosa-validate model.tosa",
         "tosa-validate *.tosa --profile pro_int --extension int16",
         "tosa-validate model.tosa --dump",
     ],
 )
-def main(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE.tosa...", readable=False)],
-    target: Annotated[
-        str | None,
-        typer.Option("--target", metavar="NAME", help=f"Check for a device: {TARGET_NAMES}."),
-    ] = None,
-    profiles: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--profile",
-            metavar="NAME",
-            help="Allow only this profile, PRO-INT or PRO-FP. Repeat it for both.",
-        ),
-    ] = None,
-    extensions: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--extension",
-            metavar="NAME",
-            help="Allow only this extension, such as int16, or 'none'. Repeat it for more.",
-        ),
-    ] = None,
-    level: Annotated[
-        str, typer.Option("--level", metavar="8k|none", help="The limits to apply.")
-    ] = "8k",
-    show_graph: Annotated[bool, typer.Option("--dump", help="Print the graph as text.")] = False,
-    as_json: JsonFlag = False,
-    version: VersionFlag = False,
-) -> None:
+def app(paths: tuple[str, ...], show_graph: bool, as_json: bool, **flags: Any) -> None:
     """Check files against TOSA 1.0, and list every error.
 
     For a valid file, say which profiles, extensions and level it needs. The exit status is 0 if
     all are valid, 1 if one is invalid, and 2 if one cannot be read.
     """
-    device = {"target": target, "profiles": profiles, "extensions": extensions, "level": level}
-    results = [_check(path, device, show_graph, as_json) for path in paths]
+    device = keywords_from(ValidateOptions, flags)
+    results = [_check(Path(path), device, show_graph, as_json) for path in paths]
     valid = sum(result["ok"] for result in results)
     if as_json:
         print_json({"ok": valid == len(paths), "files": results})
     elif len(paths) > 1:
         say(f"{valid} of {len(paths)} files are valid")
     if any(result["requires"] is None for result in results):
-        raise typer.Exit(UnreadableFileError.exit_status)
+        raise click.exceptions.Exit(UnreadableFileError.exit_status)
     finish(valid == len(paths))
 
 
 def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) -> dict[str, Any]:
     # Imported here, so that --help need not wait for numpy.
+    from tosa_tools.api.model import load
     from tosa_tools.ir.dump import dump
-    from tosa_tools.model import load
 
     try:
         model = load(path)

@@ -6,7 +6,10 @@ from typing import Any
 from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.comparison.layers.report import LayerReport
 from tosa_tools.comparison.metrics import OutputMetrics, Score
+from tosa_tools.comparison.verdict import SENTENCES, Verdict
 from tosa_tools.spec.types import Array
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.messages import Message, Option
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,7 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        is_match = all(output.ok for output in self.outputs) and self.first_divergence is None
-        return is_match and not self.is_unverified
+        return self.verdict is Verdict.MATCH
 
     @property
     def is_conversion_right(self) -> bool | None:
@@ -50,22 +52,6 @@ class Result:
         if self.by_layer is None or self.is_unverified:
             return None
         return False if self.first_divergence else None if self.by_layer.unjudged else True
-
-    @property
-    def is_only_inaccurate(self) -> bool:
-        """Return whether no layer diverges, and outputs fail by their low SNR alone."""
-        failed = [output.is_inaccurate for output in self.outputs if not output.ok]
-        return (
-            bool(failed and (self.by_layer or not self.is_quantized))
-            and all(failed)
-            and not self.first_divergence
-        )
-
-    @property
-    def is_only_clipped(self) -> bool:
-        """Return whether no layer diverges, and outputs fail only where inputs are clipped."""
-        failed = [output.is_clipped for output in self.outputs if not output.ok]
-        return bool(failed) and all(failed) and not self.first_divergence
 
     @property
     def layers(self) -> list[Layer]:
@@ -80,25 +66,54 @@ class Result:
         return self.by_layer.arrays if self.by_layer else {}
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         failed = [output for output in self.outputs if not output.ok]
-        outputs = f"{len(failed)} of {len(self.outputs)} output{'s' * (len(self.outputs) > 1)}"
-        if self.is_only_clipped:
-            return f"Inputs are clipped: that spoils {outputs}"
-        if self.is_only_inaccurate:
-            floors = dict.fromkeys(output.floor for output in failed)
-            start = "Accuracy not verified" if self.is_unlike_calibration else "Too inaccurate"
-            return f"{start}: {outputs} below {' or '.join(floors)}"
-        if failed:
-            is_unstable = all(output.reference_move is not None for output in failed)
-            return f"Mismatch in {outputs}{' of an ill-conditioned model' * is_unstable}"
+        if not failed:
+            if self.first_divergence:
+                return (
+                    Verdict.QUANTIZED_LAYER_DIVERGES
+                    if self.is_quantized
+                    else Verdict.LAYER_DIVERGES
+                )
+            return Verdict.UNVERIFIED if self.is_unverified else Verdict.MATCH
         if self.first_divergence:
-            return (
-                "Mismatch in a layer"
-                if self.is_quantized
-                else "Outputs match, but a layer diverges"
-            )
-        return "Nothing was verified" if self.is_unverified else "Outputs match"
+            return Verdict.MISMATCH
+        if all(output.is_clipped for output in failed):
+            return Verdict.CLIPPED
+        if (self.by_layer or not self.is_quantized) and all(x.is_inaccurate for x in failed):
+            return Verdict.INACCURATE_ON_NOISE if self.is_unlike_calibration else Verdict.INACCURATE
+        is_unstable = all(output.reference_move is not None for output in failed)
+        return Verdict.ILL_CONDITIONED if is_unstable else Verdict.MISMATCH
+
+    @property
+    def headline(self) -> str:
+        failed, count = [output for output in self.outputs if not output.ok], len(self.outputs)
+        return SENTENCES[self.verdict].headline.format(
+            outputs=f"{len(failed)} of {count} {'outputs' if count > 1 else 'output'}",
+            floors=" or ".join(dict.fromkeys(output.floor for output in failed)),
+        )
+
+    @property
+    def refusal(self) -> str:
+        return SENTENCES[self.verdict].refusal
+
+    @property
+    def failures(self) -> list[Diagnostic]:
+        """List what failed, as the errors of a conversion that was verified."""
+        found = []
+        if first := self.first_divergence:
+            message = f"{first.group.lead} differs from ONNX's by more than its rounding explains"
+            found.append(Diagnostic("mismatch", message, tensor=first.tensor))
+        for output in (output for output in self.outputs if not output.ok):
+            noisy = f"reaches only {output.figure}, and must reach {output.floor}"
+            fault = noisy if output.is_inaccurate else "differs from ONNX's"
+            cause = ", because inputs are clipped" if output.is_clipped else ""
+            message = f"output '{output.name}' {fault}{cause}"
+            found.append(Diagnostic("mismatch", message, tensor=output.name))
+        if self.is_unverified:
+            message = Message("nothing was verified; give data with ", Option("inputs"))
+            found.append(Diagnostic("unverified", message))
+        return found
 
     @property
     def conversion(self) -> str:
@@ -113,7 +128,7 @@ class Result:
             return "not judged, since no signal reached the outputs"
         if unjudged := report.unjudged:
             return f"not judged; {unjudged[0].group.lead} saturates inside, or cannot run alone"
-        some = f", on {report.samples} of the samples" * (report.samples < self.samples)
+        some = f", on {report.samples} of the samples" if report.samples < self.samples else ""
         return f"right; rounding explains the error of every layer{some}"
 
     @property
@@ -125,8 +140,8 @@ class Result:
         ) is None:
             return "not measured"
         figure = f"{worst.figure} with inputs clipped" if worst.is_clipped else worst.figure
-        place = f" at the worst output, '{worst.name}'" * (len(self.outputs) > 1)
-        caveat = ", on random inputs; real data may differ" * self.is_unlike_calibration
+        place = f" at the worst output, '{worst.name}'" if len(self.outputs) > 1 else ""
+        caveat = ", on random inputs; real data may differ" if self.is_unlike_calibration else ""
         return f"{figure}{place}{caveat}"
 
     @property

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.bindings import Binding
-from tosa_tools.comparison.io_params import intended_range, output_params
-from tosa_tools.comparison.onnx_graphs import is_rounding
 from tosa_tools.ir.graph import Graph, Operator
 from tosa_tools.ir.provenance import Record
 from tosa_tools.metrics.goal import Goal
+from tosa_tools.reference.onnx_graphs import is_rounding
+from tosa_tools.runtime.io_params import intended_range, output_params
+from tosa_tools.runtime.ports import Port
 from tosa_tools.spec.types import Array, DType, is_float
 
 # rtol, and atol as a share of the reference's peak. From the finest type to the coarsest.
@@ -129,7 +129,7 @@ def _is_filler(peak: float, count: int, below: float) -> bool:
 
 
 def default_policy(
-    output: Binding, graph: Graph, nodes: Sequence[onnx.NodeProto], step: float | None
+    output: Port, graph: Graph, nodes: Sequence[onnx.NodeProto], step: float | None
 ) -> Policy:
     """Return the policy for comparing an output with that of an ONNX model.
 
@@ -144,13 +144,11 @@ def default_policy(
     )
 
 
-def policy_between(
-    first: Binding, first_graph: Graph, second: Binding, second_graph: Graph
-) -> Policy:
+def policy_between(first: Port, first_graph: Graph, second: Port, second_graph: Graph) -> Policy:
     """Return the policy for comparing two TOSA files, taking the looser value of each field."""
     both = [
-        _policy(binding, graph, sum(map(_is_rounding, graph.operators())))
-        for binding, graph in ((first, first_graph), (second, second_graph))
+        _policy(port, graph, sum(map(_is_rounding, graph.operators())))
+        for port, graph in ((first, first_graph), (second, second_graph))
     ]
     kinds = {op.kind for graph in (first_graph, second_graph) for op in graph.operators()}
     return Policy(
@@ -181,12 +179,12 @@ def _is_rounding(operator: Operator) -> bool:
     )
 
 
-def _policy(output: Binding, graph: Graph, roundings: int) -> Policy:
+def _policy(output: Port, graph: Graph, roundings: int) -> Policy:
     record = graph.record or Record()
     computed = {v.dtype for op in graph.operators() if op.kind != "CONST" for v in op.outputs}
     on_the_way = computed & {DType.FP16, DType.BF16} | {DType.FP32, output.value.dtype}
     rounds = bool(roundings or record.quantize)
-    params = output_params(output) if rounds or output.port.params else None
+    params = output_params(output) if rounds or output.params else None
     min_snr_db = _QUANTIZED_SNR_DB if roundings > 2 or record.quantize else None
     if record.float16:
         min_snr_db = min_snr_db or _NARROWED_SNR_DB
@@ -199,3 +197,14 @@ def _policy(output: Binding, graph: Graph, roundings: int) -> Policy:
         if params
         else 0.0,
     )
+
+
+def saved_policy(port: Port, graph: Graph, example: Array) -> Policy:
+    """Return the tolerance policy for a saved output.
+
+    TOSA defines integer arithmetic to the bit, so an integer graph's stored values must be equal.
+    """
+    has_floats = any(value.dtype.is_float for block in graph.blocks for value in block.values)
+    if not has_floats and not is_float(example.dtype):
+        return Policy(is_exact=True)
+    return policy_between(port, graph, port, graph)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tosa_tools.files import PathLike, replacing
 from tosa_tools.spec.types import Array, is_float
+from tosa_tools.support.files import PathLike, replacing
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array, DType, Shape, is_float, lost_by_cast
+from tosa_tools.support.errors import UsageError
 
 
 @dataclass(frozen=True, eq=False)

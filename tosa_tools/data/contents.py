@@ -8,8 +8,8 @@ import numpy as np
 
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.dataset import Dataset
-from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array, Shape, is_float
+from tosa_tools.support.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.formats import KINDS
-from tosa_tools.errors import UnreadableFileError, UsageError
+from tosa_tools.support.errors import UnreadableFileError, UsageError
 
 _DEEPEST_FOLDER = 4
 # What file managers leave behind. It is nobody's data, so it gets no warning.

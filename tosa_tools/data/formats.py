@@ -19,9 +19,9 @@ from numpy.lib import format as npy
 from tosa_tools.data.coercion import Expected, as_array
 from tosa_tools.data.contents import Contents, NamedArrays, Preprocessed, SingleArray, Stored
 from tosa_tools.data.dataset import Dataset
-from tosa_tools.errors import UnreadableFileError, UsageError
-from tosa_tools.files import GIT_LFS_START, identify, is_pipe, open_binary, read_file
 from tosa_tools.spec.types import Array, Shape
+from tosa_tools.support.errors import UnreadableFileError, UsageError
+from tosa_tools.support.files import GIT_LFS_START, identify, is_pipe, open_binary, read_file
 
 RAW_SUFFIXES = (".bin", ".raw")
 # The kind of data for each suffix. Of several kinds in a folder, the first that fits is read.

@@ -15,10 +15,10 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored, real_form
 from tosa_tools.data.dataset import Dataset
-from tosa_tools.errors import UnreadableFileError, UsageError, wrong_option
-from tosa_tools.files import open_binary
-from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
+from tosa_tools.support.errors import UnreadableFileError, UsageError, wrong_option
+from tosa_tools.support.files import open_binary
+from tosa_tools.support.messages import Message, Option
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")

@@ -26,11 +26,11 @@ from tosa_tools.data.folders import (
     splits_at_equals,
 )
 from tosa_tools.data.formats import KINDS, SUFFIXES, named_arrays, open_file
-from tosa_tools.data.remarks import Remarks
+from tosa_tools.data.notes import Notes
 from tosa_tools.data.samples import Sample, Samples, Settings, combine
-from tosa_tools.errors import TosaToolsError, UnreadableFileError, UsageError, nearest_hint
-from tosa_tools.files import PathLike
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import TosaToolsError, UnreadableFileError, UsageError, nearest_hint
+from tosa_tools.support.files import PathLike
 
 Source = PathLike | Mapping[str, Any] | Array | Dataset
 Sources = Source | Iterable[Source]
@@ -60,10 +60,10 @@ def read_samples(
     reader.free = [port for port in reader.free if port.name not in optional]
     samples = reader.sources(sources, "no data")
     if missing := [str(port) for port in reader.free if port.name not in samples.inputs]:
-        raise reader.remarks.explain(f"there is no data for {', '.join(missing)}")
+        raise reader.notes.explain(f"there is no data for {', '.join(missing)}")
     if not len(samples):
-        raise reader.remarks.explain(f"the data holds no sample for {reader.listing()}")
-    return reader.remarks.attach(samples)
+        raise reader.notes.explain(f"the data holds no sample for {reader.listing()}")
+    return reader.notes.attach(samples)
 
 
 def read_outputs(expected: Sequence[Expected], sources: Sources) -> Samples:
@@ -71,8 +71,8 @@ def read_outputs(expected: Sequence[Expected], sources: Sources) -> Samples:
     reader = _Reader(expected, "output")
     samples = reader.sources(sources, "the saved outputs")
     if not (samples.inputs and len(samples)):
-        raise reader.remarks.explain(f"the saved outputs hold no sample for {reader.listing()}")
-    return reader.remarks.attach(samples)
+        raise reader.notes.explain(f"the saved outputs hold no sample for {reader.listing()}")
+    return reader.notes.attach(samples)
 
 
 class _Reader:
@@ -83,7 +83,7 @@ class _Reader:
         self.dataset = Dataset(())  # The preprocessing of the source that is being read.
         self.needs_scale = False
         self.recorded: Settings = {}
-        self.remarks = Remarks()
+        self.notes = Notes()
         self.kept_values = 0
 
     def sources(self, sources: Any, label: str) -> Samples:
@@ -98,7 +98,7 @@ class _Reader:
     def source(self, source: Any, label: str) -> Samples:
         if isinstance(source, Dataset):
             outer, self.dataset = self.dataset, source
-            with self.remarks.checking_keywords(source):
+            with self.notes.checking_keywords(source):
                 samples = self.sources(source.sources, label)
             self.dataset = outer
             return samples
@@ -166,7 +166,7 @@ class _Reader:
         its error, and does not make another kind of file the samples.
         """
         trial = copy(self)
-        trial.remarks, trial.needs_scale = Remarks(), False
+        trial.notes, trial.needs_scale = Notes(), False
         if KINDS[path.suffix.lower()] != "table":
             trial.dataset, trial.recorded = Dataset(()), {}
         try:
@@ -184,7 +184,7 @@ class _Reader:
             elif entry in chosen:
                 parts.append(self.file(entry, port))
             elif not self.is_counterpart(entry):
-                self.remarks.skip_file(entry, top, is_data(entry))
+                self.notes.skip_file(entry, top, is_data(entry))
         return combine(parts, str(path))
 
     def file(self, path: Path, port: Expected | None) -> Samples:
@@ -202,7 +202,7 @@ class _Reader:
         stored = contents.open(port, self.dataset, recorded)
         if self.needs_scale and stored.missing_scale:
             raise UsageError(stored.missing_scale)
-        self.remarks.note(stored, contents.kind, path, port)
+        self.notes.note(stored, contents.kind, path, port)
         if contents.kind == "picture" and self.kept_values < _MOST_KEPT_VALUES:
             self.kept_values += prod(stored.shape)
             stored = replace(stored, whole=cache(stored.whole))
@@ -225,7 +225,7 @@ class _Reader:
         ports = self.match(list(arrays), label)
         for key in arrays:
             if key not in ports:
-                self.remarks.skip_array(key, container, self.role, self.ports)
+                self.notes.skip_array(key, container, self.role, self.ports)
         columns = [
             _column(open_array(), ports[key], f"'{key}' in {label}", label)
             for key, open_array in arrays.items()

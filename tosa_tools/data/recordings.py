@@ -13,10 +13,10 @@ from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import Stored, real_form
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.windows import cut, window_of
-from tosa_tools.errors import UnreadableFileError, UsageError, wrong_option
-from tosa_tools.files import is_pipe, open_binary
-from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
+from tosa_tools.support.errors import UnreadableFileError, UsageError, wrong_option
+from tosa_tools.support.files import is_pipe, open_binary
+from tosa_tools.support.messages import Message, Option
 
 _STEPS_PER_READ = 1 << 16
 # Decoders and resamplers overshoot full scale a little. Far beyond it, the file has another scale.

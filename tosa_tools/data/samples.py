@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from typing import Any
 
-from tosa_tools.errors import UsageError
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import UsageError
 
 # Called after each sample with the number done and the total.
 Progress = Callable[[int, int], None]

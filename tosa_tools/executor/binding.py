@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import tosa_tools.executor.kernels  # noqa: F401  # Fills KERNELS.
-from tosa_tools.diagnostics import Code
 from tosa_tools.executor.kernels.registry import KERNELS, Kernel, KernelError, unpredictable
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.qdq import spec_of
 from tosa_tools.spec.checking import infer_shape
 from tosa_tools.spec.declaration import Call, Trait
 from tosa_tools.spec.types import Array
+from tosa_tools.support.diagnostics import Code
 
 # The positions of the operands that each kernel reads when it is prepared.
 _SETTINGS = {

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosa_tools.errors import ExecutionError, printable
 from tosa_tools.executor.binding import bind
 from tosa_tools.executor.kernels.registry import KERNELS, Kernel, KernelError, unpredictable
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import ExecutionError, printable
 
 Watch = Callable[[Value, Array], Array | None]
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosa_tools.errors import ExecutionError
 from tosa_tools.executor.binding import bind
 from tosa_tools.executor.kernels.registry import KERNELS, KernelError
 from tosa_tools.executor.plan import Plan, Run, Watch, byte_size, describe, place
-from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import ExecutionError
+from tosa_tools.support.garbage import rare_collections
 
 LOOP_LIMIT = 200_000  # Calls of regions in one run. A loop iteration makes two.
 MEMORY_LIMIT = 2 << 30  # Bytes, not counting constants and inputs.

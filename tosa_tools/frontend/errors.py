@@ -1,7 +1,7 @@
 """Defines the errors that say why a node cannot be converted."""
 
-from tosa_tools.errors import OUR_BUG, TosaToolsError
 from tosa_tools.ir.graph import Value
+from tosa_tools.support.errors import OUR_BUG, TosaToolsError
 
 
 class Unsupported(TosaToolsError):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.bounds import Bounds
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.provenance import Origin
+from tosa_tools.support.diagnostics import Diagnostic
 
 Range = tuple[float, float]  # The lowest and the highest value.
 

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import cannot_convert
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.frontend.facts import Facts, SliceKey
@@ -30,8 +28,10 @@ from tosa_tools.frontend.walker import Walker
 from tosa_tools.ir.bounds import Interval
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
-from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.ir.provenance import Encoding, Record
 from tosa_tools.spec.types import Shape
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.errors import cannot_convert
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _walk(
     for name, (dtype, shape) in pins.inputs.items():
         try:
             tensors[name] = _graph_input(main, name, dtype, shape)
-            record.inputs[name] = Port(dtype.name)
+            record.inputs[name] = Encoding(dtype.name)
         except Unsupported as error:
             diagnostics.append(Diagnostic(error.code, f"input '{name}': {error}"))
     given = {value.name: value for value in main.inputs}
@@ -110,7 +110,7 @@ def _walk(
                 result = _within_window(name, result, pasts.get(name), record)
                 walker.shapes[name] = result.shape
                 main.outputs.append(given.get(name) or _graph_output(result))
-                record.outputs[name] = Port(result.dtype.name)
+                record.outputs[name] = Encoding(result.dtype.name)
             except Unsupported as error:
                 diagnostics.append(Diagnostic(error.code, f"output '{name}': {error}"))
     if not diagnostics:

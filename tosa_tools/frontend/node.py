@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import onnx
 
-from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.devices.target import Target
 from tosa_tools.frontend.containers import Item
 from tosa_tools.frontend.errors import Unsupported
-from tosa_tools.targets.registry import Target
+from tosa_tools.support.diagnostics import Diagnostic
 
 LONGEST_UNROLLED = 1024
 

@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import UnreadableFileError, UsageError, nearest_hint, wrong_option
 from tosa_tools.frontend.reading.loading import numpy_dtype
-from tosa_tools.messages import Message, Option, Placeholder
 from tosa_tools.spec.types import Array, Shape, lost_by_cast
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.errors import UnreadableFileError, UsageError, nearest_hint, wrong_option
+from tosa_tools.support.messages import Message, Option, Placeholder
 
 # A declared dimension: its size, its name, or None if it has neither.
 Declared = Sequence[int | str | None]

@@ -13,8 +13,6 @@ import numpy as np
 import onnx
 from onnx import FunctionProto, GraphProto, NodeProto
 
-from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import ExecutionError, TosaToolsError
 from tosa_tools.frontend import (
     estimates,
     functions,
@@ -48,8 +46,10 @@ from tosa_tools.ir.budget import Budget, budget, spending
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Label, Origin
-from tosa_tools.messages import Message
 from tosa_tools.spec.types import Shape
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.errors import ExecutionError, TosaToolsError
+from tosa_tools.support.messages import Message
 
 lowerings.register_all()
 

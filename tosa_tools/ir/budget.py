@@ -6,11 +6,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from math import prod
 
-from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import cannot_convert
 from tosa_tools.ir.graph import Operator
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.messages import Message, Option, Placeholder
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.errors import cannot_convert
+from tosa_tools.support.messages import Message, Option, Placeholder
 
 OPERATORS = 250_000
 # Folding may make so many bytes, and so many times the bytes of the model's own constants.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosa_tools.errors import TosaToolsError
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.provenance import Origin
@@ -16,6 +15,7 @@ from tosa_tools.spec import checking
 from tosa_tools.spec.declaration import Call
 from tosa_tools.spec.profiles import LEVEL_8K
 from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import TosaToolsError
 
 DEFAULT_ATTRIBUTES = {"nan_mode": "PROPAGATE", "local_bound": False}
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.provenance import Label, Origin, Record
 from tosa_tools.ir.qdq import spec_of
@@ -19,6 +18,7 @@ from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.declaration import OperatorSpec, Trait
 from tosa_tools.spec.types import Array, DType, Shape
+from tosa_tools.support.diagnostics import Diagnostic
 
 MAIN = "main"
 
@@ -180,8 +180,9 @@ class Graph:
         return self.blocks[0]
 
     def named_outputs(self) -> list[tuple[str, Value]]:
-        """Pair the outputs of a working graph with the names that they will have."""
-        return list(zip(self.output_names, self.main.outputs, strict=True))
+        """Pair the outputs with their names, which those of a working graph do not have yet."""
+        names = self.output_names or [value.name for value in self.main.outputs]
+        return list(zip(names, self.main.outputs, strict=True))
 
     def named_ports(self) -> list[tuple[str, Value]]:
         """Pair the inputs of a working graph, and then its outputs, with their names."""

@@ -54,7 +54,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Port:
+class Encoding:
     """Describes how an input or output of the file relates to ONNX's tensor of the same name."""
 
     onnx_dtype: str  # As numpy names it. An unsigned type is stored as the same bits.
@@ -77,8 +77,8 @@ class Record:
     """Records how the file was converted, so that a comparison needs no flag repeated."""
 
     target: str = "generic"
-    inputs: dict[str, Port] = field(default_factory=dict)
-    outputs: dict[str, Port] = field(default_factory=dict)  # Inner tensors too, if it was cut.
+    inputs: dict[str, Encoding] = field(default_factory=dict)
+    outputs: dict[str, Encoding] = field(default_factory=dict)  # Inner tensors too, if it was cut.
     constants: dict[str, Any] = field(default_factory=dict)  # Fixed inputs, as nested lists.
     states: dict[str, str] = field(default_factory=dict)  # From an input to its feeding output.
     quantize: str | None = None  # 'int8' or 'int16' if it was calibrated.

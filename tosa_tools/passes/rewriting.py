@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from tosa_tools.ir.dead_code import remove_dead_code
+from tosa_tools.ir.dead_code import mark_stateful_calls, remove_dead_code
 from tosa_tools.ir.editing import Editor
-from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.ir.provenance import merged
 
 _SHUFFLES = ("RESHAPE", "TRANSPOSE")
@@ -43,3 +43,10 @@ def _record_fused(result: Value, replaced: list[Operator]) -> None:
     fused = [operator.origins for operator in replaced if operator.kind not in _SHUFFLES]
     if worker and fused:
         worker.origins = merged(worker.origins, *fused)
+
+
+def run_passes(graph: Graph, *passes: Callable[[Block], None]) -> None:
+    mark_stateful_calls(graph)
+    for block in graph.blocks:
+        for run_pass in passes:
+            run_pass(block)

@@ -1,1 +1,1 @@
-"""Holds the options of a conversion, and the list of its stages."""
+"""Converts in three steps that change nothing that they are given: prepare, build, evaluate."""

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.graph import Graph, Operator, Value
@@ -33,6 +32,7 @@ from tosa_tools.quantizer.planning.sharing import shared_scales
 from tosa_tools.quantizer.probabilities import find_probabilities
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from tosa_tools.errors import TosaToolsError
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.quant_params import Range
-from tosa_tools.messages import Message, Option, Placeholder
+from tosa_tools.support.errors import TosaToolsError
+from tosa_tools.support.messages import Message, Option, Placeholder
 
 MEASURE_IT = Message(
     "measure it with ",

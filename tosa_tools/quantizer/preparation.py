@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from tosa_tools.devices.ethos_u.cheap_forms import MAX_WINDOW
 from tosa_tools.executor.kernels.pooling import window_extents
 from tosa_tools.ir.budget import check_average_as_convolution
 from tosa_tools.ir.builder import constant, zero
@@ -14,7 +15,6 @@ from tosa_tools.quantizer.analysis.consumers import find_consumer_params
 from tosa_tools.quantizer.planning.rules import before_steep_functions
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType, Shape
-from tosa_tools.targets.cheap_forms import MAX_WINDOW
 
 _PREPARED = ("MATMUL", "REDUCE_SUM", "AVG_POOL2D")
 _LARGEST_AVERAGE = 1 << 15  # Elements, so that a sum of INT16 fits INT32.

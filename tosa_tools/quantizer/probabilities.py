@@ -7,9 +7,12 @@ import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.quant_params import Range
-from tosa_tools.quantizer.analysis.softmax import divides_by_own_sum, subtracted_maximum
+from tosa_tools.quantizer.analysis.softmax import (
+    MASKED_SCORE,
+    divides_by_own_sum,
+    subtracted_maximum,
+)
 from tosa_tools.quantizer.calibration.statistics import Statistics
-from tosa_tools.quantizer.masks import MASKED_SCORE
 from tosa_tools.quantizer.planning.groups import is_run_time_float, keeps_scale
 
 _UNIT = Range(0, 1)

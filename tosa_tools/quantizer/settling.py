@@ -7,13 +7,13 @@ from itertools import chain, islice, repeat
 import numpy as np
 
 from tosa_tools.data.samples import Sample, Samples
-from tosa_tools.data.states import Run, StateFeedback
-from tosa_tools.errors import ExecutionError, UsageError
 from tosa_tools.ir.graph import Graph
 from tosa_tools.metrics.snr import SignalToNoise
 from tosa_tools.quantizer.calibration.running import FloatRunner, run_samples
 from tosa_tools.quantizer.planning.rules import downstream, float_states
+from tosa_tools.runtime.states import Run, StateFeedback
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import ExecutionError, UsageError
 
 _MOVED = 0.25  # Of an element's span, while the steps double. Headroom covers what is left then.
 _NEGLIGIBLE = 1e-4  # Of the state's largest span.

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from tosa_tools.files import Buffer
 from tosa_tools.serial.schema import SCALARS, Field, Schema, Table
+from tosa_tools.support.files import Buffer
 
 _UOFFSET = struct.Struct("<I").unpack_from
 _SOFFSET = struct.Struct("<i").unpack_from

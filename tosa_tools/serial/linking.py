@@ -6,8 +6,6 @@ An error that the graph cannot represent is recorded as a diagnostic.
 from math import prod
 from typing import Any
 
-from tosa_tools.diagnostics import Code, Diagnostic
-from tosa_tools.files import Buffer
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value, Variable
 from tosa_tools.serial import elements, record
 from tosa_tools.serial.decoding import DamageError
@@ -15,6 +13,8 @@ from tosa_tools.serial.schema import Schema, Table
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.support.diagnostics import Code, Diagnostic
+from tosa_tools.support.files import Buffer
 
 _DTYPES = {dtype.value: dtype for dtype in DType if dtype is not DType.UNKNOWN}
 _MAX_SHAPE_ENTRIES = 2 * LEVEL_NONE.rank  # PAD's operand is the longest.

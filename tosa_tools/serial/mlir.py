@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
-from tosa_tools.ir.provenance import Port, Record
+from tosa_tools.ir.provenance import Encoding, Record
 from tosa_tools.serial.variables import with_plain_variables
 from tosa_tools.spec.types import Array, DType
 
@@ -71,7 +71,7 @@ def _entry_function(main: Block) -> str:
     return f"{{tf.entry_function = {{inputs = {inputs}, outputs = {outputs}}}}}"
 
 
-def _port_comments(role: str, values: list[Value], ports: dict[str, Port]) -> Iterator[str]:
+def _port_comments(role: str, values: list[Value], ports: dict[str, Encoding]) -> Iterator[str]:
     """Say what the types cannot: a tensor's scale, its sign and its layout."""
     for value in values:
         if (port := ports.get(value.name)) is None:

@@ -1,12 +1,12 @@
 """Reads a file's bytes as a graph, choosing the schema by the version stamp."""
 
-from tosa_tools.errors import UnreadableFileError
-from tosa_tools.files import Buffer, identify
-from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.ir.graph import Graph
 from tosa_tools.serial.decoding import DamageError, decode, decode_field
 from tosa_tools.serial.linking import link
 from tosa_tools.serial.schema import load_schema
+from tosa_tools.support.errors import UnreadableFileError
+from tosa_tools.support.files import Buffer, identify
+from tosa_tools.support.garbage import rare_collections
 
 _OLDER = (0, 80)
 _UNSTAMPED = (-1, -1)  # An empty table, as some writers of 0.80 leave it.

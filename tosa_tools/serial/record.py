@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.ir.provenance import Label, Origin, Port, Record, Window
+from tosa_tools.ir.provenance import Encoding, Label, Origin, Record, Window
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.types import DType
@@ -68,7 +68,7 @@ def _record_to_json(record: Record) -> dict[str, Any]:
     }
 
 
-def _port_to_json(port: Port) -> dict[str, Any]:
+def _port_to_json(port: Encoding) -> dict[str, Any]:
     scale, zero_point = (port.params.scale, port.params.zero_point) if port.params else (None, None)
     return {
         "onnx_dtype": port.onnx_dtype,
@@ -168,7 +168,7 @@ def _params(stored: dict[str, Any], value: Value | None) -> QuantParams | None:
     return QuantParams(dtype, 1.0, zero_point, tuple(map(_number, scale)))
 
 
-def _port(item: Any, value: Value | None) -> Port:
+def _port(item: Any, value: Value | None) -> Encoding:
     stored = _checked(dict, item)
     if (dtype := _checked(str, stored.get("onnx_dtype"))) not in np.sctypeDict:
         raise ValueError("not a numpy type")
@@ -176,7 +176,7 @@ def _port(item: Any, value: Value | None) -> Port:
         perm = _permutation(perm, value.rank if value else len(_checked(list, perm)))
     if (params := _params(stored, value)) and params.channel_scales:
         raise ValueError("not one scale")
-    return Port(dtype, params, perm, _range(stored.get("range")))
+    return Encoding(dtype, params, perm, _range(stored.get("range")))
 
 
 def _range(item: Any) -> tuple[int, int] | None:
@@ -203,7 +203,7 @@ def _record(stored: dict[str, Any], block: Block) -> Record:
     def entries(key: str) -> list[tuple[str, Any]]:
         return list(_checked(dict, stored.get(key, {})).items())
 
-    def ports(key: str, values: list[Value]) -> dict[str, Port]:
+    def ports(key: str, values: list[Value]) -> dict[str, Encoding]:
         by_name = {value.name: value for value in values}
         return {name: _port(item, by_name.get(name)) for name, item in entries(key)}
 

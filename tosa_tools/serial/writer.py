@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from flatbuffers.builder import BuilderSizeError
 
-from tosa_tools.errors import ConversionError
-from tosa_tools.ir.allocation import rare_collections
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.serial import elements
 from tosa_tools.serial.encoding import encode
@@ -15,6 +13,8 @@ from tosa_tools.serial.record import location_text
 from tosa_tools.serial.schema import Table, load_schema
 from tosa_tools.serial.variables import with_plain_variables
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.support.errors import ConversionError
+from tosa_tools.support.garbage import rare_collections
 
 MAX_FILE_BYTES = 2**31 - 1
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import BY_RULE, Call, Operand, OperatorSpec, Tensor
 from tosa_tools.spec.profiles import Need
 from tosa_tools.spec.types import DType, Shape
+from tosa_tools.support.diagnostics import Code
 
 _ENUMS = {
     "nan_mode": ("PROPAGATE", "IGNORE"),

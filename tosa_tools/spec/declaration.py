@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Any, NamedTuple, Protocol
 
-from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.spec.profiles import Need, need
 from tosa_tools.spec.types import Array, DType, Shape
+from tosa_tools.support.diagnostics import Code, Diagnostic
 
 
 class Tensor(Protocol):

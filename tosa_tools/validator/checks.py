@@ -1,17 +1,16 @@
 """Runs every check on a finalised graph. It reports all errors, and raises for none."""
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.spec import checking
 from tosa_tools.spec.declaration import Call, Demand
 from tosa_tools.spec.operators import OPERATORS
-from tosa_tools.spec.profiles import LEVEL_8K, Level, need
-from tosa_tools.targets.registry import TARGETS, Target
+from tosa_tools.spec.profiles import ALL_FEATURES, LEVEL_8K, Level, need
+from tosa_tools.support.diagnostics import Code
 from tosa_tools.validator.collector import Collector, Place
 from tosa_tools.validator.regions import check_regions
 from tosa_tools.validator.report import Report
 from tosa_tools.validator.structure import check_structure, is_usable
-from tosa_tools.validator.targets import TargetCheck, check_hazards
+from tosa_tools.validator.targets import Device, TargetCheck, check_hazards
 from tosa_tools.validator.variables import check_variables
 
 _DYNAMIC = need("EXT-DYNAMIC")
@@ -21,33 +20,35 @@ _CONSTANTS = ("CONST", "CONST_SHAPE")
 def validate_graph(
     graph: Graph,
     *,
-    target: Target | None = None,
+    device: Device | None = None,
     features: frozenset[str] | None = None,
     level: Level = LEVEL_8K,
 ) -> Report:
     """Check a graph against a device, and return the report.
 
-    The device has `features`, or else the target's, or else every profile and extension.
+    The device has `features`, or else its own, or else every profile and extension.
     """
-    target = target or TARGETS["generic"]
-    collector = Collector(graph, target.features if features is None else features, level)
+    if features is None:
+        features = device.features if device else ALL_FEATURES
+    collector = Collector(graph, features, level)
     # Skip what the reader has reported already, so that no follow-on errors are reported.
     reported_operators = {(diagnostic.block, diagnostic.index) for diagnostic in graph.diagnostics}
     reported_values = {(diagnostic.block, diagnostic.tensor) for diagnostic in graph.diagnostics}
     for block in graph.blocks:
         check_structure(block, collector)
-        device = TargetCheck(block, target, collector)
-        device.check_inputs()
+        limits = TargetCheck(block, device, collector)
+        limits.check_inputs()
         for index, operator in enumerate(block.operators):
             place = Place(block, index)
             if (block.name, index) not in reported_operators:
-                _check_operator(place, operator, collector, device)
+                _check_operator(place, operator, collector, limits)
             for value in operator.outputs if operator.kind in _CONSTANTS else ():
                 if value.producer is operator and (block.name, value.name) not in reported_values:
                     _check_data(place, value, collector)
     check_regions(graph, collector)
     check_variables(graph, collector)
-    check_hazards(graph, target, collector)
+    if device:
+        check_hazards(graph, device, collector)
     return collector.report()
 
 
@@ -70,8 +71,7 @@ def _check_operator(
         if not (collector.has(wanted) or is_refused):
             collector.need(place, wanted)
     if not (is_refused or call.diagnostics):
-        device.check_npu(place, operator)
-        device.check_vulkan(place, operator)
+        device.check_operator(place, operator)
     if spec.free_form:
         collector.demand(place, Demand("tensor_list", len(operator.outputs), "number of outputs"))
     elif len(operator.inputs) == len(spec.inputs):

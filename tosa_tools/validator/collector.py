@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.ir.graph import Block, Graph, Operator
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.declaration import Demand
@@ -17,6 +16,7 @@ from tosa_tools.spec.profiles import (
     is_met,
     smallest_cover,
 )
+from tosa_tools.support.diagnostics import Code, Diagnostic
 from tosa_tools.validator.report import Report, Requirements
 
 _MAX_SOURCE = 500  # Characters; each diagnostic of an operator repeats them.

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.spec.declaration import Demand
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Code
 from tosa_tools.validator.collector import Collector, Place
 from tosa_tools.validator.structure import is_usable
 

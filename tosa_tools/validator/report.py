@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tosa_tools.diagnostics import Diagnostic
+from tosa_tools.support.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Block, Value
 from tosa_tools.spec.declaration import Demand
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Code
 from tosa_tools.validator.collector import Collector, Place
 
 

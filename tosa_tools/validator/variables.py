@@ -1,8 +1,8 @@
 """Checks variables, the tensors that IDENTITY or the VARIABLE operators read and write."""
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.spec.operators.control import VARIABLE_TYPES
+from tosa_tools.support.diagnostics import Code
 from tosa_tools.validator.collector import Collector, Place
 from tosa_tools.validator.structure import is_usable
 

@@ -15,7 +15,7 @@ from tests.support.spoiling import (
     recurrent,
     spoiled,
 )
-from tosa_tools.errors import UsageError
+from tosa_tools.support.errors import UsageError
 
 CNN_WEIGHTS = {None: [], "w1": ["conv1"], "w2": ["conv2"], "w3": ["conv3"], "w4": ["dense"]}
 

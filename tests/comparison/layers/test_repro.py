@@ -11,7 +11,7 @@ import pytest
 
 import tosa_tools
 from tests.support.spoiling import cnn, hunt, images, quantized_cnn, recurrent, spoiled
-from tosa_tools.errors import UsageError
+from tosa_tools.support.errors import UsageError
 
 CASES = {
     "float": (cnn, "w2", {}, ["Conv", "BatchNormalization"]),

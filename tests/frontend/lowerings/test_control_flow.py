@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from tests.support.models import check, count_operators, make_graph, node, random, refusal, single
 from tests.support.onnx_text import parse
+from tosa_tools.devices.registry import TARGETS, Target
 from tosa_tools.frontend.lowerings.control import loop
 from tosa_tools.spec.profiles import ALL_FEATURES
-from tosa_tools.targets.registry import TARGETS, Target
 
 X = {"x": random((5, 3))}
 FORMS = st.sampled_from(["auto", "unroll", "loop"])

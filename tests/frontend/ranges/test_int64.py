@@ -185,8 +185,8 @@ def test_seeded_inputs_stay_within_a_recorded_range(dtype, ends):
     [
         ({"z": (0, 1)}, "no input of numbers is named 'z'"),
         ({"x": (2, 1)}, "2 is above 1"),
-        ({"x": (0,)}, "two whole numbers"),
-        ({"x": (0, 0.5)}, "two whole numbers"),
+        ({"x": (0,)}, "list of length 2"),
+        ({"x": (0, 0.5)}, "Expected int"),
         ({"x": (0, 2**31)}, "can take only -2147483648 to 2147483647"),
     ],
 )

@@ -8,17 +8,18 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.support.models import assert_close, random
+from tosa_tools.api.model import Model
+from tosa_tools.devices.ethos_u.limits import exceeded_limits
+from tosa_tools.devices.ethos_u.npus import MAX_STRIDE
+from tosa_tools.devices.registry import TARGETS
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import Builder, BuildError, constant, filled, shape_constant, zero
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.model import Model
-from tosa_tools.pipeline.passes import FLOAT_PASSES, legalize, run_passes
+from tosa_tools.passes.order import FLOAT_PASSES
+from tosa_tools.passes.rewriting import run_passes
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.limits import exceeded_limits
-from tosa_tools.targets.npus import MAX_STRIDE
-from tosa_tools.targets.registry import TARGETS
 
 FP32, INT8, INT32 = DType.FP32, DType.INT8, DType.INT32
 ORIGIN = Origin("tested", "Op")
@@ -44,7 +45,7 @@ class GraphBuilder(Builder):
         graph = Graph([Block(MAIN, [self.x], [y], self.operators)], output_names=["y"])
         inputs = {"x": random(self.x.shape, self.x.dtype.numpy)}
         before = Program(finalize(graph)).run(inputs)["y"]
-        legalize(graph, target)
+        target.legalize(graph)
         run_passes(graph, *FLOAT_PASSES)
         finalized = finalize(graph)
         assert Model(finalized).validate().errors == []

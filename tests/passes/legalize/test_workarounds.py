@@ -7,13 +7,12 @@ from tests.support.hazards import ALL, CASES
 from tests.support.integer_graphs import I8, I32, adapted, built
 from tests.support.random_integer_graphs import random_integer_graph
 from tests.support.vela import command_stream, compile_for_npu
+from tosa_tools.api.model import Model
+from tosa_tools.devices.ethos_u.hazards.padding import kernel_spans
+from tosa_tools.devices.registry import TARGETS
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.finalize import finalize
-from tosa_tools.model import Model
-from tosa_tools.pipeline.passes import avoid_hazards
-from tosa_tools.targets.hazards.padding import kernel_spans
-from tosa_tools.targets.registry import TARGETS
 
 U55 = "ethos-u55"
 # These rewrites keep the commands that show the fault, and make them right by other means.
@@ -49,7 +48,7 @@ def test_the_way_round_takes_few_operations(name, target, count, tmp_path):
 def test_another_npu_pays_nothing(name):
     graph, _ = built(CASES[name].make)
     before = list(graph.main.operators)
-    avoid_hazards(graph, TARGETS[U55])
+    TARGETS[U55].avoid_hazards(graph)
     assert graph.main.operators == before
 
 
@@ -82,7 +81,7 @@ def test_a_long_shift_of_a_mul_is_split_within_one_step():
     graph, _ = built(lambda g: g.multiply(g.input(I32, 2, 2), g.input(I32, 2, 2), 34))
     ends = np.array([[-(2**31), 2**31 - 1], [123456789, -987654321]], np.int32)
     exact = Program(finalize(graph)).run({"x0": ends, "x1": ends})["y0"]
-    avoid_hazards(graph, TARGETS[U55])
+    TARGETS[U55].avoid_hazards(graph)
     assert all(op.setting(2) <= 31 for op in graph.operators() if op.kind == "MUL")
     assert np.abs(Program(finalize(graph)).run({"x0": ends, "x1": ends})["y0"] - exact).max() <= 1
 

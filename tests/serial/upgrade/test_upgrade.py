@@ -6,9 +6,9 @@ from tests.serial.upgrade.cases import CASES, DOUBLE, FLAG, KEEP, NUMBER, ONE, W
 from tests.serial.upgrade.files import SCHEMA, STAMP, block, const, entries, file_of, op, tensor
 from tests.support.arm import assert_strictly_1_0, run_reference
 from tosa_tools import InvalidModelError, UnreadableFileError
-from tosa_tools.diagnostics import Code
 from tosa_tools.serial.upgrade.linking import with_variable_first
 from tosa_tools.spec.operators import OPERATORS
+from tosa_tools.support.diagnostics import Code
 
 PAIR, BYTES, SIZE = tensor("FP32", 2), tensor("INT8", 2), tensor("SHAPE")
 ABS = block(op("ABS", "x", "y"), x=PAIR, y=PAIR)

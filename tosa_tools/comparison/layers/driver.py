@@ -1,23 +1,21 @@
 """Runs the layer-by-layer comparison of a reference and a candidate over all samples."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from tosa_tools.comparison.bindings import Binding, Bindings
+from tosa_tools.comparison.layers.accumulate import Search
 from tosa_tools.comparison.layers.labeled import LabeledValue, labeled_values
-from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer
 from tosa_tools.comparison.layers.report import LayerReport
-from tosa_tools.comparison.layers.repro import check_folder, write_repro
-from tosa_tools.comparison.layers.search import Search
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.tolerance import Policy, is_quantized
-from tosa_tools.data.samples import Progress, Samples
-from tosa_tools.errors import wrong_option
-from tosa_tools.files import PathLike
-from tosa_tools.ir.graph import Graph
+from tosa_tools.data.samples import Samples
 from tosa_tools.ir.provenance import Label
 from tosa_tools.ir.shuffle import Shuffle, invert
+from tosa_tools.options import DiffOptions
+from tosa_tools.reference.repro import write_repro
+from tosa_tools.reference.tracing import OnnxTracer
+from tosa_tools.runtime.ports import Port, Signature
 from tosa_tools.spec.types import Array, DType
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
@@ -25,31 +23,14 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
 _BUDGET, _OPERATOR_COST = 20_000_000, 2_000
 
 
-def check_request(
-    pair: Pair, repro: PathLike | None, sources: Iterable[object], force: bool
-) -> None:
-    """Reject an impossible layer comparison or reproducer folder before any work is done.
-
-    `sources` lists everything that the comparison reads, which must not be overwritten.
-    """
-    if pair.saved is not None:
-        raise wrong_option("layers", "it needs two models; saved outputs have no layers")
-    if repro is not None:
-        if pair.source is None:
-            raise wrong_option(
-                "save_repro", "it cuts a node out of the ONNX model, so give that first"
-            )
-        check_folder(Path(repro), sources, force)
-
-
 def has_labels(pair: Pair) -> bool:
     """Return whether both are models, and each TOSA file says which ONNX tensors it holds."""
-    return pair.saved is None and all(labeled_values(graph.main) for _, graph in pair.files)
+    return pair.saved is None and all(labeled_values(x.graph.main) for x in pair.files)
 
 
 def affordable_samples(pair: Pair) -> int:
     """Return on how many samples the layers are judged if the user did not ask for them."""
-    results = [v for op in pair.model.graph.operators() for v in op.outputs if v.data is None]
+    results = [v for op in pair.signature.graph.operators() for v in op.outputs if v.data is None]
     cost = sum(value.size + _OPERATOR_COST for value in results)
     return min(max(_BUDGET // max(cost, 1), _FEWEST_SAMPLES), _MOST_SAMPLES)
 
@@ -57,16 +38,15 @@ def affordable_samples(pair: Pair) -> int:
 def compare_layers(
     pair: Pair,
     samples: Samples,
-    repro: PathLike | None,
-    progress: Progress | None,
-    is_seeded: bool,
+    options: DiffOptions,
 ) -> LayerReport:
     """Compare the models layer by layer, and write a reproducer if `repro` names a folder.
 
     Each sample must include its states. TOSA files always run on the built-in executor here.
     """
+    repro, progress, is_seeded = options.save_repro, options.progress, options.inputs is None
     fixed, reference = pair.fixed, _reference(pair, is_seeded)
-    candidate = _tosa_tracer(pair.bindings, pair.model.graph, is_seeded)
+    candidate = _tosa_tracer(pair.signature, is_seeded)
     steps = {name: policy.step for name, policy in pair.policies.items()}
     search = Search(reference, candidate, _policy(pair), _rounds_differently(pair), steps)
     for done, sample in enumerate(samples, 1):
@@ -85,39 +65,40 @@ def compare_layers(
 
 def _reference(pair: Pair, is_seeded: bool) -> OnnxTracer | TosaTracer:
     if pair.source is None:
-        return _tosa_tracer(*pair.files[0], is_seeded)
-    outputs = [binding.name for binding in pair.bindings.outputs]
+        return _tosa_tracer(pair.files[0], is_seeded)
+    outputs = [port.name for port in pair.signature.outputs]
     varying = [port.name for port in pair.expected if port.fixed is None]
     return OnnxTracer(pair.source, pair.folder, outputs, varying)
 
 
-def _tosa_tracer(bindings: Bindings, graph: Graph, is_seeded: bool) -> TosaTracer:
-    by_name = {binding.value: binding for binding in bindings.inputs}
+def _tosa_tracer(signature: Signature, is_seeded: bool) -> TosaTracer:
+    graph = signature.graph
+    by_name = {port.value: port for port in signature.inputs}
 
     def feed(inputs: Mapping[str, Array]) -> list[Array]:
-        return [by_name[value].to_tosa(inputs[by_name[value].name]) for value in graph.main.inputs]
+        return [by_name[value].encode(inputs[by_name[value].name]) for value in graph.main.inputs]
 
-    outputs = [_labeled_output(binding) for binding in bindings.outputs if binding.value.size]
+    outputs = [_labeled_output(port) for port in signature.outputs if port.value.size]
     return TosaTracer(graph, feed, outputs, is_seeded)
 
 
 def _rounds_differently(pair: Pair) -> bool:
     """Return whether one model rounds where the other does not."""
-    return pair.is_calibrated or len({is_quantized(graph) for _, graph in pair.files}) > 1
+    return pair.is_calibrated or len({is_quantized(x.graph) for x in pair.files}) > 1
 
 
-def _labeled_output(binding: Binding) -> LabeledValue:
-    port, value = binding.port, binding.value
-    order = Shuffle.of(value.shape, invert(port.perm)) if port.perm else Shuffle()
-    return LabeledValue(value, Label(binding.name, order, port.params), binding.is_same_bits)
+def _labeled_output(port: Port) -> LabeledValue:
+    encoding, value = port.encoding, port.value
+    order = Shuffle.of(value.shape, invert(encoding.perm)) if encoding.perm else Shuffle()
+    return LabeledValue(value, Label(port.name, order, encoding.params), port.is_unsigned)
 
 
 def _policy(pair: Pair) -> Policy:
     """Return the tolerance policy of the coarsest float type used, with the user's overrides."""
     used = {
         value.dtype
-        for _, graph in pair.files
-        for operator in graph.operators()
+        for file in pair.files
+        for operator in file.graph.operators()
         for value in operator.outputs
         if value.data is None
     }

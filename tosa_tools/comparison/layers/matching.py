@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from tosa_tools.comparison.layers.labeled import LabeledValue, values_matched_by_name
-from tosa_tools.comparison.layers.onnx_tracer import OnnxTracer
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
-from tosa_tools.errors import wrong_option
+from tosa_tools.reference.tracing import OnnxTracer
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import wrong_option
 
 
 def match_tensors(

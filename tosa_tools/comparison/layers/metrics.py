@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.comparison.layers.groups import Group
 from tosa_tools.comparison.metrics import finite_or_none
 from tosa_tools.metrics.snr import SignalToNoise
+from tosa_tools.reference.layers import Group
 from tosa_tools.spec.types import Array, Shape
 
 

@@ -10,8 +10,8 @@ from tosa_tools.comparison.layers.labeled import LabeledValue
 from tosa_tools.comparison.layers.metrics import distance
 from tosa_tools.comparison.layers.noise.perturbation import Perturbed
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
-from tosa_tools.errors import ExecutionError
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import ExecutionError
 
 # One probe explains most layers. A layer diverges only if none of this many does.
 _MOST_PROBES = {Perturbed.FLOATS: 6, Perturbed.CONSTANTS: 24}

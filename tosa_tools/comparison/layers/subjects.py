@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 
 from tosa_tools.comparison.layers.checks import Subject
-from tosa_tools.comparison.layers.groups import Group
 from tosa_tools.comparison.layers.labeled import LabeledValue
 from tosa_tools.comparison.layers.noise.perturbation import Perturbed
 from tosa_tools.comparison.layers.segments import Segment
@@ -13,9 +12,10 @@ from tosa_tools.comparison.layers.tolerance import (
     LayerTolerance,
     what_to_probe,
 )
-from tosa_tools.comparison.onnx_graphs import is_rounding
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.ir.graph import Value
+from tosa_tools.reference.layers import Group
+from tosa_tools.reference.onnx_graphs import is_rounding
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tosa_tools.comparison.layers.groups import Group
 from tosa_tools.comparison.layers.labeled import LabeledValue
 from tosa_tools.comparison.layers.metrics import distance
 from tosa_tools.comparison.layers.noise.perturbation import Perturbed
 from tosa_tools.comparison.layers.segments import Segment
-from tosa_tools.comparison.onnx_graphs import is_rounding
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.ir.graph import Operator
+from tosa_tools.reference.layers import Group
+from tosa_tools.reference.onnx_graphs import is_rounding
 from tosa_tools.spec.types import Array
 
 # The kernels of these operators have an absolute error, however small the result is.

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tosa_tools.comparison.layers.groups import TracedNode
 from tosa_tools.comparison.layers.labeled import LabeledValue, computed_values, labeled_values
 from tosa_tools.comparison.layers.noise.constants import ConstantNoise
 from tosa_tools.comparison.layers.noise.perturbation import Perturbation, Perturbed, Perturber
-from tosa_tools.comparison.layers.onnx_tracer import Force, Trace
 from tosa_tools.comparison.layers.segments import Segment
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.ir.provenance import Label, Origin
+from tosa_tools.reference.layers import TracedNode
+from tosa_tools.reference.tracing import Force, Trace
 from tosa_tools.spec.types import Array
 
 Visit = Callable[[LabeledValue, Array], None]  # Receives the stored array, as it was computed.

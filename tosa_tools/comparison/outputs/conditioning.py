@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tosa_tools.comparison.inputs.selection import selected
 from tosa_tools.comparison.metrics import OutputMetrics
 from tosa_tools.comparison.outputs.running import compare_outputs
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.result import Result
-from tosa_tools.comparison.runners.base import Runner
 from tosa_tools.data.samples import Samples
-from tosa_tools.errors import ExecutionError, NoReferenceError
+from tosa_tools.data.selection import selected
+from tosa_tools.runtime.runners import Runner
 from tosa_tools.spec.types import Array, is_float
+from tosa_tools.support.errors import ExecutionError, NoReferenceError
 
 _TRIALS = 4
 _AS_FAR = 0.25  # Two draws of the same rounding noise differ by up to about this factor.

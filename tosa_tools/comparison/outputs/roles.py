@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tosa_tools.comparison.bindings import Binding
 from tosa_tools.comparison.pairing import Pair
-from tosa_tools.comparison.runners.ort.stepping import Stepper
 from tosa_tools.frontend.output_roles import Roles
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.shuffle import invert
 from tosa_tools.metrics.roles import OutputRoles
+from tosa_tools.reference.ort.stepping import Stepper
+from tosa_tools.runtime.ports import Port
 from tosa_tools.spec.types import Array, Shape
 
 _IN_ORDER = ("CAST", "CLAMP", "IDENTITY", "RESCALE", "RESHAPE")
@@ -25,7 +25,7 @@ _MAX_DEPTH = 64
 def roles_of_outputs(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, OutputRoles]:
     """Describe each output in ONNX's layout. `inputs` is a sample that gives shapes."""
     if (source := pair.source) is None:
-        return {binding.name: _tosa_roles(binding) for binding in pair.files[0][0].outputs}
+        return {port.name: _tosa_roles(port) for port in pair.files[0].outputs}
 
     @cache
     def shapes() -> dict[str, Shape]:
@@ -40,20 +40,20 @@ def roles_of_outputs(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, Outpu
         Stepper(source, pair.folder).run(inputs, list(pair.policies), tap=tap)
         return seen
 
-    roles = Roles(source.graph, (binding.name for binding in pair.bindings.inputs))
+    roles = Roles(source.graph, (port.name for port in pair.signature.inputs))
     return {
-        binding.name: roles.of(binding.name, binding.dtype.name, lambda name: shapes()[name])
-        for binding in pair.bindings.outputs
+        port.name: roles.of(port.name, port.real_dtype.name, lambda name: shapes()[name])
+        for port in pair.signature.outputs
     }
 
 
-def _tosa_roles(output: Binding) -> OutputRoles:
+def _tosa_roles(output: Port) -> OutputRoles:
     pieces, values = _tosa_pieces(output.value)
-    if pieces is not None and output.port.perm:
-        pieces = pieces.transpose(invert(output.port.perm))
+    if pieces is not None and output.encoding.perm:
+        pieces = pieces.transpose(invert(output.encoding.perm))
     kinds = [_kinds_behind(value) for value in values]
     probabilities = frozenset(n for n, each in enumerate(kinds) if each & _PROBABILITIES)
-    is_choice = output.dtype == bool or all(each & _CHOICES for each in kinds)
+    is_choice = output.real_dtype.kind == "b" or all(each & _CHOICES for each in kinds)
     return OutputRoles(pieces, probabilities, is_choice=is_choice)
 
 

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosa_tools.comparison.clipping import Clipping
 from tosa_tools.comparison.metrics import CLIPPED_SHARE, OutputMetrics
 from tosa_tools.comparison.outputs.roles import roles_of_outputs
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.result import Result, StepResult
-from tosa_tools.comparison.runners.base import Runner, TosaRunner
-from tosa_tools.comparison.states import continued_states, with_feedback
 from tosa_tools.data.samples import Progress, Samples
-from tosa_tools.data.states import StateFeedback
-from tosa_tools.errors import ExecutionError, NoReferenceError
+from tosa_tools.runtime.clipping import Clipping
+from tosa_tools.runtime.runners import Runner, TosaRunner
+from tosa_tools.runtime.states import StateFeedback, continues
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import ExecutionError, NoReferenceError
 
 
 def compare_outputs(
@@ -23,7 +22,9 @@ def compare_outputs(
 ) -> Result:
     """Compare the outputs. Only each output's worst arrays are kept."""
     runners = [
-        with_feedback(_keeping_variables(runner), states, pair.expected) if states else runner
+        StateFeedback.from_zeros(_keeping_variables(runner).run, states, pair.expected)
+        if states
+        else runner
         for runner in (pair.reference, pair.candidate)
     ]
     outputs = [OutputMetrics(name) for name in pair.policies]
@@ -35,7 +36,7 @@ def compare_outputs(
     clipping = clipping_of(pair)
     for done, sample in enumerate(samples, 1):
         inputs = sample.arrays | pair.fixed
-        carried = continued_states(inputs, wanted, followed)
+        carried = followed if done > 1 and continues(inputs, wanted, followed) else {}
         fed_back.update(carried.values())
         wanted = runners[0].run(inputs)
         got = runners[1].run(inputs | {name: got[output] for name, output in carried.items()})
@@ -66,7 +67,7 @@ def compare_outputs(
 
 def clipping_of(pair: Pair) -> Clipping:
     """Watch the inputs whose range calibration chose. A model's own scales clip in ONNX too."""
-    calibrated = [file for file in pair.files if file[0].record.quantize]
+    calibrated = [file for file in pair.files if file.record.quantize]
     return Clipping(calibrated if pair.saved is None else ())
 
 
@@ -107,5 +108,5 @@ def _keeping_variables(runner: Runner) -> Runner:
     """Reset a TOSA runner and make it keep its variables, which are state too, between steps."""
     if not isinstance(runner, TosaRunner):
         return runner
-    runner.model.reset()
+    runner.executor.reset()
     return replace(runner, keeps_variables=True)

@@ -9,8 +9,8 @@ from math import prod
 from tosa_tools.data.coercion import Expected
 from tosa_tools.data.tables.layout import Table
 from tosa_tools.data.tables.numbers import is_number, is_whole
-from tosa_tools.errors import UsageError, abridged, nearest_hint, wrong_option
-from tosa_tools.messages import Message, Option
+from tosa_tools.support.errors import UsageError, abridged, nearest_hint, wrong_option
+from tosa_tools.support.messages import Message, Option
 
 _DATE_OR_TIME = re.compile(r"\d:\d\d|\d[-/. ]\w+[-/. ]\d")
 

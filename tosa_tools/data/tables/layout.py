@@ -14,8 +14,8 @@ from charset_normalizer import from_bytes
 
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.tables.numbers import is_number, is_whole
-from tosa_tools.errors import UnreadableFileError, UsageError, abridged
-from tosa_tools.files import read_file
+from tosa_tools.support.errors import UnreadableFileError, UsageError, abridged
+from tosa_tools.support.files import read_file
 
 # Numbers are too little text to tell code pages apart, and they read the same in all of them.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "latin_1"]

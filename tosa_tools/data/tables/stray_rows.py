@@ -4,9 +4,9 @@ import numpy as np
 
 from tosa_tools.data.tables.layout import Table
 from tosa_tools.data.tables.numbers import is_whole
-from tosa_tools.errors import UsageError
-from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import UsageError
+from tosa_tools.support.messages import Message, Option
 
 _COINCIDENCE = 0.01  # What a sample would show less often than this is taken as a sign.
 _FEWEST_TO_COMPARE = 6  # Fewer values than this rise, or add up, by chance.

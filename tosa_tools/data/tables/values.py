@@ -17,9 +17,9 @@ from tosa_tools.data.tables.layout import Table, read_table
 from tosa_tools.data.tables.numbers import NUMBER, as_literal, is_number
 from tosa_tools.data.tables.stray_rows import check_first_row, check_last_row
 from tosa_tools.data.windows import Window, cut, window_of
-from tosa_tools.errors import UsageError, abridged
-from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import Array, is_float
+from tosa_tools.support.errors import UsageError, abridged
+from tosa_tools.support.messages import Message, Option
 
 
 def open_table(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:

@@ -8,9 +8,9 @@ A kernel never writes to an operand, and returns one array, or a tuple of severa
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tosa_tools.errors import ExecutionError, UnpredictableError
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import ExecutionError, UnpredictableError
 
 Kernel = Callable[..., Any]
 Prepare = Callable[[Operator], Kernel]

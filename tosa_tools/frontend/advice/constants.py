@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from tosa_tools.ir.graph import Operator, Value
-from tosa_tools.messages import Message, Option, Placeholder
 from tosa_tools.spec.declaration import Trait
+from tosa_tools.support.messages import Message, Option, Placeholder
 
 # An input with more elements is data, which nobody would want to turn into a constant.
 _LARGEST_SETTING = 64

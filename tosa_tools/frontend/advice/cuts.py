@@ -8,7 +8,7 @@ from onnx import GraphProto, NodeProto
 from tosa_tools.frontend import protos
 from tosa_tools.frontend.containers import Item
 from tosa_tools.frontend.tensors import MAX_RANK, Tensor
-from tosa_tools.messages import Message, Option
+from tosa_tools.support.messages import Message, Option
 
 _WORTHWHILE_SHARE = 0.1  # Of the weights, for the part after the unsupported nodes.
 

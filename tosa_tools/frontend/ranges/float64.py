@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.facts import Facts, Range
 from tosa_tools.frontend.ranges.checks import Check, Holds
 from tosa_tools.frontend.ranges.propagation import Propagation, Span, is_followed, only_moves
 from tosa_tools.frontend.ranges.search import ABOUT_ONE
 from tosa_tools.ir.bounds import sources_of
 from tosa_tools.ir.graph import Graph, Operator, Value
-from tosa_tools.messages import Message, Option
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.messages import Message, Option
 
 _EXACT = 2**24  # FP32 holds every whole number up to this.
 _ROUNDING = 1 / _EXACT

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tosa_tools.diagnostics import Diagnostic
-from tosa_tools.errors import nearest_hint, wrong_option
 from tosa_tools.frontend.pins import Pins
 from tosa_tools.ir.provenance import Record
-from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import is_float
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.errors import nearest_hint, wrong_option
+from tosa_tools.support.messages import Message, Option
 
 
 @dataclass(frozen=True)

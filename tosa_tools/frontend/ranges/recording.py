@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from tosa_tools.errors import cannot_convert
 from tosa_tools.frontend.facts import Facts, Range
 from tosa_tools.frontend.ranges.checks import int64_checks, live_operators
 from tosa_tools.frontend.ranges.float64 import Float64Part
 from tosa_tools.frontend.ranges.search import RangeSearch
 from tosa_tools.frontend.ranges.slices import SlicePlan
 from tosa_tools.ir.graph import Graph
+from tosa_tools.support.errors import cannot_convert
 
 
 def record_ranges(

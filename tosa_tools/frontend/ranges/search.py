@@ -7,7 +7,6 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.facts import Facts, Index, Range
 from tosa_tools.frontend.ranges import uses
 from tosa_tools.frontend.ranges.checks import Check, Holds
@@ -19,8 +18,9 @@ from tosa_tools.frontend.ranges.propagation import (
     Span,
 )
 from tosa_tools.ir.graph import Graph, Value
-from tosa_tools.messages import Message, Option, Placeholder
 from tosa_tools.spec.types import is_float
+from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.messages import Message, Option, Placeholder
 
 Ranges = dict[Value, Range]
 

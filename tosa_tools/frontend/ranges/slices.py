@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import isqrt
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.containers import Item
 from tosa_tools.frontend.errors import Malformed
 from tosa_tools.frontend.facts import Facts, Index, MovingSlice, SliceKey
@@ -19,6 +18,7 @@ from tosa_tools.frontend.tensors.core import Workspace, working_in
 from tosa_tools.frontend.walker import Walker
 from tosa_tools.ir.builder import Builder
 from tosa_tools.spec.types import Shape
+from tosa_tools.support.diagnostics import Diagnostic
 
 
 class Outcome(Enum):

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from tosa_tools.errors import UnreadableFileError
-from tosa_tools.files import PathLike
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import UnreadableFileError
+from tosa_tools.support.files import PathLike
 
 # Each mapping holds a file descriptor, and macOS allows a process 256 by default.
 _MAP_FROM_BYTES = 32 << 20

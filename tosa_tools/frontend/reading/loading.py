@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 from onnx.serialization import registry
 
-from tosa_tools.errors import UnreadableFileError
-from tosa_tools.files import Buffer, PathLike, identify, read_file
 from tosa_tools.frontend.reading.external_data import read_external
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import UnreadableFileError
+from tosa_tools.support.files import Buffer, PathLike, identify, read_file
 
 _TEXT_ERRORS = (
     json_format.Error,

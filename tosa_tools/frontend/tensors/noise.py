@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType, Shape
+from tosa_tools.support.diagnostics import Diagnostic
 
 
 class Noise(Value):

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tosa_tools.diagnostics import Diagnostic
 from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.frontend.tensors.core import Tensor, constant, wrap
 from tosa_tools.frontend.tensors.logic import where
 from tosa_tools.frontend.tensors.tracing import ElementTracer
 from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.support.diagnostics import Diagnostic
 
 SHAPED_BY_VALUES = "the shape of its result depends on run-time values"
 OWN_ROW = -(2**31)

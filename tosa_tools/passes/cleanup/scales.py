@@ -8,9 +8,8 @@ from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.npus import FILTERS
 
-_WEIGHTED = (*FILTERS, "MATMUL")
+_WEIGHTED = ("CONV2D", "DEPTHWISE_CONV2D", "CONV3D", "TRANSPOSE_CONV2D", "MATMUL")
 # The weight axes that an operator sums over. For other kinds, they are all but axis 0.
 _SUMMED_AXES = {"DEPTHWISE_CONV2D": (0, 1), "MATMUL": (1,)}
 _MODERATE = 2.0**20  # Larger factors may be kept apart on purpose, to stay within range.

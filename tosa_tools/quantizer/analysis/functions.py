@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tosa_tools.errors import UnpredictableError
 from tosa_tools.executor.program import evaluate
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.qdq import QDQ
@@ -13,6 +12,7 @@ from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import UnpredictableError
 
 # These have an integer form of their own. A function of nothing else needs no table.
 ARITHMETIC = frozenset(

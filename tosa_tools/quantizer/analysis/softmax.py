@@ -2,6 +2,8 @@
 
 from tosa_tools.ir.graph import Operator, Value
 
+MASKED_SCORE = -512.0  # A score below this has been masked.
+
 
 def subtracted_maximum(value: Value) -> Operator | None:
     """Return the REDUCE_MAX, if the value is `x - max(x)`, with which a softmax begins."""

@@ -6,40 +6,39 @@ from itertools import count
 import numpy as np
 
 from tosa_tools.data.samples import Progress, Samples
-from tosa_tools.data.states import Run, StateFeedback
-from tosa_tools.data.stored import coerce_inputs
-from tosa_tools.errors import UsageError
 from tosa_tools.executor.plan import Watch
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Graph
+from tosa_tools.runtime.ports import Signature
+from tosa_tools.runtime.states import Run, StateFeedback
+from tosa_tools.runtime.stored import coerce_inputs
 from tosa_tools.spec.types import Array
+from tosa_tools.support.errors import UsageError
 
 
 def run_samples(run: Run, float_graph: Graph, samples: Samples) -> Iterator[dict[str, Array]]:
     """Yield each sample's outputs. A state that a sample lacks is fed back, from zeros."""
-    states = float_graph.record.states if float_graph.record else {}
-    inputs = float_graph.main.inputs
-    zeros = {v.name: np.zeros(v.shape, v.dtype.numpy) for v in inputs if v.name in states}
-    feedback = StateFeedback(run, states, zeros)
+    signature = Signature.of(float_graph)
+    feedback = StateFeedback.from_zeros(run, signature.states, signature.expected)
     for sample in samples:
         feedback.restart(sample.arrays)
         yield feedback.run(sample.arrays)
 
 
 class FloatRunner:
-    """Runs a working graph, and can show `watch` its inputs and results."""
+    """Runs a working graph on real values, and can show `watch` its inputs and results."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._program = graph, Program(graph)
+        self._graph, self._program, self._signature = graph, Program(graph), Signature.of(graph)
 
     def __call__(self, inputs: Mapping[str, Array], watch: Watch | None = None) -> dict[str, Array]:
         graph = self._graph
-        arrays = list(coerce_inputs(graph, inputs).values())
+        arrays = list(coerce_inputs(graph, self._signature.encode(inputs)).values())
         if watch:
             for value, array in zip(graph.main.inputs, arrays, strict=True):
                 watch(value, array)
         results = self._program.execute(arrays, watch=watch)
-        return dict(zip(graph.output_names, results, strict=True))
+        return self._signature.decode(dict(zip(graph.output_names, results, strict=True)))
 
 
 def observe(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tosa_tools.errors import ExecutionError
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.budget import budget_for
@@ -13,6 +12,7 @@ from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.quantizer.errors import MEASURE_IT, NoIntegerForm, TooCoarse
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.support.errors import ExecutionError
 
 # Of each input's range, around its zero point. Above 1, most values lie at the ends of the range.
 _SPREADS = (1.0, 0.25, 0.03, 8.0)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tosa_tools.devices.ethos_u.cheap_forms import ADD_INPUT_FACTORS
 from tosa_tools.ir.builder import Builder, constant, filled
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams, Range
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.cheap_forms import ADD_INPUT_FACTORS
 
 _MAX_RESCALED = (1 << 29) - 2  # RESCALE requires about this of its result before saturation.
 _MAX_SUM = (1 << 31) - 64

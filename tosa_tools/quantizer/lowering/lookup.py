@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tosa_tools.devices.ethos_u.cheap_forms import SMALL_TENSOR
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Value
@@ -19,7 +20,6 @@ from tosa_tools.quantizer.lowering.reciprocals import reciprocal
 from tosa_tools.quantizer.lowering.tables import Table, Tolerance, active_domain, values_on
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.cheap_forms import SMALL_TENSOR
 
 _GATE_DOMAIN = Range(-64, 64)
 _SHORT_SUM = 64  # The errors of so many 16-bit terms stay far below one 8-bit step.

@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tosa_tools.devices.ethos_u.cheap_forms import MAX_WINDOW
+from tosa_tools.devices.ethos_u.costs import costs_of
+from tosa_tools.devices.ethos_u.npus import BIAS_BITS
+from tosa_tools.devices.ethos_u.target import npu_of
 from tosa_tools.ir.builder import Builder, constant, filled, shape_constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.quant_params import QuantParams, Range
@@ -19,8 +23,6 @@ from tosa_tools.quantizer.weights.cache import Filter
 from tosa_tools.quantizer.weights.recovery import Bias
 from tosa_tools.quantizer.weights.size import stored_bytes
 from tosa_tools.spec.types import Array, DType
-from tosa_tools.targets.cheap_forms import MAX_WINDOW
-from tosa_tools.targets.costs import costs_of
 
 _ACCUMULATORS = {DType.INT8: DType.INT32, DType.INT16: DType.INT48}
 _TWO_BYTES = 126 << 8  # Steps, with room for the margin that each RESCALE adds to a bound.
@@ -64,9 +66,9 @@ def _is_faster_on_stacked_limbs(context: Context, operator: Operator, x: FixedPo
     config, outputs = context.config, operator.output.shape[-1]
     bits = config.precisions.weight_bits.get(operator.inputs[1], 8)
     is_16_bit = x.dtype is DType.INT16 and x.is_plain and not x.zero_point and x.max_steps > 256
-    if not (config.target.npu and config.is_calibrated and is_16_bit and is_dense(operator)):
+    if not (npu_of(config.target) and config.is_calibrated and is_16_bit and is_dense(operator)):
         return False
-    costs, pixels = costs_of(config.target.npu), operator.output.size // outputs
+    costs, pixels = costs_of(npu_of(config.target)), operator.output.size // outputs
     inputs, stored = x.value.shape[-1], stored_bytes(operator, bits)
     plain = costs.convolution(pixels, 1, inputs, outputs, 16, stored)
     return bits <= 8 and costs.on_stacked_limbs(pixels, inputs, outputs, stored) < plain
@@ -176,7 +178,8 @@ def _convolve_limb(
     source = _pad_explicitly(context.builder, x, attributes) if offset else x.value
     bias = np.broadcast_to(bias.astype(np.float64), operator.output.shape[-1:])
     # One bit is the sign, and one is left for the products that are added to the bias.
-    max_bias = 2.0 ** (min(accumulator.bits, context.config.target.bias_bits) - 2)
+    # Any integer file may yet go to an Ethos-U, which holds only so many bits of a bias.
+    max_bias = 2.0 ** (min(accumulator.bits, BIAS_BITS) - 2)
     quantized = _quantize_weights(context, operator, bias, max_bias, x.scale)
     sets, bias = quantized.sets, bias + quantized.correction * is_first
     parts, rest = [], bias

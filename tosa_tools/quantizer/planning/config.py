@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from tosa_tools.devices.target import Target
 from tosa_tools.ir.graph import Value
 from tosa_tools.quantizer.calibration.statistics import Statistics
 from tosa_tools.quantizer.planning.precision import GIVEN_SCALES, Precisions
 from tosa_tools.spec.types import DType
-from tosa_tools.targets.registry import Target
 
 
 @dataclass(frozen=True)

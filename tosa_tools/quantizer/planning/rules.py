@@ -11,10 +11,9 @@ from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.ir.quant_params import Range
 from tosa_tools.quantizer.analysis.functions import find_functions
-from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
+from tosa_tools.quantizer.analysis.powers import find_powers
+from tosa_tools.quantizer.analysis.softmax import MASKED_SCORE, subtracted_maximum
 from tosa_tools.quantizer.calibration.statistics import Statistics
-from tosa_tools.quantizer.logarithms import find_powers
-from tosa_tools.quantizer.masks import MASKED_SCORE
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from itertools import count
 
-from tosa_tools.diagnostics import Code, Diagnostic
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.serial.upgrade.operators import upgrade_operator
 from tosa_tools.serial.upgrade.rewrite import Rewrite, Source, UpgradeError
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Code, Diagnostic
 
 
 def upgrade_block(source: Source, diagnostics: list[Diagnostic]) -> list[Diagnostic]:

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tosa_tools.diagnostics import Code, Diagnostic
-from tosa_tools.files import Buffer
 from tosa_tools.ir.graph import MAIN, Graph, Operator, Value
 from tosa_tools.serial import elements
 from tosa_tools.serial.decoding import DamageError, decode
@@ -21,6 +19,8 @@ from tosa_tools.serial.schema import Schema, Table, load_schema
 from tosa_tools.serial.upgrade.blocks import upgrade_block
 from tosa_tools.serial.upgrade.rewrite import Source
 from tosa_tools.spec.types import Array, DType, Shape
+from tosa_tools.support.diagnostics import Code, Diagnostic
+from tosa_tools.support.files import Buffer
 
 _SIGNED = {"UINT8": "INT8", "UINT16": "INT16"}
 _LATER_FIELDS = {"block_shape": "UNKNOWN", "scale_type": "UNKNOWN"}

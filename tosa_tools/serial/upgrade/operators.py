@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from math import prod
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.serial.upgrade import products, shapes
 from tosa_tools.serial.upgrade.rescale import rescale
@@ -11,6 +10,7 @@ from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError, as_signed, 
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Code
 
 _USERS_OF_TABLES = {
     "Pool": "AVG_POOL2D MAX_POOL2D",

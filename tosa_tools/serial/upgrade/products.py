@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Value
 from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError
 from tosa_tools.spec.types import DType, Shape
+from tosa_tools.support.diagnostics import Code
 
 _POINTWISE = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)}
 

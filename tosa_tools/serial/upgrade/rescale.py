@@ -6,12 +6,12 @@ cases get extra operators, which are exact.
 
 from typing import NamedTuple
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.builder import filled
 from tosa_tools.ir.graph import Value
 from tosa_tools.serial.upgrade.products import image_shape
 from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError, as_signed, checked_constant
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Code
 
 _NARROW = (DType.INT8, DType.INT16)
 _UINT16_MAX = 0xFFFF

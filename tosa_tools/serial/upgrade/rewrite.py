@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.builder import DEFAULT_ATTRIBUTES, constant, shape_constant
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.qdq import spec_of
 from tosa_tools.serial import elements
 from tosa_tools.serial.schema import Table
 from tosa_tools.spec.types import DType, Shape
+from tosa_tools.support.diagnostics import Code
 
 _MAX_SETTING = 1 << 12  # Entries of an operand that is copied; TABLE's 513 are the most in use.
 

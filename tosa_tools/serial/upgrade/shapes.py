@@ -5,11 +5,11 @@ from operator import add, mul, sub
 
 import numpy as np
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.ir.graph import Value
 from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.support.diagnostics import Code
 
 
 def _divide(left: int, right: int) -> int:

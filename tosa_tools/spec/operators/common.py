@@ -1,8 +1,8 @@
 """Provides the type rows and checks that several families of operators share."""
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call
 from tosa_tools.spec.types import DType, Shape, format_scalar
+from tosa_tools.support.diagnostics import Code
 
 EITHER = "PRO-INT|PRO-FP"
 BOOLEAN = f"BOOL: {EITHER}"

@@ -5,10 +5,10 @@ The validator matches their operands to the regions and variables that they name
 
 from math import prod
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call, OperatorSpec, Rule, Trait, type_rows
 from tosa_tools.spec.operators.common import EITHER
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Code
 
 VARIABLE_TYPES = type_rows(
     "t", "INT8: PRO-INT&EXT-VARIABLE", "FP16: PRO-FP&EXT-VARIABLE", "FP32: PRO-FP&EXT-VARIABLE"

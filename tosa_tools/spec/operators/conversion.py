@@ -1,6 +1,5 @@
 """Declares CAST and RESCALE."""
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     BY_RULE,
     Call,
@@ -13,6 +12,7 @@ from tosa_tools.spec.declaration import (
 from tosa_tools.spec.operators.common import same_shape
 from tosa_tools.spec.profiles import need
 from tosa_tools.spec.types import DType, Shape
+from tosa_tools.support.diagnostics import Code
 
 _ROUNDING_NEEDS = {
     "DOUBLE_ROUND": need("EXT-DOUBLEROUND"),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     Call,
     Operand,
@@ -24,6 +23,7 @@ from tosa_tools.spec.operators.common import (
     same_shape,
 )
 from tosa_tools.spec.types import DType, Shape, format_scalar
+from tosa_tools.support.diagnostics import Code
 
 TABLE_SIZES = {DType.INT8: 256, DType.INT16: 513}
 

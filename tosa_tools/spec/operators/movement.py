@@ -2,7 +2,6 @@
 
 from math import prod
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     Call,
     Operand,
@@ -26,6 +25,7 @@ from tosa_tools.spec.operators.common import (
     shape_values,
 )
 from tosa_tools.spec.types import DType, Shape
+from tosa_tools.support.diagnostics import Code
 
 
 def _at_least(call: Call, index: int, name: str, count: int, lowest: int) -> list[int] | None:

@@ -1,6 +1,5 @@
 """Declares MATMUL, the Fourier transforms and RESIZE."""
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import (
     Call,
     Operand,
@@ -11,6 +10,7 @@ from tosa_tools.spec.declaration import (
 )
 from tosa_tools.spec.operators.common import check_equal, check_zero_points, shape_values
 from tosa_tools.spec.types import Shape
+from tosa_tools.support.diagnostics import Code
 
 RESIZE_MAX_SIZE = 16383
 RESIZE_MAX_NUMERATOR = 1 << 11

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tosa_tools.diagnostics import Code
 from tosa_tools.spec.declaration import Call, Operand, OperatorSpec, Rule, Trait, scalar, type_rows
 from tosa_tools.spec.operators.common import (
     FLOATS,
@@ -12,6 +11,7 @@ from tosa_tools.spec.operators.common import (
     check_zero_points,
 )
 from tosa_tools.spec.types import Shape
+from tosa_tools.support.diagnostics import Code
 
 
 def _listed(

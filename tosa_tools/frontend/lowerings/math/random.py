@@ -12,8 +12,8 @@ from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.noise import Noise
-from tosa_tools.messages import Message, Option
 from tosa_tools.spec.types import is_float
+from tosa_tools.support.messages import Message, Option
 
 _NOTE = "Only if multiplied by a constant 0, or [made an input](recipes.md#noise)."
 

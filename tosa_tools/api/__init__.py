@@ -1,0 +1,1 @@
+"""Holds the functions that users call, a file each."""

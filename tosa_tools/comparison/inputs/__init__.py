@@ -1,1 +1,0 @@
-"""Provides the inputs of a comparison."""

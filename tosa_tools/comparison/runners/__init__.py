@@ -1,1 +1,0 @@
-"""Runs the reference and the candidate of a comparison."""

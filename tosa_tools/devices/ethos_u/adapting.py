@@ -1,0 +1,40 @@
+"""Rewrites a TOSA file that was not converted for an NPU, or not by this release."""
+
+from contextlib import suppress
+from functools import partial
+
+from tosa_tools.devices.ethos_u.remedies.remedies import avoid_hazards
+from tosa_tools.devices.ethos_u.target import EthosU
+from tosa_tools.ir.cloning import clone
+from tosa_tools.ir.finalize import finalize
+from tosa_tools.ir.graph import Graph
+from tosa_tools.passes.rewriting import run_passes
+from tosa_tools.support.diagnostics import Code
+from tosa_tools.support.errors import TosaToolsError
+from tosa_tools.validator.checks import validate_graph
+
+
+def adapted(graph: Graph, target: EthosU) -> Graph:
+    """Return a graph with the same interface and results that suits the target, or refuse it."""
+    if not (errors := validate_graph(graph, device=target).errors):
+        return graph
+    is_integer = not any(operator.touches_floats for operator in graph.operators())
+    if is_integer and all(error.code is Code.TARGET for error in errors):
+        with suppress(TosaToolsError):  # The file's own faults say more than a rewrite's.
+            target.legalize(copy := _working_copy(graph))
+            run_passes(copy, partial(avoid_hazards, target.npu))
+            if validate_graph(rewritten := finalize(copy), device=target).ok:
+                return rewritten
+    target.require_suited(graph)
+    return graph
+
+
+def _working_copy(finalized: Graph) -> Graph:
+    graph, _ = clone(finalized)
+    graph.output_names = [value.name for value in graph.main.outputs]
+    for block in graph.blocks:
+        for operator in block.operators:
+            if operator.kind in ("CONST", "CONST_SHAPE"):
+                operator.output.producer = None
+        block.operators = [op for op in block.operators if op.kind not in ("CONST", "CONST_SHAPE")]
+    return graph

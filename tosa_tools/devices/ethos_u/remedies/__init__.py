@@ -1,0 +1,1 @@
+"""Rewrites the hazards that `hazards/` finds, without changing any result."""

@@ -1,0 +1,69 @@
+"""Lists the rewrites for an Ethos-U, in the order that they run."""
+
+from functools import partial
+
+from tosa_tools.devices.ethos_u.legalize import (
+    casts,
+    concat,
+    convolutions,
+    gather,
+    masks,
+    pools,
+    reductions,
+    resizes,
+    select,
+    strided_1x1,
+    strides,
+    sums,
+)
+from tosa_tools.devices.ethos_u.npus import Npu
+from tosa_tools.devices.ethos_u.remedies import remedies
+from tosa_tools.ir.bounds import Bounds
+from tosa_tools.ir.graph import Graph
+from tosa_tools.passes.rewriting import rewrite, run_passes
+
+# Each may emit what a later one rewrites.
+NPU_RULES = (
+    select.select_by_arithmetic,
+    select.argmax_by_arithmetic,
+    gather.slice_lookup,
+    gather.split_lookup,
+    gather.reverse_by_slices,
+    gather.move_axis_to_supported_place,
+    reductions.split_argmax,
+    reductions.split_long_sum,
+    resizes.simplify_resize,
+    convolutions.flatten_conv3d,
+    convolutions.untranspose_convolution,
+    pools.average_by_convolution,
+    strides.drop_idle_strides,
+    pools.pool_patches,
+    strides.densify_depthwise,
+    strides.fold_strides,
+    strides.thin_out_afterwards,
+    strided_1x1.cover_remainder,
+    gather.split_transpose,
+    concat.flatten_concat,
+    convolutions.repeat_wide_sums,
+    sums.repeat_input_rescales,
+)
+# These need the bounds of a graph that is all integer.
+BIT_RULES = (
+    casts.flip_top_bit,
+    casts.wrap_by_arithmetic,
+    casts.floor_by_rounding,
+    casts.split_long_shift,
+)
+
+
+def legalize(graph: Graph, npu: Npu) -> None:
+    run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in NPU_RULES))
+
+
+def avoid_hazards(graph: Graph, npu: Npu) -> None:
+    run_passes(
+        graph,
+        *(partial(rewrite, rule=partial(rule, npu, Bounds())) for rule in BIT_RULES),
+        partial(masks.masks_by_arithmetic, npu),
+        partial(remedies.avoid_hazards, npu),
+    )

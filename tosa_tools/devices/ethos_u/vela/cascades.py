@@ -1,0 +1,57 @@
+"""Finds the cascades that Vela has scheduled wrongly.
+
+In a cascade, a run of operations take turns at a few rows each, through rolling buffers. Whether
+there is one depends on the memory, so no search of the graph can tell.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from tosa_tools.devices.ethos_u.vela.commands import FeatureMap, Operation
+
+
+def cascade_fault(operations: Sequence[Operation], owners: Mapping[int, str]) -> str | None:
+    """Say what is wrong with a cascade, in words that follow "Vela", or return None.
+
+    `owners` maps the position of each stripe to the id of the operation that it is a part of.
+    """
+    if any(min(x.feature_map.size) < 1 for each in operations for x in each.inputs):
+        return "makes a stripe of a convolution that reads nothing but padding"
+    stripes = [(owners[each.position], each) for each in operations if each.position in owners]
+    remaining = Counter(owner for owner, _ in stripes)
+    cascade: list[tuple[str, Operation]] = []
+    unfinished: set[str] = set()
+    for owner, stripe in stripes:
+        cascade.append((owner, stripe))
+        remaining[owner] -= 1
+        (unfinished.add if remaining[owner] else unfinished.discard)(owner)
+        if not unfinished:
+            if _overwrites_rows(cascade):
+                return "overwrites rows of a rolling buffer before they are read"
+            cascade = []
+    return None
+
+
+def _rows(x: FeatureMap) -> list[tuple[int, int]]:
+    """Identify each row by its region and its address."""
+    return [(x.region, x.row_address(y)) for y in range(x.size[0])]
+
+
+def _overwrites_rows(cascade: Sequence[tuple[str, Operation]]) -> bool:
+    """Return whether an operation reads a row that another than its producer wrote last.
+
+    An elementwise operation may work in place, so that three operations share one buffer. Vela
+    then lets the first run ahead as far as the second allows, and forgets the third. It also
+    forgets that a SLICE makes the second write other rows than it reads.
+    """
+    order = list(dict.fromkeys(owner for owner, _ in cascade))
+    producers = dict(zip(order[1:], order, strict=False))
+    writers: dict[tuple[int, int], str] = {}
+    for owner, stripe in cascade:
+        written = _rows(stripe.output) if stripe.output else []
+        for read in (_rows(x.feature_map) for x in stripe.inputs):
+            is_shifted = read != written and not set(read).isdisjoint(written)
+            if is_shifted or {*map(writers.get, read)} - {None, producers.get(owner)}:
+                return True
+        writers |= dict.fromkeys(written, owner)
+    return False

@@ -1,0 +1,51 @@
+"""Defines what a compilation gives: its files, and what the model costs on an NPU."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tosa_tools.devices.ethos_u.vela.reports import LiveTensor, NodeCost
+from tosa_tools.support.files import PathLike, write_files
+from tosa_tools.support.overwriting import check_destination
+
+
+@dataclass(frozen=True, repr=False)
+class Compiled:
+    """Holds a compiled model. The figures are Vela's estimates, so Vulkan has none."""
+
+    accelerator: str
+    files: dict[str, bytes]  # The content of each file, by its name.
+    cycles: int | None = None
+    seconds: float | None = None
+    sram_bytes: int | None = None
+    arena_bytes: int | None = None
+    flash_bytes: int | None = None  # Of the model alone.
+    system: str | None = None  # Vela's system configuration.
+    memory_mode: str | None = None
+    nodes: list[NodeCost] = field(default_factory=list)  # The costliest comes first.
+    peak_tensors: list[LiveTensor] = field(default_factory=list)  # The largest comes first.
+    warnings: list[str] = field(default_factory=list)
+    preprocessing: list[str] = field(default_factory=list)  # Of the test vector's data.
+    fast_memory_bytes: int | None = None  # What the driver must be given as the NPU's cache.
+    test_vector_bytes: int | None = None  # The flash that firmware adds, if it runs the test.
+    vela_version: str | None = None
+    log: str = ""  # What the compiler printed.
+
+    def __repr__(self) -> str:
+        return f"Compiled({self.accelerator}: {', '.join(self.files)})"
+
+    def save(self, folder: PathLike, *, force: bool = False) -> list[Path]:
+        """Write all the files into a folder, or none of them, and return their paths."""
+        contents = {Path(folder, name): data for name, data in self.files.items()}
+        for path in contents:
+            check_destination(path, path.suffix, force)
+        write_files(contents)
+        return list(contents)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "log"}
+        return fields | {
+            "files": list(self.files),
+            "nodes": [vars(node) for node in self.nodes],
+            "peak_tensors": [vars(tensor) for tensor in self.peak_tensors],
+        }

@@ -1,1 +1,0 @@
-"""Rewrites the hazards that `targets/hazards/` finds, without changing any result."""

@@ -1,0 +1,120 @@
+"""Runs built graphs beside the float one, and measures their errors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice, repeat
+
+import numpy as np
+
+from tosa_tools.data.samples import Progress, Samples
+from tosa_tools.ir.graph import Graph
+from tosa_tools.metrics.accuracy import OutputAccuracy
+from tosa_tools.metrics.goal import Goal
+from tosa_tools.metrics.roles import OutputRoles
+from tosa_tools.pipeline.accuracy import Accuracy, ChoiceErrors, Errors, QuantityErrors
+from tosa_tools.quantizer.calibration.running import require_finite, run_samples
+from tosa_tools.runtime.ports import Signature
+from tosa_tools.runtime.runners import TosaRunner
+from tosa_tools.runtime.states import StateFeedback, continues
+from tosa_tools.spec.types import Array
+
+_MOST_KEPT = 1 << 25  # Elements of the float graph's results.
+
+
+@dataclass(frozen=True, repr=False)
+class Reference:
+    """Holds a finalised float graph with its samples. It keeps their results if they are small."""
+
+    graph: Graph
+    samples: Samples
+    roles: Mapping[str, OutputRoles]
+    goal: Goal
+    _kept: list[dict[str, Array]] = field(default_factory=list)
+
+    def on_first(self, count: int) -> "Reference":
+        size = min(len(self.samples), count)
+        first = replace(self.samples, count=size, read=lambda: islice(self.samples, size))
+        return replace(self, samples=first, _kept=[])
+
+    def run(self) -> Iterator[dict[str, Array]]:
+        graph, samples = self.graph, self.samples
+        if len(self._kept) == len(samples):
+            yield from self._kept
+            return
+        is_small = sum(v.size for v in graph.main.outputs) * len(samples) <= _MOST_KEPT
+        self._kept.clear()
+        for index, outputs in enumerate(run_samples(TosaRunner.of(graph).run, graph, samples)):
+            require_finite(outputs, index)
+            if is_small:
+                self._kept.append(outputs)
+            yield outputs
+
+    @cached_property
+    def results(self) -> list[str]:
+        """Name the outputs that are no states, or all if there is nothing else."""
+        states = Signature.of(self.graph).states.values()
+        return [name for name in self.roles if name not in states] or list(self.roles)
+
+    @cached_property
+    def outputs(self) -> dict[str, OutputAccuracy]:
+        """Return what the outputs alone show: their signal and their parts."""
+        ports = Signature.of(self.graph).outputs
+        found = {x.name: OutputAccuracy(x.real_shape, self.roles[x.name]) for x in ports}
+        for wanted in self.run():
+            for name, output in found.items():
+                output.add(wanted[name], wanted[name])
+        return found
+
+    def deviations(self, name: str) -> Array:
+        """Return the size of an output's signal, by element."""
+        return self.outputs[name].signal.deviations.reshape(self.outputs[name].shape)
+
+
+def evaluate(
+    reference: Reference,
+    graphs: Sequence[Graph],
+    progress: Progress,
+    turns: Sequence[int] | None = None,
+) -> Accuracy:
+    """Run finalised graphs on the samples. `turns` says which graph takes each sample.
+
+    The graphs feed their own states, from one to the next. Where the samples hold states, a new
+    sequence starts wherever one is not what the float graph has just computed.
+    """
+    samples, signature = reference.samples, Signature.of(reference.graph)
+    runners, order = list(map(TosaRunner.of, graphs)), iter(turns or repeat(0))
+    states, previous = signature.states, None
+    feedback = StateFeedback.from_zeros(
+        lambda inputs: runners[next(order)].run(inputs), states, signature.expected
+    )
+    tallies = {name: _Tally(x, reference.goal) for name, x in reference.outputs.items()}
+    for index, (sample, wanted) in enumerate(zip(samples, reference.run(), strict=True)):
+        if previous and not continues(sample.arrays, previous, states):
+            feedback.restart(sample.arrays)
+        got, previous = feedback.run(sample.arrays), wanted
+        for name, tally in tallies.items():
+            tally.add(wanted[name], got[name])
+        progress(index + 1, len(samples))
+    return Accuracy([{name: tally.errors() for name, tally in tallies.items()}])
+
+
+class _Tally:
+    def __init__(self, reference: OutputAccuracy, goal: Goal) -> None:
+        self._reference, self._rows = reference, list[tuple[Array, ...]]()
+        self._tolerances = reference.tolerances(goal) if reference.roles.is_choice else None
+
+    def add(self, reference: Array, candidate: Array) -> None:
+        wanted, signal = reference.astype(np.float64).ravel(), self._reference.signal
+        # A narrowed graph may overflow, and no figure must hide that.
+        error = np.nan_to_num(np.abs(candidate.ravel() - wanted), nan=np.inf, posinf=np.inf)
+        if self._tolerances is None:
+            self._rows.append((signal.energy_in(wanted), signal.by_part(np.square(error))))
+        else:
+            self._rows.append((np.asarray(np.count_nonzero(error > self._tolerances)),))
+
+    def errors(self) -> Errors:
+        columns = [np.array(column) for column in zip(*self._rows, strict=True)]
+        if self._tolerances is None:
+            return QuantityErrors(*columns)
+        return ChoiceErrors(columns[0], self._tolerances.size, self._reference.majority)

@@ -1,0 +1,87 @@
+"""Fits a float graph to the samples: once to all of them, and once without each fold."""
+
+from dataclasses import dataclass, field, replace
+
+from tosa_tools.ir.cloning import clone
+from tosa_tools.ir.graph import Graph
+from tosa_tools.pipeline.calibration_data import CalibrationData
+from tosa_tools.pipeline.progress import Passes
+from tosa_tools.quantizer.calibration.channels import ChannelObserver
+from tosa_tools.quantizer.calibration.observers import Observer, observe_folds
+from tosa_tools.quantizer.calibration.running import observe
+from tosa_tools.quantizer.calibration.spans import SpanObserver
+from tosa_tools.quantizer.driver import Caches
+from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.quantizer.probabilities import allow_for_certainty
+from tosa_tools.quantizer.weights.cache import WeightCache
+from tosa_tools.rewrites import embeddings, equalization, logarithms, masks
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """Holds a float graph, and the statistics of all but the `held_out` samples."""
+
+    graph: Graph
+    config: QuantConfig
+    caches: Caches = field(default_factory=Caches)
+    held_out: frozenset[int] = frozenset()
+
+
+def fit_folds(
+    whole: Fit, data: CalibrationData, quantize: str, passes: Passes
+) -> tuple[Fit, list[Fit]]:
+    """Rewrite the graph so that its values need fewer bits, and measure them."""
+    graph, samples, turns = whole.graph, data.samples, data.fold_of_each_sample
+    masks.moderate_masks(graph.main, samples)
+    embeddings.scale_rows(graph.main)
+    if candidates := logarithms.find_candidates(graph.main):
+        observer = SpanObserver(function.argument for function in candidates.values())
+        observe(graph, samples, observer, passes.start(is_expected=False))
+        logarithms.split(graph.main, candidates, observer.seen)
+    folds = [
+        replace(
+            whole,
+            caches=replace(whole.caches, weights=WeightCache()),
+            held_out=frozenset(index for index, each in enumerate(turns) if each == fold),
+        )
+        for fold in (sorted(set(turns)) if any(turns) else ())
+    ]
+    if for_8_bits := quantize != "int16":
+        folds = _equalized(graph, folds, data, quantize == "auto", passes)
+    every = observe_folds(graph, samples, turns, passes.start(is_expected=False), for_8_bits)
+    for fold, fit in enumerate(folds):
+        others = every[:fold] + every[fold + 1 :]
+        if fit.graph is not graph:
+            progress = passes.start(is_expected=False)
+            others = observe_folds(fit.graph, samples, turns, progress, for_8_bits, fold)
+        folds[fold] = _calibrated(fit, others)
+    return _calibrated(whole, every), folds
+
+
+def _equalized(
+    graph: Graph, folds: list[Fit], data: CalibrationData, may_widen_inputs: bool, passes: Passes
+) -> list[Fit]:
+    """Equalise the graph. Each fold gets a copy with factors of its own, in the same places."""
+    if not (candidates := equalization.find_candidates(graph.main, may_widen_inputs)):
+        return folds
+    observe(graph, data.samples, whole := ChannelObserver(candidates), passes.start(False))
+    if not (strengths := equalization.choose_strengths(candidates, whole.seen)):
+        return folds
+    equalized = []
+    for fit in folds:
+        copy, copies = clone(graph)
+        own = {copies[value]: strength for value, strength in strengths.items()}
+        observer = ChannelObserver(own)
+        observe(copy, data.samples, observer, passes.start(False), fit.held_out)
+        found = equalization.find_candidates(copy.main, may_widen_inputs)
+        equalization.equalize(copy.main, found, own, observer.seen)
+        equalized.append(replace(fit, graph=copy))
+    equalization.equalize(graph.main, candidates, strengths, whole.seen)
+    return equalized
+
+
+def _calibrated(fit: Fit, observers: list[Observer]) -> Fit:
+    block = fit.graph.main
+    statistics = logarithms.without_weight_feedback(block, Observer.statistics(observers))
+    statistics = allow_for_certainty(block, masks.allow_for_masks(block, statistics))
+    return replace(fit, config=replace(fit.config, statistics=statistics))

@@ -1,0 +1,104 @@
+"""Does all that does not depend on precisions: it imports, optimises and calibrates a model."""
+
+from dataclasses import dataclass, field, replace
+
+from tosa_tools.devices.registry import TARGETS
+from tosa_tools.frontend.dynamic_quantization import quantizes_at_run_time
+from tosa_tools.frontend.importer import Imported
+from tosa_tools.frontend.output_roles import Roles
+from tosa_tools.ir.finalize import finalize
+from tosa_tools.ir.graph import Graph
+from tosa_tools.ir.qdq import QDQ
+from tosa_tools.metrics.goal import Goal
+from tosa_tools.options import ConvertOptions
+from tosa_tools.passes.order import FLOAT_PASSES
+from tosa_tools.passes.rewriting import run_passes
+from tosa_tools.pipeline.calibration_data import CalibrationData, read_calibration
+from tosa_tools.pipeline.evaluate import Reference
+from tosa_tools.pipeline.fitting import Fit, fit_folds
+from tosa_tools.pipeline.importing import Source, checked_target, import_onnx
+from tosa_tools.pipeline.progress import Passes
+from tosa_tools.quantizer import preparation
+from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import UsageError, nearest_hint, wrong_option
+from tosa_tools.support.messages import Message, Option
+
+
+@dataclass(frozen=True, repr=False)
+class Prepared:
+    """Nothing changes it, so any number of files can be built from it."""
+
+    whole: Fit  # To all the samples, if there are any. The file is built from this.
+    is_quantized: bool
+    warnings: list[str]
+    data: CalibrationData | None = None
+    reference: Reference | None = None  # What accuracy is measured against, if there is data.
+    folds: list[Fit] = field(default_factory=list)  # Empty unless two samples differ.
+
+
+def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared:
+    target = checked_target(options)
+    imported = import_onnx(source, options, target)
+    graph = imported.graph
+    assert graph.record
+    graph.record.quantize = options.quantize
+    data = None if options.calibration is None else read_calibration(graph, options)
+    run_passes(graph, *FLOAT_PASSES)
+    is_all_integer = target.is_integer or options.quantize is not None
+    is_quantized = is_all_integer or any(operator.kind in QDQ for operator in graph.operators())
+    if is_quantized and options.float16:
+        reason = " is for float models, and this one is quantised"
+        raise UsageError(Message(Option("float16", True), reason))
+    whole = Fit(graph, QuantConfig(target, io_types=_io_types(graph, options, is_quantized)))
+    if is_quantized:
+        preparation.prepare(graph.main, is_all_integer)
+    if is_quantized or target.legalizes_floats:
+        target.legalize(graph)
+        run_passes(graph, *FLOAT_PASSES)
+    if data is None:
+        return Prepared(whole, is_quantized, imported.warnings)
+    graph.record.preprocessing = {name: dict(x) for name, x in data.samples.settings.items()}
+    if options.quantize:
+        data = data.with_inputs_checked(graph)
+    data = data.with_states_settled(graph)
+    reference = _reference(source, options, imported, data)
+    folds: list[Fit] = []
+    passes.expect(0, len(data.samples))
+    if options.quantize:
+        data = data.with_outputs_checked(graph, reference)
+        whole, folds = fit_folds(whole, data, options.quantize, passes)
+    warnings = [*imported.warnings, *data.samples.warnings, *data.warnings]
+    return Prepared(whole, is_quantized, warnings, data, reference, folds)
+
+
+def _io_types(graph: Graph, options: ConvertOptions, is_quantized: bool) -> dict[str, DType]:
+    """Check the integer types that the user fixed. The two ends of a state get the same."""
+    given = {name: text for name, text in options.io_types.items() if text != "float32"}
+    floats = [name for name, value in graph.named_ports() if value.dtype.is_float]
+    if given and not is_quantized:
+        raise UsageError(Message(Option("io_types"), " needs scales: add ", Option("quantize")))
+    for name in given.keys() - floats:
+        reason = f"no float input or output is named '{name}'; {nearest_hint(name, floats)}"
+        raise wrong_option("io_types", reason)
+    types = {name: DType(text.upper()) for name, text in given.items()}
+    for ends in options.states.items():
+        if len(asked := {types[name] for name in ends if name in types}) > 1:
+            raise wrong_option("io_types", "'{}' and '{}' are one state, of one type".format(*ends))
+        types |= {name: dtype for name in ends for dtype in asked}
+    return types
+
+
+def _reference(
+    source: Source, options: ConvertOptions, imported: Imported, data: CalibrationData
+) -> Reference:
+    """Keep the float graph as it is now, before any rewrite changes a result."""
+    graph = imported.graph
+    assert graph.record
+    roles, shape_of = Roles(source.model.graph, graph.record.inputs), imported.shapes.__getitem__
+    outputs = graph.record.outputs.items()
+    by_output = {name: roles.of(name, x.onnx_dtype, shape_of) for name, x in outputs}
+    if quantizes_at_run_time(source.model):  # Its own rounding is part of what it computes.
+        plain = replace(options, quantize=None, calibration=None, min_snr=None, precision={})
+        graph = import_onnx(source, replace(plain, float16=False), TARGETS["generic"]).graph
+    return Reference(finalize(graph), data.samples, by_output, Goal(options.aimed_snr))

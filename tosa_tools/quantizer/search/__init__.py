@@ -1,1 +1,0 @@
-"""Searches for the cheapest precisions that reach a signal-to-noise ratio."""

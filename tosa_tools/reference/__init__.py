@@ -1,0 +1,1 @@
+"""Says what a model should compute: onnxruntime, Arm's reference model, and inputs for them."""

@@ -1,0 +1,1 @@
+"""Draws seeded inputs that are valid for a model."""

@@ -1,0 +1,1 @@
+"""Rewrites a float graph into one that is better to quantise."""

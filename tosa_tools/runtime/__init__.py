@@ -1,0 +1,1 @@
+"""Runs a TOSA graph on stored or real values, with any executor."""

@@ -1,0 +1,34 @@
+"""Builds and measures files at precisions that were planned for one fit's graph."""
+
+from tosa_tools.ir.cloning import counterparts
+from tosa_tools.pipeline.accuracy import Accuracy
+from tosa_tools.pipeline.build import Built, build, build_for_trial
+from tosa_tools.pipeline.evaluate import evaluate
+from tosa_tools.pipeline.fitting import Fit
+from tosa_tools.pipeline.prepare import Prepared
+from tosa_tools.pipeline.progress import Passes
+from tosa_tools.quantizer.planning.precision import Precisions
+
+
+class Trials:
+    def __init__(self, prepared: Prepared, planned: Fit, passes: Passes) -> None:
+        assert prepared.reference and prepared.data
+        self.prepared, self._planned, self._passes = prepared, planned.graph, passes
+        self._reference, self._turns = prepared.reference, prepared.data.fold_of_each_sample
+
+    def translated(self, precisions: Precisions, fit: Fit) -> Precisions:
+        if fit.graph is self._planned:
+            return precisions
+        return precisions.for_copy(counterparts(self._planned, fit.graph))
+
+    def whole(self, precisions: Precisions) -> tuple[Built, Accuracy]:
+        """Build the file that would be written, and run it on the samples that it was fitted to."""
+        fit = self.prepared.whole
+        built = build(fit, self.translated(precisions, fit))
+        return built, evaluate(self._reference, [built.graph], self._passes.start())
+
+    def cross_validated(self, precisions: Precisions) -> Accuracy:
+        """Run each sample on a file that was not fitted to it, unless there is only one."""
+        fits = self.prepared.folds or [self.prepared.whole]
+        graphs = [build_for_trial(fit, self.translated(precisions, fit)) for fit in fits]
+        return evaluate(self._reference, graphs, self._passes.start(), self._turns)

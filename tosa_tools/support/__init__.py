@@ -1,0 +1,1 @@
+"""Holds what any program needs: errors, files, and running other programs."""

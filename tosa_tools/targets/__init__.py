@@ -1,1 +1,0 @@
-"""Describes each target device: its features, its limits and how its compiler behaves."""
