@@ -110,7 +110,7 @@ def test_a_few_indices_may_flip_only_in_a_quantized_network():
 
 def explained(reference, candidate):
     roles = OutputRoles(is_choice=reference.dtype.kind != "f")
-    figures = OutputMetrics("y", is_explained=True, roles=roles)
+    figures = OutputMetrics("y", is_rounding_noise=True, roles=roles)
     figures.add("only", reference, candidate, Policy(is_quantized=True, min_snr_db=18))
     return figures.ok
 
@@ -130,7 +130,7 @@ def test_indices_count_by_how_many_flip_and_a_constant_mask_fails():
 
 @pytest.mark.parametrize("is_on_noise", [True, False])
 def test_one_answer_to_every_draw_of_noise_is_no_lack_of_accuracy(is_on_noise):
-    figures = OutputMetrics("y", is_explained=True, is_on_noise=is_on_noise)
+    figures = OutputMetrics("y", is_rounding_noise=True, is_on_noise=is_on_noise)
     for step in range(8):
         answer = np.array([250, 3, 3 + step % 2]) / 256
         figures.add("draw", answer, answer + 1 / 256, Policy(is_quantized=True))

@@ -89,7 +89,7 @@ def _with_layers(pair: Pair, samples: Samples, result: Result, options: DiffOpti
     result = replace(result, by_layer=compare_layers(pair, alone, options))
     if decides and result.is_conversion_right and _executors_agree(pair, alone):
         for output in result.outputs:
-            output.is_explained = True
+            output.is_rounding_noise = True
     return result
 
 
@@ -117,11 +117,11 @@ def _warnings(pair: Pair, result: Result, silent: list[str]) -> Iterator[str]:
                 f"state '{output.name}' is only {output.snr_db:.1f} dB above its quantisation "
                 "noise; the other outputs were measured with it fed back"
             )
-        if output.reference_move is not None:
+        if output.reference_deviation is not None:
             runner = "onnxruntime's" if pair.source else "the reference's"
             yield (
                 f"the model is ill-conditioned on these inputs: a one-ulp change of them moves "
-                f"{runner} own {name} by up to {output.reference_move:.3g}, "
+                f"{runner} own {name} by up to {output.reference_deviation:.3g}, "
                 "so the mismatch says nothing about the conversion"
             )
     yield from result.by_layer.warnings if result.by_layer else ()

@@ -61,11 +61,11 @@ class OutputMetrics:
     tolerance: Tolerance = field(default_factory=Tolerance)  # That of the worst sample.
     severity: tuple[bool, float] = (False, -1.0)  # Whether it failed, and by how many tolerances.
     noisiest_sample: str | None = None
-    is_explained: bool = False  # Every layer is right, so the error is quantisation noise.
+    is_rounding_noise: bool = False  # Every layer is right, so the error is quantisation noise.
     is_on_noise: bool = False  # A network gives all draws of noise nearly the same answer.
     is_state: bool = False  # It was fed back, so its error shows in the other outputs.
     # How far the reference moves when its inputs move by one ulp, if that rivals the mismatch.
-    reference_move: float | None = None
+    reference_deviation: float | None = None
     has_signal: bool = False  # The reference held more than zeros, NaN and infinities.
     roles: OutputRoles = field(default_factory=OutputRoles)  # Set before the first sample.
     goal: Goal = field(default_factory=lambda: Goal(0))
@@ -81,7 +81,7 @@ class OutputMetrics:
         """Count the samples beyond the tolerance, unless noise accounts for all of them."""
         if self.problem or self.is_inaccurate:
             return self._failing_alone
-        if self.is_explained and not (self.nan_mismatches or self.inf_mismatches):
+        if self.is_rounding_noise and not (self.nan_mismatches or self.inf_mismatches):
             return 0
         is_noisy = self.tolerance.min_snr_db is not None or self.tolerance.max_outside_share
         if is_noisy and self.roles.is_choice and self.goal.min_snr:
@@ -244,7 +244,7 @@ class OutputMetrics:
             "worst_sample": self.worst_sample,
             "inaccurate": self.is_inaccurate,
             "clipped": self.is_clipped,
-            "ill_conditioned": self.reference_move is not None,
+            "ill_conditioned": self.reference_deviation is not None,
         }
 
 

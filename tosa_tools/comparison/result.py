@@ -82,7 +82,7 @@ class Result:
             return Verdict.CLIPPED
         if (self.by_layer or not self.is_quantized) and all(x.is_inaccurate for x in failed):
             return Verdict.INACCURATE_ON_NOISE if self.is_unlike_calibration else Verdict.INACCURATE
-        is_unstable = all(output.reference_move is not None for output in failed)
+        is_unstable = all(output.reference_deviation is not None for output in failed)
         return Verdict.ILL_CONDITIONED if is_unstable else Verdict.MISMATCH
 
     @property

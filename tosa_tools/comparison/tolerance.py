@@ -35,8 +35,8 @@ _USELESS_SNR_DB, _BURST_DB = 3.0, 12.0
 _USUAL_SHARES = (0.25, 0.02)
 _FLIPPED_SHARE = 0.1  # Noise flips an index or a comparison at a near tie, by any distance.
 _STEP = 1.001  # One quantisation step, plus the rounding error of its float value.
-_FILLER_FROM, _FILLER_GAP = 1e4, 1e3
-_REPEATED_FILLER_GAP = 4.0
+_MASK_VALUE_FROM, _MASK_VALUE_GAP = 1e4, 1e3
+_REPEATED_VALUE_GAP = 4.0
 _ROUNDING_SHARE = 1e-5  # What lies this far below a peak may be only its rounding.
 
 
@@ -116,16 +116,16 @@ def _peak(reference: Array) -> float:
     peak = float(sizes.max(initial=0))
     while True:
         below = float(sizes[sizes < peak].max(initial=0))
-        if not _is_filler(peak, int(np.count_nonzero(sizes == peak)), below):
+        if not _is_mask_value(peak, int(np.count_nonzero(sizes == peak)), below):
             return peak
         peak = below
 
 
-def _is_filler(peak: float, count: int, below: float) -> bool:
-    if peak >= _FILLER_FROM and below * _FILLER_GAP <= peak:
+def _is_mask_value(peak: float, count: int, below: float) -> bool:
+    if peak >= _MASK_VALUE_FROM and below * _MASK_VALUE_GAP <= peak:
         return True
     is_repeated = count > 1 and peak != 1  # Probabilities saturate at 1.
-    return is_repeated and peak * _ROUNDING_SHARE < below <= peak / _REPEATED_FILLER_GAP
+    return is_repeated and peak * _ROUNDING_SHARE < below <= peak / _REPEATED_VALUE_GAP
 
 
 def default_policy(

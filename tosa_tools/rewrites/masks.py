@@ -84,7 +84,7 @@ def moderate_masks(block: Block, samples: Samples) -> None:
     def is_mask(name: str) -> bool:
         return any(np.any(sample.arrays.get(name, np.zeros(1)) <= _MASKS) for sample in samples)
 
-    scores = _scores(block)
+    scores, changed = _scores(block), set[Value]()
     with Editor(block) as editor:
         for op in block.operators:
             editor.insert_before(op)
@@ -94,10 +94,14 @@ def moderate_masks(block: Block, samples: Samples) -> None:
                 limit = filled(MASKED_SCORE, op.inputs[0].dtype, op.output.rank)
                 editor.replace_all_uses(op.output, editor.emit("GREATER", limit, op.inputs[0]))
                 editor.remove(op)
+            before = list(op.inputs)
             if op.output in scores and (_passes_scores_on(op) or op.kind == "MUL"):
                 editor.set_inputs(op, [_moderated(value) for value in op.inputs])
             if op.kind == "ADD" and op.output in scores:
                 editor.set_inputs(op, [_clamped_if_given(editor, v, is_mask) for v in op.inputs])
+            if op.output in scores and (op.inputs != before or not changed.isdisjoint(before)):
+                changed.add(op.output)
+                op.output.labels = ()  # It no longer holds ONNX's tensor.
 
 
 def _switches(product: Operator) -> Iterator[Value]:

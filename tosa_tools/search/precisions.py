@@ -55,7 +55,7 @@ def choose_by_rule(
         accuracy = trials.cross_validated(best).with_run(accuracy)
     hint = Message("try ", Option("quantize", "auto"), ", or ", _LOWER)
     if reasons := shortfalls(accuracy, outputs, Goal(options.required_snr), hint):
-        raise cannot_convert(reasons)
+        raise cannot_convert([*reasons, *report.poor_forms(trials.losses_beyond_plan(best, built))])
     return Choice(built, accuracy, report.node_precisions(fit.graph.main, best))
 
 
@@ -94,6 +94,7 @@ def choose_by_search(
             hint = Message("they go beyond each other, so give more to ", Option("calibration"))
         accuracy, files = accuracy.with_run(whole), [built]
     if reasons := shortfalls(accuracy, outputs, Goal(options.required_snr), hint):
+        reasons += report.poor_forms(trials.losses_beyond_plan(best.precisions, files[0]))
         raise cannot_convert([*reasons, *report.worst_losses(best.levels, noise)])
     by_node = report.node_precisions(block, best.precisions)
     return Choice(files[0], accuracy, by_node, report.widenings(best.levels, noise))

@@ -1,8 +1,9 @@
 """Puts the outcome of a search in words, with the names of ONNX's nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tosa_tools.ir.graph import Block
+from tosa_tools.pipeline.lowering_check import LayerLoss
 from tosa_tools.quantizer.analysis.filters import has_constant_weights
 from tosa_tools.quantizer.planning.groups import Activations, Group, Level
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
@@ -11,6 +12,7 @@ from tosa_tools.search.ranking import Noise, as_db
 from tosa_tools.support.diagnostics import Diagnostic
 
 _MOST_BLAMED = 5
+_HARMLESS_DB = 60.0
 
 
 def node_precisions(block: Block, precisions: Precisions) -> dict[str, NodePrecision]:
@@ -62,4 +64,14 @@ def worst_losses(levels: Mapping[Group, Level], noise: Noise) -> list[Diagnostic
             f"{as_db(noise[group][level]):.0f} dB"
         )
         found.append(Diagnostic("inaccurate", message))
+    return found
+
+
+def poor_forms(losses: Sequence[LayerLoss]) -> list[Diagnostic]:
+    """Name the nodes whose integer form is less accurate than their types allow."""
+    found = []
+    for loss in (x for x in losses[:_MOST_BLAMED] if x.lowered.snr_db < _HARMLESS_DB):
+        planned, got = loss.planned.snr_db, loss.lowered.snr_db
+        message = f"its integer form gives {got:.0f} dB, where its types allow {planned:.0f} dB"
+        found.append(Diagnostic("inaccurate", message, **vars(loss.origin)))
     return found

@@ -5,9 +5,12 @@ from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.build import Built, build, build_for_trial
 from tosa_tools.pipeline.evaluate import evaluate
 from tosa_tools.pipeline.fitting import Fit
+from tosa_tools.pipeline.lowering_check import LayerLoss, excessive_losses
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import Precisions
+
+_CHECKED_SAMPLES = 8
 
 
 class Trials:
@@ -32,3 +35,7 @@ class Trials:
         fits = self.prepared.folds or [self.prepared.whole]
         graphs = [build_for_trial(fit, self.translated(precisions, fit)) for fit in fits]
         return evaluate(self._reference, graphs, self._passes.start(), self._turns)
+
+    def losses_beyond_plan(self, precisions: Precisions, built: Built) -> list[LayerLoss]:
+        fit, samples = self.prepared.whole, self._reference.on_first(_CHECKED_SAMPLES).samples
+        return excessive_losses(fit, self.translated(precisions, fit), built.graph, samples)

@@ -6,7 +6,7 @@ import pytest
 import tosa_tools
 from tests.support.onnx_text import parse
 from tests.support.spoiling import diverging, images, noise, with_spoiled_constant
-from tosa_tools.comparison.layers.noise.constants import interpolation_errors
+from tosa_tools.comparison.layers.perturbation.constants import interpolation_errors
 from tosa_tools.comparison.layers.systematic import SystematicError
 
 SOURCE = parse(

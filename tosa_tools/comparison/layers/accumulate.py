@@ -13,22 +13,22 @@ from functools import partial
 import numpy as np
 
 from tosa_tools.comparison.layers.checks import Check
-from tosa_tools.comparison.layers.labeled import LabeledValue, rounded_for
+from tosa_tools.comparison.layers.compared import ComparedValues
+from tosa_tools.comparison.layers.deviations import PerturbedRuns
 from tosa_tools.comparison.layers.matching import match_tensors
-from tosa_tools.comparison.layers.metrics import Layer, Noise, distance
-from tosa_tools.comparison.layers.probing import Prober
+from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.comparison.layers.report import LayerReport, Skipped
-from tosa_tools.comparison.layers.subjects import Subjects
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.ir.provenance import Origin
+from tosa_tools.metrics.errors import TensorError, distance
 from tosa_tools.reference.layers import find_groups
 from tosa_tools.reference.tracing import OnnxTracer, Trace
+from tosa_tools.runtime.labeled import LabeledValue, rounded_for
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import ExecutionError, NoReferenceError
 
 _KEPT_ARRAYS = 6
-_MASKED = -9000.0  # An attention mask puts a score below this, and the quantiser moderates it.
 
 Inputs = Mapping[str, Array]
 Severity = tuple[bool, float]
@@ -52,7 +52,7 @@ def _without_poles(expected: Array, plain: Array, labeled: LabeledValue, stored:
     return np.where(at_pole, labeled.read(stored).reshape(expected.shape), expected)
 
 
-class Search:
+class Accumulator:
     def __init__(
         self,
         reference: OnnxTracer | TosaTracer,
@@ -65,7 +65,7 @@ class Search:
         self.reference, self._candidate = reference, candidate
         self._policy, self._is_calibrated = policy, is_calibrated
         self._output_steps = output_steps
-        self._subjects = Subjects((), (), policy, is_calibrated, output_steps)
+        self._values = ComparedValues((), (), policy, is_calibrated, output_steps)
         self._wanted: set[str] = set()
         self._outputs = {labeled.tensor for labeled in candidate.outputs}
         self._layers: dict[str, Layer] = {}
@@ -85,7 +85,7 @@ class Search:
             trace = self.reference.trace(inputs, self._wanted)
             tensors = self._admit(trace)
             self._judge(name, inputs, tensors)
-            totals: dict[str, Noise] = {}
+            totals: dict[str, TensorError] = {}
             self._candidate.run(inputs, partial(self._see_plain, tensors, totals))
             for tensor, noise in totals.items():
                 self._layers[tensor].total.add(noise)
@@ -96,7 +96,7 @@ class Search:
         self._warnings.update(dict.fromkeys(warnings))
         theirs = reference.labeled_values if isinstance(reference, TosaTracer) else []
         ours = candidate.labeled_values
-        self._subjects = Subjects(
+        self._values = ComparedValues(
             ours, theirs, self._policy, self._is_calibrated, self._output_steps
         )
         self._wanted = {labeled.tensor for labeled in ours}
@@ -107,12 +107,12 @@ class Search:
         A later sample can bring new tensors by taking another branch.
         """
         self._nodes.update((step.origin, None) for step in trace.steps)
-        layers, tensors = self._layers, self._unmasked(trace.tensors)
+        layers, tensors = self._layers, trace.tensors
         if not tensors.keys() <= layers.keys():
             groups = {n: g for n, g in find_groups(trace.steps, tensors).items() if n not in layers}
-            self._subjects.add(groups)
+            self._values.add(groups)
             for name, group in groups.items():
-                holders = self._subjects.holders(name)
+                holders = self._values.holders(name)
                 layer = layers[name] = Layer(group, tensors[name].shape)
                 layer.step = max(labeled.step for labeled in holders) or None
                 if sizes := {labeled.value.size for labeled in holders} - {tensors[name].size}:
@@ -121,24 +121,15 @@ class Search:
             name: x for name, x in tensors.items() if name in layers and not layers[name].problem
         }
 
-    def _unmasked(self, tensors: dict[str, Array]) -> dict[str, Array]:
-        """Leave out the scores that hold an attention mask. They are judged after the Softmax."""
-        types = {origin.op_type for origin in self._nodes}
-        if not self._is_calibrated or types.isdisjoint({"LogSoftmax", "Softmax"}):
-            return tensors
-        return {
-            name: x for name, x in tensors.items() if name in self._outputs or not x.min() < _MASKED
-        }
-
     def _force(
         self, tensors: Mapping[str, Array], is_careful: bool, name: str, tensor: Array
     ) -> Array | None:
         if name not in tensors or tensor.size != tensors[name].size:
             return None
-        holders = self._subjects.holders(name)
+        holders = self._values.holders(name)
         if is_careful and name not in self._outputs and any(x.overflows(tensor) for x in holders):
             return None  # It is judged as part of the layers after it.
-        return tensor if name in self._subjects.bypassed else rounded_for(tensor, holders)
+        return tensor if name in self._values.bypassed else rounded_for(tensor, holders)
 
     def _run_forced(self, inputs: Inputs, tensors: dict[str, Array], is_careful: bool) -> _Forced:
         """Run both models on the reference's tensors. A careful run leaves out huge ones."""
@@ -146,14 +137,14 @@ class Search:
 
         def see(labeled: LabeledValue, stored: Array) -> None:
             if (name := labeled.tensor) in run.forced:
-                subject, checks = self._subjects.by_labeled[labeled], run.checks
-                if (earlier := subject.earlier) and earlier.tensor in run.forced:
+                compared, checks = self._values.by_labeled[labeled], run.checks
+                if (earlier := compared.earlier) and earlier.tensor in run.forced:
                     stored, checks = earlier.store(run.forced[earlier.tensor]), run.passed_on
                 expected = _without_poles(run.expected[name], tensors[name], labeled, stored)
-                checks.append(Check(subject, stored, expected, run.forced[name]))
+                checks.append(Check(compared, stored, expected, run.forced[name]))
 
         try:
-            if not all(x.is_lossless for name in tensors for x in self._subjects.holders(name)):
+            if not all(x.is_lossless for name in tensors for x in self._values.holders(name)):
                 force = partial(self._force, tensors, is_careful)
                 trace = self.reference.trace(inputs, tensors, force)
                 run.expected = trace.tensors
@@ -168,17 +159,17 @@ class Search:
     def _judge(self, sample: str, inputs: Inputs, tensors: dict[str, Array]) -> None:
         run = self._run_forced(inputs, tensors, is_careful=False)
         other = self.reference if isinstance(self.reference, TosaTracer) else None
-        unrounded = {x: run.expected[x] for x in self._subjects.substitutes & run.forced.keys()}
-        probed = {**run.forced, **unrounded}
-        Prober(self._candidate, other, inputs, run.expected, probed).explain(run.checks)
+        unrounded = {x: run.expected[x] for x in self._values.substitutes & run.forced.keys()}
+        perturbed = {**run.forced, **unrounded}
+        PerturbedRuns(self._candidate, other, inputs, run.expected, perturbed).add_to(run.checks)
         by_tensor: dict[str, list[Check]] = {}
         for check in run.checks + run.passed_on:
-            by_tensor.setdefault(check.subject.labeled.tensor, []).append(check)
+            by_tensor.setdefault(check.compared.labeled.tensor, []).append(check)
         for name, found in by_tensor.items():
             self._add_own(self._layers[name], found, sample, inputs)
         for name in run.forced.keys() - by_tensor.keys():
             self._layers[name].elements += tensors[name].size
-            self._layers[name].excused += tensors[name].size
+            self._layers[name].masked_out += tensors[name].size
         # A layer's rank rises only on its worst sample so far, whose arrays are then at hand.
         ranked = sorted(self._worst, key=self._worst.__getitem__, reverse=True)
         self._shown = [name for name in ranked[:_KEPT_ARRAYS] if self._worst[name][1] > -math.inf]
@@ -186,21 +177,21 @@ class Search:
 
     def _add_own(self, layer: Layer, checks: list[Check], sample: str, inputs: Inputs) -> None:
         """Add a layer's error on one sample. Of several values that hold it, the worst counts."""
-        noises, saturated, excused = [], 0, 0
+        noises, saturated, masked_out = [], 0, 0
         for check in checks:
-            labeled, expected = check.subject.labeled, check.expected
-            noises.append(Noise.of(expected, labeled.read(check.stored)))
+            labeled, expected = check.compared.labeled, check.expected
+            noises.append(TensorError.of(expected, labeled.read(check.stored)))
             if labeled.step:
                 beyond = distance(expected, labeled.saturated(expected)) > labeled.step
                 saturated = max(saturated, int(beyond.sum()))
-            excused = max(excused, check.excused)
+            masked_out = max(masked_out, check.masked_out)
         noise = min(noises, key=lambda each: each.snr_db)
-        fails = not all(check.is_explained for check in checks)
-        layer.own = layer.own or Noise()
+        fails = not all(check.is_within_tolerance for check in checks)
+        layer.own = layer.own or TensorError()
         layer.own.add(noise)
         layer.saturated += saturated
         layer.elements += checks[0].stored.size
-        layer.excused += excused
+        layer.masked_out += masked_out
         layer.failed_samples += fails
         severity, name = (fails, -noise.snr_db), layer.tensor
         if name not in self._worst or severity > self._worst[name]:
@@ -212,7 +203,7 @@ class Search:
     def _see_plain(
         self,
         tensors: Mapping[str, Array],
-        totals: dict[str, Noise],
+        totals: dict[str, TensorError],
         labeled: LabeledValue,
         stored: Array,
     ) -> None:
@@ -220,10 +211,10 @@ class Search:
         if (reference := tensors.get(name)) is None:
             return
         layer, got = self._layers[name], labeled.read(stored)
-        noise = Noise.of(reference, got)
+        noise = TensorError.of(reference, got)
         totals[name] = min(noise, totals.get(name, noise), key=lambda each: each.snr_db)
         if noise.snr_db < math.inf and not layer.drifts:
-            tolerance = self._subjects.by_labeled[labeled].tolerance
+            tolerance = self._values.by_labeled[labeled].tolerance
             layer.drifts = bool(
                 tolerance.excess(reference, labeled.saturated(reference), got).any()
             )
@@ -231,12 +222,12 @@ class Search:
             self._arrays[name] = reference, got.reshape(reference.shape)
 
     def report(self) -> LayerReport:
-        subjects = self._subjects.by_labeled.values()
-        for subject in subjects:
-            if subject.systematic:
-                layer = self._layers[subject.labeled.tensor]
-                layer.gain = subject.systematic.gain if layer.gain is None else layer.gain
-                layer.offset = subject.systematic.offset if layer.offset is None else layer.offset
+        values = self._values.by_labeled.values()
+        for compared in values:
+            if compared.systematic:
+                layer = self._layers[compared.labeled.tensor]
+                layer.gain = compared.systematic.gain if layer.gain is None else layer.gain
+                layer.offset = compared.systematic.offset if layer.offset is None else layer.offset
         order = {origin: index for index, origin in enumerate(self._nodes)}
         layers = sorted(self._layers.values(), key=lambda x: order[x.group.steps[-1].origin])
         leads = {layer.group.lead for layer in layers}
@@ -246,7 +237,7 @@ class Search:
             for origin in self._nodes
             if origin not in leads and origin.op_type not in ("Constant", "Input")
         ]
-        is_quantized = self._is_calibrated or any(x.tolerance.policy.is_quantized for x in subjects)
+        is_quantized = self._is_calibrated or any(x.tolerance.policy.is_quantized for x in values)
         arrays = {name: self._arrays[name] for name in self._shown if name in self._arrays}
         warnings = list(self._warnings)
         return LayerReport(layers, skipped, is_quantized, arrays, warnings, samples=self._samples)

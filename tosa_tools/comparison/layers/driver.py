@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tosa_tools.comparison.layers.accumulate import Search
-from tosa_tools.comparison.layers.labeled import LabeledValue, labeled_values
+from tosa_tools.comparison.layers.accumulate import Accumulator
 from tosa_tools.comparison.layers.report import LayerReport
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
 from tosa_tools.comparison.pairing import Pair
@@ -15,6 +14,7 @@ from tosa_tools.ir.shuffle import Shuffle, invert
 from tosa_tools.options import DiffOptions
 from tosa_tools.reference.repro import write_repro
 from tosa_tools.reference.tracing import OnnxTracer
+from tosa_tools.runtime.labeled import LabeledValue, labeled_values
 from tosa_tools.runtime.ports import Port, Signature
 from tosa_tools.spec.types import Array, DType
 
@@ -40,38 +40,40 @@ def compare_layers(
     samples: Samples,
     options: DiffOptions,
 ) -> LayerReport:
-    """Compare the models layer by layer, and write a reproducer if `repro` names a folder.
+    """Compare the models layer by layer, and write a reproducer if the options ask for one.
 
     Each sample must include its states. TOSA files always run on the built-in executor here.
     """
-    repro, progress, is_seeded = options.save_repro, options.progress, options.inputs is None
-    fixed, reference = pair.fixed, _reference(pair, is_seeded)
-    candidate = _tosa_tracer(pair.signature, is_seeded)
+    repro, progress = options.save_repro, options.progress
+    fixed, reference = pair.fixed, _reference(pair)
+    candidate = _tosa_tracer(pair.signature)
     steps = {name: policy.step for name, policy in pair.policies.items()}
-    search = Search(reference, candidate, _policy(pair), _rounds_differently(pair), steps)
+    accumulator = Accumulator(reference, candidate, _policy(pair), _rounds_differently(pair), steps)
     for done, sample in enumerate(samples, 1):
-        search.add(sample.name, sample.arrays | fixed)
+        accumulator.add(sample.name, sample.arrays | fixed)
         if progress:
             progress(done, len(samples))
-    report = search.report()
+    report = accumulator.report()
     if repro is not None and isinstance(reference, OnnxTracer):
         if first := report.first_divergence:
-            inputs = search.worst_inputs.get(first.tensor) or next(iter(samples)).arrays | fixed
+            inputs = (
+                accumulator.worst_inputs.get(first.tensor) or next(iter(samples)).arrays | fixed
+            )
             report.repro = write_repro(Path(repro), reference, first.group, inputs)
         else:
             report.warnings.append("no layer diverges, so nothing is saved as a reproducer")
     return report
 
 
-def _reference(pair: Pair, is_seeded: bool) -> OnnxTracer | TosaTracer:
+def _reference(pair: Pair) -> OnnxTracer | TosaTracer:
     if pair.source is None:
-        return _tosa_tracer(pair.files[0], is_seeded)
+        return _tosa_tracer(pair.files[0])
     outputs = [port.name for port in pair.signature.outputs]
     varying = [port.name for port in pair.expected if port.fixed is None]
     return OnnxTracer(pair.source, pair.folder, outputs, varying)
 
 
-def _tosa_tracer(signature: Signature, is_seeded: bool) -> TosaTracer:
+def _tosa_tracer(signature: Signature) -> TosaTracer:
     graph = signature.graph
     by_name = {port.value: port for port in signature.inputs}
 
@@ -79,7 +81,7 @@ def _tosa_tracer(signature: Signature, is_seeded: bool) -> TosaTracer:
         return [by_name[value].encode(inputs[by_name[value].name]) for value in graph.main.inputs]
 
     outputs = [_labeled_output(port) for port in signature.outputs if port.value.size]
-    return TosaTracer(graph, feed, outputs, is_seeded)
+    return TosaTracer(graph, feed, outputs)
 
 
 def _rounds_differently(pair: Pair) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from tosa_tools.comparison.layers.labeled import LabeledValue, values_matched_by_name
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
 from tosa_tools.reference.tracing import OnnxTracer
+from tosa_tools.runtime.labeled import LabeledValue, values_matched_by_name
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import wrong_option
 

@@ -1,57 +1,12 @@
 """Accumulates the error metrics of each layer over the samples."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from tosa_tools.comparison.metrics import finite_or_none
-from tosa_tools.metrics.snr import SignalToNoise
+from tosa_tools.metrics.errors import TensorError
 from tosa_tools.reference.layers import Group
-from tosa_tools.spec.types import Array, Shape
-
-
-@dataclass
-class Noise:
-    """Accumulates the error over the elements that are finite in both reference and candidate."""
-
-    snr: SignalToNoise = field(default_factory=SignalToNoise)
-    largest: float = 0.0
-    mismatches: int = 0  # Elements whose NaN or infinity is not matched.
-
-    @staticmethod
-    def of(reference: Array, candidate: Array) -> "Noise":
-        wanted = reference.astype(np.float64).ravel()
-        error = distance(wanted, candidate)
-        mismatches = int(np.isinf(error).sum())
-        if mismatches or not np.isfinite(wanted).all():
-            finite = np.isfinite(error) & np.isfinite(wanted)
-            wanted, error = wanted[finite], error[finite]
-        if reference.dtype.kind in "iu" and reference.itemsize <= 2 and wanted.size > 1:
-            wanted = wanted - wanted.mean()  # The zero point must not count as signal.
-        return Noise(SignalToNoise.of(wanted, error), float(error.max(initial=0)), mismatches)
-
-    def add(self, other: "Noise") -> None:
-        self.snr.add(other.snr)
-        self.largest = max(self.largest, other.largest)
-        self.mismatches += other.mismatches
-
-    @property
-    def snr_db(self) -> float:
-        return -math.inf if self.mismatches else self.snr.db
-
-
-def distance(reference: Array, candidate: Array) -> Array:
-    """Return the absolute difference, flattened.
-
-    It is 0 where both are NaN or the same infinity, and infinite where only one is.
-    """
-    wanted, got = (x.astype(np.float64, copy=False).ravel() for x in (reference, candidate))
-    error = np.abs(got - wanted)
-    if (unknown := np.isnan(error)).any():
-        error[unknown] = np.where(np.isnan(wanted[unknown]) == np.isnan(got[unknown]), 0, np.inf)
-    return np.asarray(error)
+from tosa_tools.spec.types import Shape
 
 
 @dataclass(eq=False)
@@ -62,13 +17,15 @@ class Layer:
     shape: Shape
     step: float | None = None  # The largest quantisation scale of the values that hold it.
     problem: str | None = None  # Why the values could not be compared.
-    total: Noise = field(default_factory=Noise)  # In a normal run, with the inherited error.
-    own: Noise | None = None  # On the reference's inputs. None if that run did not get here.
+    total: TensorError = field(
+        default_factory=TensorError
+    )  # In a normal run, with the inherited error.
+    own: TensorError | None = None  # On the reference's inputs. None if that run did not get here.
     failed_samples: int = 0  # Those on which rounding does not explain its own error.
     gain: float | None = None  # A factor by which all its channels are off.
     offset: float | None = None  # An amount by which all its channels are off.
     elements: int = 0  # Over the samples on which its own error was measured.
-    excused: int = 0  # Of those, the ones whose error only saturation inside can explain.
+    masked_out: int = 0  # Of those, the ones whose error only saturation inside can explain.
     saturated: int = 0  # Elements of the reference outside the quantised range.
     drifts: bool = False  # Whether the normal run is beyond the tolerance.
     worst_sample: str | None = None

@@ -9,7 +9,7 @@ from tosa_tools.ir.provenance import Origin
 from tosa_tools.spec.types import Array
 
 _NEGLIGIBLE_DB = 120.0  # The rounding of fp32, in a layer that only moves data.
-_EXCUSED_SHARE = 0.25
+_MASKED_OUT_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,10 @@ class LayerReport:
     @property
     def unjudged(self) -> list[Layer]:
         """Return the layers that could not run, or much of whose error only saturation explains."""
-        excused = (layer for layer in self.layers if layer.ok and layer.excused)
-        return [layer for layer in excused if layer.excused >= _EXCUSED_SHARE * layer.elements]
+        masked_out = (layer for layer in self.layers if layer.ok and layer.masked_out)
+        return [
+            layer for layer in masked_out if layer.masked_out >= _MASKED_OUT_SHARE * layer.elements
+        ]
 
     @property
     def ranking(self) -> list[Layer]:

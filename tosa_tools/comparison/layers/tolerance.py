@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tosa_tools.comparison.layers.labeled import LabeledValue
-from tosa_tools.comparison.layers.metrics import distance
-from tosa_tools.comparison.layers.noise.perturbation import Perturbed
-from tosa_tools.comparison.layers.segments import Segment
+from tosa_tools.comparison.layers.perturbation.perturber import Perturbed
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.ir.graph import Operator
+from tosa_tools.ir.segments import Segment
+from tosa_tools.metrics.errors import distance
 from tosa_tools.reference.layers import Group
 from tosa_tools.reference.onnx_graphs import is_rounding
+from tosa_tools.runtime.labeled import LabeledValue
 from tosa_tools.spec.types import Array
 
 # The kernels of these operators have an absolute error, however small the result is.
@@ -27,8 +27,7 @@ _EXACT = frozenset(
     | {"LessOrEqual", "Round", "Sign"}
 )
 HALF_STEP = 0.501
-# Of the peak: what interpolation may miss that a table's bends do not show.
-_TABLE_SHARE = 1 / 1024
+_FAINT_SHARE = 1 / 1024  # Of the peak. Where the two round in other places, less is no divergence.
 # Of the peak: what the reference loses by rounding at run time, where a calibrated file does not.
 _DYNAMIC_SHARE = 1 / 32
 _INNER_STEPS = {1: 1, 2: 3}  # What roundings inside may add, by the bytes of a quantised tensor.
@@ -38,7 +37,7 @@ _INNER_STEPS = {1: 1, 2: 3}  # What roundings inside may add, by the bytes of a 
 class LayerTolerance:
     policy: Policy
     rounding: float  # The error of the last rounding, in the reference and in the candidate.
-    probed: Perturbed | None  # What may explain an error beyond that.
+    perturbed: Perturbed | None  # What may explain an error beyond that.
     peak_share: float = 0.0
     is_approximate: bool = False  # It rounds inside, where the model itself rounds just once.
 
@@ -47,7 +46,7 @@ class LayerTolerance:
         group: Group,
         policy: Policy,
         rounding: float,
-        probed: Perturbed | None,
+        perturbed: Perturbed | None,
         segments: Sequence[Segment],
     ) -> "LayerTolerance":
         floor = 0.0 if group.op_types.isdisjoint(_SATURATING) else _SATURATING_ERROR
@@ -55,13 +54,13 @@ class LayerTolerance:
         policy = replace(policy, floor=floor, is_quantized=rounds)
         operators = [operator for segment in segments for operator in segment.operators]
         interpolates = any(op.kind == "TABLE" and op.output.dtype.bits > 8 for op in operators)
-        if probed is Perturbed.CONSTANTS:
+        if perturbed is Perturbed.CONSTANTS:
             is_dynamic = any(name.startswith("DynamicQuantize") for name in group.op_types)
-            share = max(_TABLE_SHARE * interpolates, _DYNAMIC_SHARE * is_dynamic)
-            return LayerTolerance(policy, rounding, probed, share)
+            share = _DYNAMIC_SHARE if is_dynamic else _FAINT_SHARE
+            return LayerTolerance(policy, rounding, perturbed, share)
         narrowing = [op for op in segments[0].operators if _narrows(op)]
         is_approximate = rounds and (interpolates or len(narrowing) > 1)
-        return LayerTolerance(policy, rounding, probed, 0, is_approximate)
+        return LayerTolerance(policy, rounding, perturbed, 0, is_approximate)
 
     def excess(self, reference: Array, wanted: Array, got: Array) -> Array:
         """Return how far each element of `got` exceeds the tolerance.
@@ -87,7 +86,7 @@ def _narrows(operator: Operator) -> bool:
     )
 
 
-def what_to_probe(
+def what_to_perturb(
     group: Group, segments: Sequence[Segment], values: Sequence[LabeledValue], is_calibrated: bool
 ) -> Perturbed | None:
     """Decide what may explain a layer's error beyond the tolerance.

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tosa_tools.comparison.layers.labeled import LabeledValue, computed_values, labeled_values
-from tosa_tools.comparison.layers.noise.constants import ConstantNoise
-from tosa_tools.comparison.layers.noise.perturbation import Perturbation, Perturbed, Perturber
-from tosa_tools.comparison.layers.segments import Segment
+from tosa_tools.comparison.layers.perturbation.perturber import Perturbation, Perturbed, Perturber
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.ir.provenance import Label, Origin
+from tosa_tools.ir.segments import Segment
 from tosa_tools.reference.layers import TracedNode
 from tosa_tools.reference.tracing import Force, Trace
+from tosa_tools.runtime.labeled import LabeledValue, computed_values, labeled_values
 from tosa_tools.spec.types import Array
 
 Visit = Callable[[LabeledValue, Array], None]  # Receives the stored array, as it was computed.
@@ -19,13 +18,10 @@ Feed = Callable[[Mapping[str, Array]], Sequence[Array]]  # From a sample to the 
 
 
 class TosaTracer:
-    def __init__(
-        self, graph: Graph, feed: Feed, outputs: list[LabeledValue], is_seeded: bool
-    ) -> None:
+    def __init__(self, graph: Graph, feed: Feed, outputs: list[LabeledValue]) -> None:
         """Prepare to trace a graph. `outputs` labels its outputs as the caller reads them."""
         self.graph, self._feed, self.outputs = graph, feed, outputs
         self.labeled_values = labeled_values(graph.main)
-        self._constants = ConstantNoise(bool(graph.record and graph.record.quantize), is_seeded)
         self._program = Program(graph)
         # Each is the latest, with what it was made for.
         self._pruned: tuple[object, Program] = None, self._program
@@ -47,7 +43,7 @@ class TosaTracer:
         """
         self._run(self._program, inputs, visit, {} if forced is None else forced, None)
 
-    def probe(
+    def run_perturbed(
         self,
         inputs: Mapping[str, Array],
         visit: Visit,
@@ -60,7 +56,7 @@ class TosaTracer:
         held = [labeled for labeled in self.labeled_values if labeled.tensor in forced]
         stops = frozenset(labeled.value for labeled in held)
         if self._perturber is None or self._perturber[0] != stops:
-            self._perturber = stops, Perturber(self.graph.main, held, self._constants)
+            self._perturber = stops, Perturber(self.graph.main, held)
         if self._pruned[0] != (key := (frozenset(targets), stops)):
             self._pruned = key, self._program_for(targets, stops)
 
@@ -163,7 +159,7 @@ class TosaTracer:
 
 
 class _Operands:
-    """Keeps each array of a run until its last reader has run, so that a probe can recompute it."""
+    """Keeps each array of a run until its last reader has run, which may be run again."""
 
     def __init__(self, block: Block) -> None:
         self._last_readers = {value: op for op in block.operators for value in op.inputs}

@@ -41,7 +41,7 @@ class _Perturbed:
 
 
 def note_ill_conditioning(pair: Pair, samples: Samples, result: Result) -> None:
-    """Set `reference_move` on each failed output that moves as far under a one-ulp change."""
+    """Set `reference_deviation` on each failed output that moves as far under a one-ulp change."""
     failed = {o.name: o for o in result.outputs if not o.ok and not o.problem}
     if not failed or pair.saved is not None or result.first_divergence:
         return
@@ -50,7 +50,7 @@ def note_ill_conditioning(pair: Pair, samples: Samples, result: Result) -> None:
         worst |= {o.worst_sample for o in failed.values() if o.worst_sample}
         samples = selected(samples, 0, worst)
     for trial in range(_TRIALS):
-        if not (left := [o for o in failed.values() if o.reference_move is None]):
+        if not (left := [o for o in failed.values() if o.reference_deviation is None]):
             break
         perturbed = _Perturbed(pair.reference, pair.fixed, np.random.default_rng(trial))
         with suppress(ExecutionError, NoReferenceError):
@@ -58,7 +58,7 @@ def note_ill_conditioning(pair: Pair, samples: Samples, result: Result) -> None:
             moved = {output.name: output for output in own.outputs}
             for output in left:
                 if _moves_as_far(moved[output.name], output):
-                    output.reference_move = _largest(moved[output.name])
+                    output.reference_deviation = _largest(moved[output.name])
 
 
 def _largest(output: OutputMetrics) -> float:

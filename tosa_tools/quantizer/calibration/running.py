@@ -38,7 +38,8 @@ class FloatRunner:
             for value, array in zip(graph.main.inputs, arrays, strict=True):
                 watch(value, array)
         results = self._program.execute(arrays, watch=watch)
-        return self._signature.decode(dict(zip(graph.output_names, results, strict=True)))
+        names = (name for name, _ in graph.named_outputs())
+        return self._signature.decode(dict(zip(names, results, strict=True)))
 
 
 def observe(

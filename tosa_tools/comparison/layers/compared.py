@@ -2,25 +2,21 @@
 
 from collections.abc import Collection, Mapping
 
-from tosa_tools.comparison.layers.checks import Subject
-from tosa_tools.comparison.layers.labeled import LabeledValue
-from tosa_tools.comparison.layers.noise.perturbation import Perturbed
-from tosa_tools.comparison.layers.segments import Segment
+from tosa_tools.comparison.layers.checks import ComparedValue
+from tosa_tools.comparison.layers.perturbation.perturber import Perturbed
 from tosa_tools.comparison.layers.systematic import SystematicError
-from tosa_tools.comparison.layers.tolerance import (
-    HALF_STEP,
-    LayerTolerance,
-    what_to_probe,
-)
+from tosa_tools.comparison.layers.tolerance import HALF_STEP, LayerTolerance, what_to_perturb
 from tosa_tools.comparison.tolerance import Policy
 from tosa_tools.ir.graph import Value
+from tosa_tools.ir.segments import Segment
 from tosa_tools.reference.layers import Group
 from tosa_tools.reference.onnx_graphs import is_rounding
+from tosa_tools.runtime.labeled import LabeledValue
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
 
-class Subjects:
+class ComparedValues:
     def __init__(
         self,
         candidate: Collection[LabeledValue],
@@ -35,7 +31,7 @@ class Subjects:
         self._output_steps = output_steps
         self._stops: dict[Value, list[LabeledValue]] = {}
         self._groups: dict[str, Group] = {}
-        self.by_labeled: dict[LabeledValue, Subject] = {}
+        self.by_labeled: dict[LabeledValue, ComparedValue] = {}
         # The reference does not round these, since the candidate computes later layers without.
         self.bypassed: set[str] = set()
         # The candidate reads these in place of an equal tensor, which the reference may not round.
@@ -50,9 +46,9 @@ class Subjects:
             self._stops.setdefault(labeled.value, []).append(labeled)
         for tensor, group in groups.items():
             for labeled in self._candidate[tensor]:
-                self.by_labeled[labeled] = self._subject(labeled, group)
+                self.by_labeled[labeled] = self._compared(labeled, group)
 
-    def _subject(self, labeled: LabeledValue, group: Group) -> Subject:
+    def _compared(self, labeled: LabeledValue, group: Group) -> ComparedValue:
         counterparts = self._reference.get(labeled.tensor, [])
         segments = [Segment.behind([x.value], self._stops) for x in (labeled, *counterparts[:1])]
         sources = [x for value in segments[0].sources for x in self._stops[value]]
@@ -64,7 +60,7 @@ class Subjects:
             self.bypassed.add(labeled.tensor)  # Its readers get another tensor than the forced one.
         self._note_bypassed(group, segments[0])
         values = [labeled, *counterparts[:1], *sources]
-        probed = what_to_probe(group, segments, values, self._is_calibrated)
+        perturbed = what_to_perturb(group, segments, values, self._is_calibrated)
         rounding = HALF_STEP * sum(x.step for x in (labeled, *counterparts[:1]))
         # Another output of the node was rounded before this one was made from it.
         siblings = {x.tensor for x in related} - {labeled.tensor}
@@ -75,9 +71,9 @@ class Subjects:
             rounding += HALF_STEP * labeled.step
         if is_constant:
             rounding += self._output_steps.get(labeled.tensor, 0)
-        tolerance = LayerTolerance.of(group, self._policy, rounding, probed, segments)
+        tolerance = LayerTolerance.of(group, self._policy, rounding, perturbed, segments)
         systematic = _systematic(labeled, segments[0], tolerance)
-        return Subject(labeled, tolerance, counterparts, bool(related), earlier, systematic)
+        return ComparedValue(labeled, tolerance, counterparts, bool(related), earlier, systematic)
 
     def _reads(self, group: Group) -> set[str]:
         names = (name for step in group.steps for name in step.reads)
@@ -136,7 +132,7 @@ def _systematic(
     labeled: LabeledValue, segment: Segment, tolerance: LayerTolerance
 ) -> SystematicError | None:
     """Set up the test for a gain or an offset, for a quantised value that something computes."""
-    is_noisy = tolerance.probed is Perturbed.CONSTANTS
+    is_noisy = tolerance.perturbed is Perturbed.CONSTANTS
     is_narrow = labeled.value.dtype in (DType.INT8, DType.INT16)
     is_rounded = is_narrow and (is_noisy or tolerance.policy.is_quantized)
     is_real = labeled.step or labeled.value.dtype.is_float

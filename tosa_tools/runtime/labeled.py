@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class LabeledValue:
         """Return the largest quantisation scale, or 0 if the value is not quantised."""
         params = self.label.params
         return float(params.scales.max()) if params and not self.value.dtype.is_float else 0.0
+
+    @cached_property
+    def largest(self) -> float:
+        """Return the largest magnitude that a quantised value can stand for."""
+        return self.label.params.range.peak if self.label.params else inf
 
     @property
     def is_lossless(self) -> bool:

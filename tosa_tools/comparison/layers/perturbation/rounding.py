@@ -8,6 +8,7 @@ from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
 
 _EXACT = 1e-4  # In steps. A fraction below this is only the error of a multiplier or of a float.
+_LEAST_CHANCE = 0.1  # Of going the far way, unless the rounding is fair.
 
 
 def unrounded(operator: Operator, operands: Sequence[Array]) -> Array | None:
@@ -33,18 +34,17 @@ def _is_unsigned(rescale: Operator) -> bool:
 
 
 def stochastically_rounded(
-    exact: Array, dtype: DType, random: np.random.Generator, least_chance: float = 0.0
+    exact: Array, dtype: DType, random: np.random.Generator, is_fair: bool
 ) -> Array:
-    """Round up or down at random, so that the mean is exact and a whole number stays as it is.
+    """Round up or down at random. If that `is_fair`, the mean is exact. A whole number stays.
 
     Equal numbers go the same way, as they really do, so their errors add up instead of cancelling.
-    With a `least_chance`, a number that is nearly whole goes the far way that often.
     """
     factor, start = random.uniform(1000, 2000, 2)
     draws = exact * factor + start
     draws -= np.floor(draws)
-    if least_chance:
-        draws = (draws - least_chance) / (1 - 2 * least_chance)
+    if not is_fair:
+        draws = (draws - _LEAST_CHANCE) / (1 - 2 * _LEAST_CHANCE)
     rounded = np.floor(exact + np.clip(draws, _EXACT, 1 - _EXACT))
     if not np.isfinite(rounded).all():
         rounded = np.nan_to_num(np.where(np.isfinite(rounded), rounded, exact))

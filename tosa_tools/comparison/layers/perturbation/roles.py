@@ -1,4 +1,4 @@
-"""Finds the values of a block that play a role which decides how a probe treats them."""
+"""Finds the values of a block that a perturbed run leaves alone."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ _SHIFTS = ("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT"
 _ARITHMETIC = ("ADD", "INTDIV", "MAXIMUM", "MINIMUM", "MUL", "SUB")
 
 
-def keeps_steps(operator: Operator) -> bool:
+def _keeps_steps(operator: Operator) -> bool:
     """Return whether an operator only moves or picks elements, which commutes with rounding."""
     return operator.has(Trait.MOVEMENT) or operator.kind in _ORDER_KEEPING
 
@@ -42,27 +42,7 @@ def last_roundings(block: Block, quantized: Collection[Value]) -> set[Value]:
     found, inner = set(quantized), set[Value]()
     for operator in reversed(block.operators):
         is_last = (
-            keeps_steps(operator) and operator.output in found and operator.output not in inner
+            _keeps_steps(operator) and operator.output in found and operator.output not in inner
         )
         (found if is_last else inner).update(x for x in operator.inputs if x not in quantized)
     return found - inner
-
-
-def leading_limbs(block: Block) -> set[Value]:
-    """Find the roundings whose error is taken from their source again, for a further limb."""
-    found: set[Value] = set()
-    for operator in block.operators:
-        taken = operator.inputs[1].made_by("RESCALE") if operator.kind == "SUB" else None
-        limb = taken and taken.inputs[0].made_by("RESCALE")
-        if limb and limb.inputs[0] is operator.inputs[0]:
-            found.add(limb.output)
-    return found
-
-
-def after_reductions(block: Block, labeled: Collection[Value]) -> set[Value]:
-    """Find the values that follow a reduction inside their layer, as those of a Softmax do."""
-    found: set[Value] = set()
-    for operator in block.operators:
-        if operator.kind.startswith("REDUCE") or found.intersection(operator.inputs):
-            found.update(value for value in operator.outputs if value not in labeled)
-    return found
