@@ -8,11 +8,13 @@ from onnx import numpy_helper
 from tests.support.browser import evaluate
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import convert, diff
-from tosa_tools.report.charts import Series, error_plot, histograms
+from tosa_tools.report.charts import ErrorPlot, Series, histograms
 from tosa_tools.report.comparison import render
+from tosa_tools.report.rendering import TEMPLATES
 
 HOSTILE = """"'></title></svg></td><script>document.title=1</script><img src=x onerror=a()>&lt;"""
 STATES = {"h": "h_next", "c": "c_next"}
+CHARTS = TEMPLATES.get_template("charts.html").module
 
 
 def spoiled(source, weights):
@@ -80,7 +82,7 @@ def test_drift_is_plotted_and_nothing_is_linked():
 def test_a_long_plot_stays_small_and_keeps_its_peak():
     errors = [1e-6] * 50_000
     errors[31_415] = 1.0
-    svg = error_plot("t", ["x"] * len(errors), [Series("y", errors)], None)
+    svg = CHARTS.error_plot("t", ErrorPlot(["x"] * len(errors), [Series("y", errors)]))
     (line,) = re.findall(r'points="([^"]*)"', svg)
     assert len(svg) < 30_000
     assert len({point.split(",")[1] for point in line.split()}) == 2
@@ -92,7 +94,8 @@ def test_a_long_plot_stays_small_and_keeps_its_peak():
 )
 def test_odd_values_can_be_drawn(values):
     array = np.array(values)
-    drawn = histograms("t", array, array) + error_plot(
-        "t", ["x"] * (len(values) + 1), [Series("y", [*abs(array[array == array]), None])], None
-    )
+    errors = Series("y", [*abs(array[array == array]), None])
+    drawn = CHARTS.error_plot("t", ErrorPlot(["x"] * (len(values) + 1), [errors]))
+    for chart in histograms(array, array) or ():
+        drawn += CHARTS.histogram("t", chart, ["s0", "s1"])
     assert not re.search(r"nan|inf", drawn)
