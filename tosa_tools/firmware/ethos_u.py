@@ -17,7 +17,7 @@ from tosa_tools.devices.ethos_u.vela.settings import (
 from tosa_tools.devices.registry import TARGETS
 from tosa_tools.firmware.result import Compiled
 from tosa_tools.firmware.self_test import make_test_vector
-from tosa_tools.firmware.source import Firmware, Platform
+from tosa_tools.firmware.source import Platform, c_files
 from tosa_tools.ir.graph import Graph
 from tosa_tools.options import CompileOptions
 from tosa_tools.runtime.ports import Signature
@@ -58,12 +58,7 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
         fast_scratch_bytes(tflite),
         reports.has_model_in_sram(run),
     )
-    firmware = Firmware(stem, platform, tflite, arena, interface, vector)
-    files = {
-        f"{stem}.tflite": tflite,
-        f"{stem}.h": firmware.header().encode(),
-        f"{stem}.c": firmware.source().encode(),
-    }
+    files = {f"{stem}.tflite": tflite, **c_files(stem, platform, tflite, arena, interface, vector)}
     return Compiled(
         accelerator,
         files,
