@@ -42,27 +42,30 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
         raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
     settings = vela_options(accelerator, flags)
     check_interface(interface := Signature.of(graph))
-    vector = make_test_vector(
-        interface, options.inputs
-    )  # Before Vela, so that bad data fails at once.
+    # Before Vela, so that bad data fails at once.
+    vector = make_test_vector(interface, options.inputs)
     source = VelaInput(graph)
     run = schedule(source, settings, sram)
-    tflite, summary = run.tflite, reports.read_summary(run)
+    tflite, figures = run.tflite, run.figures
     ports = len(interface.inputs + interface.outputs)
     arena = arena_tensor_bytes(tflite) + _INTERPRETER_BYTES + ports * _INTERPRETER_BYTES_PER_PORT
     platform = Platform(
         accelerator,
         version,
-        summary.system,
-        summary.memory_mode,
+        figures.system,
+        figures.memory_mode,
         fast_scratch_bytes(tflite),
-        reports.has_model_in_sram(run),
+        figures.has_model_in_sram,
     )
     files = {f"{stem}.tflite": tflite, **c_files(stem, platform, tflite, arena, interface, vector)}
     return Compiled(
         accelerator,
         files,
-        **vars(summary),
+        cycles=figures.cycles,
+        seconds=figures.seconds,
+        sram_bytes=run.sram_bytes,
+        system=figures.system,
+        memory_mode=figures.memory_mode,
         arena_bytes=arena,
         flash_bytes=len(tflite),
         fast_memory_bytes=platform.fast_memory_bytes,

@@ -40,6 +40,19 @@ def test_the_figures_are_those_of_plain_vela(compiled, tmp_path):
     assert compiled.seconds == pytest.approx(compiled.cycles / 500e6)
 
 
+def test_the_worker_gives_the_file_of_plain_vela(tmp_path):
+    source, options = VelaInput(small_cnn().graph), vela_options(U55, ["--optimise=Size"])
+    (tmp_path / "m.tosa").write_bytes(source.serialized())
+    words = [sys.executable, "-m", "ethosu.vela", "m.tosa", *options]
+    subprocess.run(words, cwd=tmp_path, check=True)
+    assert run_vela(source, options).tflite == (tmp_path / "output/m_vela.tflite").read_bytes()
+
+
+def test_a_run_beyond_its_time_limit_is_stopped():
+    run = run_vela(VelaInput(small_cnn().graph), vela_options(U55, []), time_limit=0.01)
+    assert (run.process.ending, run.tflite) == ("did not finish", b"")
+
+
 def test_cycles_are_summed_by_onnx_node(compiled):
     cycles = [each.cycles for each in compiled.nodes]
     assert compiled.nodes[0] == NodeCost("wide", "Conv", max(cycles))

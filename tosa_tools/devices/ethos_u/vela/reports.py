@@ -1,6 +1,5 @@
-"""Reads Vela's summary, its debug database and its list of allocations."""
+"""Relates Vela's debug database and its list of allocations to the model's nodes."""
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -13,8 +12,6 @@ from tosa_tools.ir.provenance import Origin
 _SRAM_LIST = re.compile(r"^Allocation, memory Sram\b(.*?)^Allocation Peak", re.M | re.S)
 # Start and end time, start and end address, size, memory in use, format and name.
 _ALLOCATION = re.compile(r"^ *(\d+) - +(\d+): +(\w+) - +\w+: +(\d+):[^:]*:[^:]*: (.*)$", re.M)
-# Vela says this for a memory mode that has nothing but SRAM, and then reports the model as flash.
-_MODEL_IN_SRAM = "Changing const_mem_area from Sram"
 _VELAS_OWN = Origin("(added by Vela)", "")
 
 
@@ -37,31 +34,6 @@ class LiveTensor:
     op_type: str | None = None
 
 
-@dataclass(frozen=True)
-class Summary:
-    cycles: int
-    seconds: float
-    sram_bytes: int
-    system: str
-    memory_mode: str
-
-
-def has_model_in_sram(run: VelaRun) -> bool:
-    return _MODEL_IN_SRAM in run.process.output
-
-
-def read_summary(run: VelaRun) -> Summary:
-    row = next(csv.DictReader(run.summary.splitlines()))
-    model_bytes = len(run.tflite) if has_model_in_sram(run) else 0
-    return Summary(
-        cycles=int(float(row["cycles_total"])),
-        seconds=float(row["inference_time"]),
-        sram_bytes=round(float(row["sram_memory_used"]) * 1024) + model_bytes,
-        system=row["system_config"],
-        memory_mode=row["memory_mode"],
-    )
-
-
 def origin_of(operator: Operator) -> Origin:
     """Return the operator's ONNX node. One that records none goes by its kind and its result."""
     return operator.origin or Origin(
@@ -72,7 +44,7 @@ def origin_of(operator: Operator) -> Origin:
 def cycles_by_node(run: VelaRun, source: VelaInput) -> list[NodeCost]:
     """Sum the cycles of the NPU's operations by the ONNX node that each came from."""
     operators, cycles = _source_operators(run, source.graph), Counter[Origin]()
-    for row in _table(run, "perf"):
+    for row in run.figures.tables["perf"]:
         operator = operators.get(row["source_id"])
         cycles[origin_of(operator) if operator else _VELAS_OWN] += int(row["op_cycles"])
     costliest_first = (+cycles).most_common()  # Without those that are fused away.
@@ -81,20 +53,16 @@ def cycles_by_node(run: VelaRun, source: VelaInput) -> list[NodeCost]:
 
 def stripe_owners(run: VelaRun) -> dict[int, str]:
     """Map the position of each word that starts a stripe to Vela's id for the whole operation."""
-    return {int(row["offset"]) // 4: row["scheduled_id"] for row in _table(run, "queue")}
+    return {int(row["offset"]) // 4: row["scheduled_id"] for row in run.figures.tables["queue"]}
 
 
 def origin_at(run: VelaRun, source: VelaInput, position: int) -> Origin:
     """Return the node that a word of the command stream belongs to."""
-    stripe = next(row for row in _table(run, "queue") if int(row["offset"]) // 4 >= position)
-    sources = {row["id"]: row["source_id"] for row in _table(run, "optimised")}
+    tables = run.figures.tables
+    stripe = next(row for row in tables["queue"] if int(row["offset"]) // 4 >= position)
+    sources = {row["id"]: row["source_id"] for row in tables["optimised"]}
     operator = _source_operators(run, source.graph).get(sources.get(stripe["optimised_id"], ""))
     return origin_of(operator) if operator else _VELAS_OWN
-
-
-def _table(run: VelaRun, name: str) -> list[dict[str, str]]:
-    found = re.search(rf'<table name="{name}">\s*<!\[CDATA\[\s*(.*?)\]\]>', run.database, re.S)
-    return list(csv.DictReader(found[1].splitlines())) if found else []
 
 
 def _source_operators(run: VelaRun, graph: Graph) -> dict[str, Operator]:
@@ -103,7 +71,7 @@ def _source_operators(run: VelaRun, graph: Graph) -> dict[str, Operator]:
     `ext_key` is an operator's index in its block, so it starts again where the next block does.
     """
     operators, previous = {}, -1
-    for row in sorted(_table(run, "source"), key=lambda row: int(row["id"])):
+    for row in sorted(run.figures.tables["source"], key=lambda row: int(row["id"])):
         if (index := int(row["ext_key"] or -1)) <= previous:
             break
         operators[row["id"]], previous = graph.main.operators[index], index
@@ -111,12 +79,15 @@ def _source_operators(run: VelaRun, graph: Graph) -> dict[str, Operator]:
 
 
 def tensors_at_peak(run: VelaRun, source: VelaInput) -> list[LiveTensor]:
-    """List what is in SRAM when the most is. Vela prints this even if it then fails."""
+    """List what is in SRAM when the most is.
+
+    This reads the log, because Vela gives no database when the tensors do not fit.
+    """
     peaks = [_alive_at_peak(listing) for listing in _SRAM_LIST.findall(run.process.output)]
     fullest = max(peaks, key=lambda alive: sum(size for _, size in alive), default=[])
     producers = {value: op for op in source.graph.operators() for value in op.outputs}
     tensors = [_live_tensor(names, size, source, producers) for names, size in fullest]
-    if has_model_in_sram(run) and run.tflite:
+    if run.figures.has_model_in_sram:
         tensors.append(LiveTensor("(the model)", len(run.tflite)))
     return sorted(tensors, key=lambda tensor: -tensor.bytes)
 

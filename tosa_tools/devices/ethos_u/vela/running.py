@@ -1,10 +1,11 @@
 """Runs Vela on a graph, in a folder that is gone afterwards."""
 
+import json
 import re
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tosa_tools.ir.graph import Graph, Operator, Value
@@ -12,18 +13,35 @@ from tosa_tools.serial.writer import write_graph
 from tosa_tools.support.programs import Finished, run_program, workspace
 
 _NUMBERED = re.compile(r"t(\d+)_")
+_WORKER = Path(__file__).with_name("worker.py")
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Holds Vela's estimates for a model that it has compiled."""
+
+    cycles: int = 0
+    seconds: float = 0.0
+    sram_bytes: int = 0  # Without the model.
+    system: str = ""
+    memory_mode: str = ""
+    has_model_in_sram: bool = False  # The memory mode has nothing but SRAM.
+    tables: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # Of its debug database.
 
 
 @dataclass(frozen=True)
 class VelaRun:
-    """Holds how Vela ended, and its files. Those are empty if it failed."""
+    """Holds how Vela ended, its file and its figures. Those are empty if it failed."""
 
     process: Finished
     seconds: float
     tflite: bytes = b""
-    summary: str = ""
-    database: str = ""
+    figures: Figures = field(default_factory=Figures)
     avoided_fault: str | None = None  # What was wrong with the schedule that Vela chose first.
+
+    @property
+    def sram_bytes(self) -> int:
+        return self.figures.sram_bytes + (len(self.tflite) if self.figures.has_model_in_sram else 0)
 
 
 class VelaInput:
@@ -71,24 +89,14 @@ def _plain(name: str) -> str:
 
 def run_vela(source: VelaInput, options: Sequence[str], time_limit: float | None = None) -> VelaRun:
     with workspace() as folder:
-        return _run_in(folder, source, options, time_limit)
-
-
-def _run_in(
-    folder: Path, source: VelaInput, options: Sequence[str], time_limit: float | None
-) -> VelaRun:
-    (path := folder / "model.tosa").write_bytes(source.serialized())
-    reports = ["--enable-debug-db", "--verbose-allocation", f"--output-dir={folder}"]
-    # It runs in the user's folder, where their configuration file is. -P imports nothing there.
-    words = [sys.executable, "-P", "-m", "ethosu.vela", str(path), *options, *reports]
-    start = time.monotonic()
-    process = run_program(words, time_limit=time_limit)
-    run = VelaRun(process, time.monotonic() - start)
-    if process.status != 0 or not (folder / "model_vela.tflite").exists():
-        return run
-    return replace(
-        run,
-        tflite=(folder / "model_vela.tflite").read_bytes(),
-        summary=next(folder.glob("model_summary_*.csv")).read_text("utf-8"),
-        database=(folder / "model_debug.xml").read_text("utf-8"),
-    )
+        (path := folder / "model.tosa").write_bytes(source.serialized())
+        # It runs in the user's folder, where their configuration file is. With -P, Python imports
+        # nothing from the worker's folder.
+        words = [sys.executable, "-P", _WORKER, folder, path, *options, "--verbose-allocation"]
+        start = time.monotonic()
+        process = run_program([*map(str, words)], time_limit=time_limit)
+        run = VelaRun(process, time.monotonic() - start)
+        if process.status != 0 or not (folder / "figures.json").exists():
+            return run
+        figures = Figures(**json.loads((folder / "figures.json").read_bytes()))
+        return replace(run, tflite=(folder / "model_vela.tflite").read_bytes(), figures=figures)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from tosa_tools.devices.ethos_u.vela.checking import run_checked
 from tosa_tools.devices.ethos_u.vela.failures import explain, failed_allocation, over_budget
-from tosa_tools.devices.ethos_u.vela.reports import read_summary
 from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun
 
 _TRIES_FOR_SPEED = 3
@@ -49,7 +48,7 @@ def _attempt(source: VelaInput, options: Sequence[str]) -> tuple[int, VelaRun]:
     """Run Vela, and return the bytes of SRAM that its schedule needs."""
     run = run_checked(source, options)
     if run.tflite:
-        return read_summary(run).sram_bytes, run
+        return run.sram_bytes, run
     if sizes := failed_allocation(run):
         return sizes[0], run
     raise explain(run, source, options)

@@ -1,0 +1,64 @@
+"""Runs Vela's command, and saves its figures as JSON: `python worker.py FOLDER ARGUMENTS...`.
+
+Vela can crash or hang, so this runs in a process of its own. It imports nothing of our package.
+"""
+
+import csv
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from ethosu import regor
+from ethosu.vela import vela
+
+_TABLES = ("source", "optimised", "perf", "queue")
+_OTHER_MEMORIES = {"dram", "onchipflash", "offchipflash"}
+
+
+def compile_in(folder: Path, arguments: list[str]) -> dict[str, Any] | None:
+    """Return the fields of `running.Figures`, or None if these arguments compile nothing."""
+    model = _run_command([*arguments, "--enable-debug-db", f"--output-dir={folder}"])
+    if model is None:
+        return None
+    # Only the summary has the clock and the names of the settings.
+    (summary,) = csv.DictReader(next(folder.glob("*_summary_*.csv")).read_text().splitlines())
+    tables = model.opt_database.tables
+    return {
+        "cycles": model.perf_report.totalCycles,
+        "seconds": float(summary["inference_time"]),
+        "sram_bytes": round(float(summary["sram_memory_used"]) * 1024),
+        "system": summary["system_config"],
+        "memory_mode": summary["memory_mode"],
+        "has_model_in_sram": _OTHER_MEMORIES.isdisjoint(map(str.lower, model.perf_report.memories)),
+        "tables": {name: _rows(tables[name]) for name in _TABLES},
+    }
+
+
+def _run_command(arguments: list[str]) -> Any:
+    """Return what the command got from `regor.compile`.
+
+    Only the command turns flags into the compiler's settings, and it does not return the result.
+    """
+    original, result = regor.compile, None
+
+    def compile_and_keep(*args: Any, **keywords: Any) -> Any:
+        nonlocal result
+        return (result := original(*args, **keywords))
+
+    regor.compile = compile_and_keep
+    try:
+        vela.main(arguments)
+    finally:
+        regor.compile = original
+    return result
+
+
+def _rows(table: Any) -> list[dict[str, str]]:
+    return [dict(zip(table.header, row, strict=False)) for row in table.data]
+
+
+if __name__ == "__main__":
+    output = Path(sys.argv[1])
+    if figures := compile_in(output, sys.argv[2:]):
+        (output / "figures.json").write_text(json.dumps(figures))
