@@ -1,11 +1,13 @@
+import json
 import math
 
 import pytest
 
 from tests.serial.tables import block, file_of, model_of, op, tensor
-from tosa_tools.ir.provenance import Encoding, Label, Origin, Record
+from tosa_tools.ir.provenance import Encoding, Label, Origin, Record, Window
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
+from tosa_tools.serial.record import location_text
 from tosa_tools.spec.types import DType
 
 
@@ -33,6 +35,7 @@ def test_everything_survives_a_file():
         {"y": math.inf},
         preprocessing={"x": {"pixel_max": 255.0, "mean": [0.5, 0.25], "bgr": True}},
         agreement={"y": 0.75},
+        windows={"y": Window(1, -2)},
     )
     again = model_of(model.to_bytes())
     loaded = again.graph.main.operators[0]
@@ -51,10 +54,11 @@ def test_everything_survives_a_file():
     assert (again.outputs[0].scale, again.outputs[0].zero_point) == (None, None)
 
 
-def test_optional_keys_are_left_out_while_they_are_empty():
-    model = located("text")
-    model.graph.record = Record(inputs={"x": Encoding("float32")})
-    assert not any(key in model.to_bytes() for key in (b"preprocessing", b"agreement", b"range"))
+def test_every_key_of_the_record_is_written():
+    operator, record = located("t").graph.main.operators[0], Record(inputs={"x": Encoding("int8")})
+    stored = json.loads(location_text(operator, [], record))["record"]
+    assert stored.keys() == vars(record).keys()
+    assert stored["inputs"]["x"].keys() == {"onnx_dtype", "scale", "zero_point", "perm", "range"}
 
 
 def test_unknown_keys_are_ignored():
@@ -78,6 +82,10 @@ DAMAGED = [
     '"record":{"constants":{"k":{}}}',
     '"record":{"inputs":{"x":{"onnx_dtype":"int64","range":[2,1]}}}',
     '"record":{"inputs":{"x":{"onnx_dtype":"int64","range":[0]}}}',
+    '"record":{"inputs":{"x":{"onnx_dtype":"int8","scale":[1]}}}',
+    '"record":{"windows":{"y":{"axis":0}}}',
+    '"record":{"windows":{"y":{"axis":0,"start":99999999999999999999}}}',
+    '"record":{"float16":1}',
     '"record":{"preprocessing":{"x":[]}}',
     '"record":{"agreement":{"y":"all"}}',
     '"record":{"snr_db":{"y":' + "9" * 400 + "}}",

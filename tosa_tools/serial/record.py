@@ -1,27 +1,56 @@
-"""Stores provenance in the operators' location text, as `docs/format.md` describes."""
+"""Stores provenance in the operators' location text, as `docs/format.md` describes.
+
+msgspec checks the types. The json module reads and writes the text, because msgspec's JSON has no
+infinity, no NaN and no lone surrogate.
+"""
 
 import json
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.ir.provenance import Encoding, Label, Origin, Record, Window
+from tosa_tools.ir.provenance import Encoding, Label, Origin, Record
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.types import DType
 
 VERSION = 1
-_KEY = "tosa_tools"
-_PREFIX = f'{{"{_KEY}":{VERSION},'
-_MAX_AXES = 64  # numpy's limit.
-_ONLY_IF_SET = ("float16", "windows", "preprocessing", "agreement")
+_PREFIX = f'{{"tosa_tools":{VERSION},'
 
-_to_text = json.JSONEncoder(separators=(",", ":"), default=lambda item: item.tolist()).encode
+_Int64 = Annotated[int, msgspec.Meta(ge=1 - 2**63, le=2**63 - 1)]
+_Axes = Annotated[tuple[_Int64, ...], msgspec.Meta(max_length=64)]  # numpy's limit.
 
-T = TypeVar("T")
+
+class _Label(msgspec.Struct, omit_defaults=True):
+    tensor: str
+    shape: _Axes = ()
+    perm: _Axes | None = None
+    scale: float | list[float] | None = None
+    zero_point: _Int64 | None = None
+
+
+class _Port(msgspec.Struct):
+    onnx_dtype: str
+    scale: float | None = None
+    zero_point: _Int64 | None = None
+    perm: _Axes | None = None
+    range: tuple[_Int64, _Int64] | None = None
+
+
+class _Location(msgspec.Struct, omit_defaults=True):
+    tosa_tools: int
+    node: str | None = None
+    op_type: str | None = None
+    fused: tuple[Origin, ...] = ()
+    labels: list[list[_Label]] | None = None
+    input_labels: list[list[_Label]] | None = None
+    record: dict[str, Any] | None = None  # The fields of `Record`, with each port as a `_Port`.
+    text: str = ""
 
 
 def location_text(operator: Operator, inputs: Sequence[Value], record: Record | None) -> str:
@@ -30,52 +59,46 @@ def location_text(operator: Operator, inputs: Sequence[Value], record: Record | 
     A block's first operator also carries the labels of the block's `inputs`. That of the main block
     carries the `record` as well.
     """
-    note: dict[str, Any] = {}
-    if operator.origin:
-        note |= vars(operator.origin)
-    if fused := operator.origins[1:]:
-        note["fused"] = [vars(origin) for origin in fused]
-    for key, values in (("labels", operator.outputs), ("input_labels", inputs)):
-        if any(value.labels for value in values):
-            note[key] = [[_label_to_json(label) for label in value.labels] for value in values]
-    if record:
-        note["record"] = _record_to_json(record)
-    if not note:
+    location = _Location(
+        VERSION,
+        **(vars(operator.origin) if operator.origin else {}),
+        fused=operator.origins[1:],
+        labels=_stored_labels(operator.outputs),
+        input_labels=_stored_labels(inputs),
+        record=_stored_record(record) if record else None,
+    )
+    if location == _Location(VERSION):
         return operator.location
-    if operator.location:
-        note["text"] = operator.location
-    return _to_text({_KEY: VERSION, **note})
+    location.text = operator.location
+    plain = msgspec.to_builtins(location, enc_hook=lambda array: array.tolist())
+    return json.dumps(plain, separators=(",", ":"))
 
 
-def _label_to_json(label: Label) -> dict[str, Any]:
-    stored: dict[str, Any] = {"tensor": label.tensor}
+def _stored_labels(values: Sequence[Value]) -> list[list[_Label]] | None:
+    labels = [[_stored_label(label) for label in value.labels] for value in values]
+    return labels if any(labels) else None
+
+
+def _stored_label(label: Label) -> _Label:
+    stored = _Label(label.tensor)
     if not label.shuffle.is_identity:
-        stored |= {"shape": label.shuffle.shape, "perm": label.shuffle.perm}
+        stored.shape, stored.perm = label.shuffle.shape, label.shuffle.perm
     if params := label.params:
-        stored["scale"] = params.scales if params.channel_scales else params.scale
-    if zero_point := params.zero_point if params else -label.offset:
-        stored["zero_point"] = zero_point
+        stored.scale = params.scales.tolist()
+    stored.zero_point = (params.zero_point if params else -label.offset) or None
     return stored
 
 
-def _record_to_json(record: Record) -> dict[str, Any]:
-    ports_by_key = {"inputs": record.inputs, "outputs": record.outputs}
-    fields = vars(record) | {"windows": {name: vars(x) for name, x in record.windows.items()}}
-    fields = {key: item for key, item in fields.items() if item or key not in _ONLY_IF_SET}
-    return fields | {
-        key: {name: _port_to_json(port) for name, port in ports.items()}
-        for key, ports in ports_by_key.items()
-    }
+def _stored_record(record: Record) -> dict[str, Any]:
+    def ports(encodings: dict[str, Encoding]) -> dict[str, _Port]:
+        return {name: _stored_port(encoding) for name, encoding in encodings.items()}
+
+    return vars(record) | {"inputs": ports(record.inputs), "outputs": ports(record.outputs)}
 
 
-def _port_to_json(port: Encoding) -> dict[str, Any]:
+def _stored_port(port: Encoding) -> _Port:
     scale, zero_point = (port.params.scale, port.params.zero_point) if port.params else (None, None)
-    return {
-        "onnx_dtype": port.onnx_dtype,
-        "scale": scale,
-        "zero_point": zero_point,
-        "perm": port.perm,
-    } | ({"range": port.range} if port.range else {})
+    return _Port(port.onnx_dtype, scale, zero_point, port.perm, port.range)
 
 
 def restore(block: Block) -> Record | None:
@@ -85,7 +108,7 @@ def restore(block: Block) -> Record | None:
         if operator.location.startswith(_PREFIX):
             try:
                 found = _restore(operator, block, first=index == 0)
-            except (ValueError, OverflowError, RecursionError):
+            except (msgspec.ValidationError, ValueError, OverflowError, RecursionError):
                 continue
             record = record if index else found
     return record
@@ -93,130 +116,65 @@ def restore(block: Block) -> Record | None:
 
 def _restore(operator: Operator, block: Block, first: bool) -> Record | None:
     """Parse one operator's location text. Nothing changes unless the whole text is valid."""
-    note = json.loads(operator.location)
-    nodes = [note, *_checked(list, note.get("fused", []))] if "node" in note else []
-    origins = tuple(map(_origin, nodes))
+    document = json.loads(operator.location)
+    stored = msgspec.convert(document, _Location)
+    origins = () if stored.node is None else (msgspec.convert(document, Origin), *stored.fused)
     labeled = [
-        (value, tuple(_label(item, value) for item in _checked(list, items)))
-        for key, values in (("labels", operator.outputs), ("input_labels", block.inputs))
-        if key in note
-        for value, items in zip(values, _checked(list, note[key]), strict=True)
+        (value, tuple(_label(label, value) for label in labels))
+        for values, each in ((operator.outputs, stored.labels), (block.inputs, stored.input_labels))
+        if each is not None
+        for value, labels in zip(values, each, strict=True)
     ]
-    record = _record(_checked(dict, note["record"]), block) if "record" in note and first else None
-    operator.location, operator.origins = _checked(str, note.get("text", "")), origins
+    record = _record(stored.record, block) if first and stored.record is not None else None
+    operator.location, operator.origins = stored.text, origins
     for value, labels in labeled:
         value.labels = labels
     return record
 
 
-def _checked(kind: type[T], item: Any) -> T:
-    if type(item) is not kind:
-        raise ValueError(f"not a {kind.__name__}")
-    return item
+def _require(condition: bool, what: str) -> None:
+    if not condition:
+        raise ValueError(f"not {what}")
 
 
-def _optional(kind: type[T], item: Any) -> T | None:
-    return None if item is None else _checked(kind, item)
-
-
-def _number(item: Any) -> float:
-    return float(item) if type(item) is int else _checked(float, item)
-
-
-def _integer(item: Any) -> int:
-    if abs(_checked(int, item)) >= 1 << 63:
-        raise ValueError("too large")
-    return int(item)
-
-
-def _permutation(items: Any, rank: int) -> tuple[int, ...]:
-    perm = tuple(map(_integer, _checked(list, items)))
-    if rank > _MAX_AXES or sorted(perm) != list(range(rank)):
-        raise ValueError("not a permutation")
-    return perm
-
-
-def _origin(item: Any) -> Origin:
-    stored = _checked(dict, item)
-    return Origin(_checked(str, stored.get("node")), _checked(str, stored.get("op_type")))
-
-
-def _label(item: Any, value: Value) -> Label:
-    stored, shuffle = _checked(dict, item), Shuffle()
-    if "perm" in stored:
-        shape = tuple(map(_integer, _checked(list, stored.get("shape"))))
-        shuffle = Shuffle(shape, _permutation(stored["perm"], len(shape)))
-        if min(shape, default=0) < 1 or math.prod(shape) != value.size:
-            raise ValueError("not this value's shape")
-    tensor = _checked(str, stored.get("tensor"))
-    if params := _params(stored, value):
-        return Label(tensor, shuffle, params)
-    return Label(tensor, shuffle, offset=-_integer(stored.get("zero_point", 0)))
-
-
-def _params(stored: dict[str, Any], value: Value | None) -> QuantParams | None:
-    if (scale := stored.get("scale")) is None:
-        return None
-    dtype, zero_point = (
-        value.dtype if value else DType.UNKNOWN,
-        _integer(stored.get("zero_point") or 0),
+def _label(stored: _Label, value: Value) -> Label:
+    shape, scale, zero_point, shuffle = (
+        stored.shape,
+        stored.scale,
+        stored.zero_point or 0,
+        Shuffle(),
     )
-    if not isinstance(scale, list):
-        return QuantParams(dtype, _number(scale), zero_point)
-    if value is None or (len(scale),) not in ((1,), value.shape[-1:]):
-        raise ValueError("not one scale for each channel")
-    return QuantParams(dtype, 1.0, zero_point, tuple(map(_number, scale)))
+    if stored.perm is not None:
+        _require(sorted(stored.perm) == list(range(len(shape))), "a permutation")
+        _require(min(shape, default=0) > 0 and math.prod(shape) == value.size, "this value's shape")
+        shuffle = Shuffle(shape, stored.perm)
+    if scale is None:
+        return Label(stored.tensor, shuffle, offset=-zero_point)
+    if isinstance(scale, float):
+        return Label(stored.tensor, shuffle, QuantParams(value.dtype, scale, zero_point))
+    _require((len(scale),) in ((1,), value.shape[-1:]), "one scale for each channel")
+    return Label(stored.tensor, shuffle, QuantParams(value.dtype, 1.0, zero_point, tuple(scale)))
 
 
-def _port(item: Any, value: Value | None) -> Encoding:
-    stored = _checked(dict, item)
-    if (dtype := _checked(str, stored.get("onnx_dtype"))) not in np.sctypeDict:
-        raise ValueError("not a numpy type")
-    if (perm := stored.get("perm")) is not None:
-        perm = _permutation(perm, value.rank if value else len(_checked(list, perm)))
-    if (params := _params(stored, value)) and params.channel_scales:
-        raise ValueError("not one scale")
-    return Encoding(dtype, params, perm, _range(stored.get("range")))
-
-
-def _range(item: Any) -> tuple[int, int] | None:
-    if item is None:
-        return None
-    low, high = map(_integer, _checked(list, item))
-    if low > high:
-        raise ValueError("not a range")
-    return low, high
-
-
-def _window(item: Any) -> Window:
-    stored = _checked(dict, item)
-    return Window(_integer(stored.get("axis")), _integer(stored.get("start")))
-
-
-def _constant(item: Any) -> Any:
-    if np.asarray(item).dtype.kind not in "biuf":
-        raise ValueError("not an array of numbers")
-    return item
+def _encoding(port: _Port, value: Value | None) -> Encoding:
+    _require(port.onnx_dtype in np.sctypeDict, "a numpy type")
+    _require(port.range is None or port.range[0] <= port.range[1], "a range")
+    if port.perm is not None:
+        rank = value.rank if value else len(port.perm)
+        _require(sorted(port.perm) == list(range(rank)), "a permutation")
+    dtype = value.dtype if value else DType.UNKNOWN
+    params = None if port.scale is None else QuantParams(dtype, port.scale, port.zero_point or 0)
+    return Encoding(port.onnx_dtype, params, port.perm, port.range)
 
 
 def _record(stored: dict[str, Any], block: Block) -> Record:
-    def entries(key: str) -> list[tuple[str, Any]]:
-        return list(_checked(dict, stored.get(key, {})).items())
-
-    def ports(key: str, values: list[Value]) -> dict[str, Encoding]:
+    def encodings(key: str, values: list[Value]) -> dict[str, Encoding]:
+        ports = msgspec.convert(stored.pop(key, {}), dict[str, _Port])
         by_name = {value.name: value for value in values}
-        return {name: _port(item, by_name.get(name)) for name, item in entries(key)}
+        return {name: _encoding(port, by_name.get(name)) for name, port in ports.items()}
 
-    return Record(
-        target=_checked(str, stored.get("target", "generic")),
-        inputs=ports("inputs", block.inputs),
-        outputs=ports("outputs", block.outputs),
-        constants={name: _constant(item) for name, item in entries("constants")},
-        states={name: _checked(str, item) for name, item in entries("states")},
-        windows={name: _window(item) for name, item in entries("windows")},
-        quantize=_optional(str, stored.get("quantize")),
-        snr_db={name: _number(item) for name, item in entries("snr_db")},
-        float16=_checked(bool, stored.get("float16", False)),
-        preprocessing={name: _checked(dict, item) for name, item in entries("preprocessing")},
-        agreement={name: _number(item) for name, item in entries("agreement")},
-    )
+    inputs, outputs = encodings("inputs", block.inputs), encodings("outputs", block.outputs)
+    record = msgspec.convert(stored, Record)
+    _require(all(np.asarray(x).dtype.kind in "biuf" for x in record.constants.values()), "numbers")
+    _require(all(abs(x.start) < 2**63 for x in record.windows.values()), "an int64")
+    return replace(record, inputs=inputs, outputs=outputs)
