@@ -34,7 +34,6 @@ def table(text, shape=(3,), dtype=np.float32, encoding="utf-8", **keywords):
         "  0.5  -1.25  1234.5\n    3  0.125      -6\n",
         f"# recorded on the bench today\n{PLAIN}",
         f"# Run 7\n# 450,550,650\n{BODY}# 2 rows\n",
-        f"0,1,2\n{BODY.replace('3,', '3.0,').replace('6', '6.0')}",
         GERMAN,
         GERMAN.replace(";", "\t"),
         GERMAN.replace("1234", "1.234"),
@@ -74,6 +73,7 @@ def test_a_header_in_another_code_page(encoding):
         ("a,b,c,note\n0.5,-1.25,1234.5,x;y\n3,0.125,-6,\n", "'note'"),
         ("t,a,b,c\nx,0.5,-1.25,1234.5\ny,3,0.125,-6\nTotal,3.5,,1228.5\n", "skipped line 4"),
         (",0,1,2\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "column(s) 1,"),
+        ('a,b,c,note\n0.5,-1.25,1234.5,"a ""b"" c"\n3,0.125,-6,the \'d\' e\n', "'note'"),
         (",a,b,c\n0,0.5,-1.25,1234.5\n1,3,0.125,-6\n", "column(s) 1,"),
         ('t,a,b,c,label\n9:00,0.5,-1.25,1234.5,"x;\ny"\n9:01,3,0.125,-6,\n', "'t', 'label'"),
     ],
@@ -100,6 +100,9 @@ def test_what_is_no_data_is_skipped_with_a_warning(text, warning):
         (PLAIN + PLAIN, "'a' in line 4"),
         ("1.234;2;3\n", "'1.234' in line 1, column 1 is ambiguous"),
         ('"1,234",2,3\n', "ambiguous.*decimal='point' or decimal='comma'"),
+        ("1,5 250,5\n", "'5 250' in line 1, column 2 is ambiguous"),
+        ("1,2,3,5 kg\n", "column 4 holds no numbers"),
+        ("t,a,b,c\nx,1,(2),3\ny,1,(2),3\nx,(1),(2),(3)\ny,1,2,3\n", r"'\(2\)' in line 2"),
         ("0.5;0,5;1\n", "'0,5' .* decimal point, and '0.5' .* decimal comma"),
         ("0,1,2\n3,4,5\n", "could be a sample, or a header.*header=False"),
         ("t,a,b,c\n1,2,3,4\n", r"4 column\(s\) of numbers \('t', 'a', 'b', 'c'\).*`columns`"),
@@ -176,6 +179,7 @@ def test_names_that_do_not_line_up_are_not_used(header):
         ("450,550,650", "612,480,530\n470,640,510"),
         ("450.5,610.5,555.5", "0.5,0.1,0.2\n0.7,0.3,0.4\n0.2,0.6,0.3"),
         ("410,435,460,485,510,560", "500,420,530,410,470,490\n450,520,430,460,400,570"),
+        ("0,1,2", "0.5,-1.25,1234.5\n3.0,0.125,-6.0"),
         ("0", "0.5\n1.5"),
     ],
 )
@@ -219,11 +223,11 @@ def test_a_row_fills_the_input_in_c_order():
 
 
 def test_integers_and_booleans_are_exact():
-    large = 2**53 + 1
+    large = 2**53 - 1
     assert values_of(table(f"{large},12.0,-1e2\n", dtype=np.int64)).tolist() == [[large, 12, -100]]
     assert values_of(table("TRUE,false,1\n", dtype=bool)).tolist() == [[True, False, True]]
-    for cell in ("2.5", "1e30"):
-        with pytest.raises(UsageError, match="does not fit"):
+    for cell, message in {"2.5": "does not fit", 2**53 + 1: "too large to read exactly"}.items():
+        with pytest.raises(UsageError, match=message):
             values_of(table(f"1,{cell},3\n", dtype=np.int64))
 
 

@@ -1,6 +1,6 @@
 """Describes what a data file holds, before its values are read."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ from tosa_tools.support.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyArray:
     """Describes an array that has not been read yet, and how to read it whole or by rows."""
 
     shape: Shape
@@ -21,25 +21,23 @@ class Stored:
     whole: Callable[[], Array]
     rows: Callable[[], Iterator[Array]]
     preprocessing: str = ""  # How the file became this array, in words.
-    warnings: tuple[str, ...] = ()
+    warnings: Sequence[str] = ()
     # What all files for one input must have in common, such as "is sampled at 16000 Hz".
-    conventions: Mapping[str, str] = field(default_factory=dict)
+    must_agree: Mapping[str, str] = field(default_factory=dict)
     # The keywords of `Dataset` that would read another file for this model in the same way.
     settings: Mapping[str, Any] = field(default_factory=dict)
-    missing_scale: str = (
-        ""  # If nothing gave the scale of the values, the message that asks for it.
-    )
+    missing_scale: str = ""  # The message that asks for the values' scale, if nothing gave it.
 
     @staticmethod
-    def of(array: Array) -> "Stored":
-        return Stored(array.shape, array.dtype, lambda: array, lambda: map(np.asarray, array))
+    def of(array: Array) -> "LazyArray":
+        return LazyArray(array.shape, array.dtype, lambda: array, lambda: map(np.asarray, array))
 
 
 @dataclass(frozen=True)
 class SingleArray:
     """Holds a file's only array. Some formats have no shape or type until the input is known."""
 
-    open: Callable[[Expected], Stored]
+    open: Callable[[Expected], LazyArray]
     name: str = ""
     position: int | None = None
 
@@ -50,11 +48,11 @@ class Preprocessed:
 
     kind: str
     # Takes the input, the user's keywords, and those from the TOSA file's record.
-    open: Callable[[Expected, Dataset, Dataset], Stored]
+    open: Callable[[Expected, Dataset, Dataset], LazyArray]
 
 
 # An array is opened only if it is wanted, so a spare one may hold anything.
-NamedArrays = dict[str, Callable[[], Stored]]
+NamedArrays = dict[str, Callable[[], LazyArray]]
 Contents = SingleArray | Preprocessed | list[NamedArrays]
 
 

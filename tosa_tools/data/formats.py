@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tosa_tools.data.coercion import Expected, as_array
-from tosa_tools.data.contents import Contents, NamedArrays, Preprocessed, SingleArray, Stored
+from tosa_tools.data.contents import Contents, LazyArray, NamedArrays, Preprocessed, SingleArray
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.spec.types import Array, Shape
 from tosa_tools.support.errors import UnreadableFileError, UsageError
@@ -71,7 +71,7 @@ def _suffix_for(path: Path, head: bytes) -> str | None:
     return next((x for x, start in _SIGNATURES.items() if re.match(start, head, re.S)), otherwise)
 
 
-def _opener(kind: str) -> Callable[[Path, Expected, Dataset, Dataset], Stored]:
+def _opener(kind: str) -> Callable[[Path, Expected, Dataset, Dataset], LazyArray]:
     """Import a reader only when it is needed, since each loads a library."""
     if kind == "recording":
         from tosa_tools.data.recordings import open_recording
@@ -105,7 +105,7 @@ def _open_npy(path: Path) -> SingleArray:
             if "object" in str(error).lower():
                 raise _pickled(path) from None
             raise
-    return SingleArray(lambda _: Stored.of(array))
+    return SingleArray(lambda _: LazyArray.of(array))
 
 
 def _pickled(source: object) -> UnreadableFileError:
@@ -115,7 +115,7 @@ def _pickled(source: object) -> UnreadableFileError:
     )
 
 
-def _open_member(archive: zipfile.ZipFile, member: str, source: str) -> Stored:
+def _open_member(archive: zipfile.ZipFile, member: str, source: str) -> LazyArray:
     """Open an array in an .npz. np.load would read all its samples into memory at once."""
     with _reading(source), archive.open(member) as file:
         major, _ = npy.read_magic(file)
@@ -142,7 +142,7 @@ def _open_member(archive: zipfile.ZipFile, member: str, source: str) -> Stored:
     def rows() -> Iterator[Array]:
         return map(np.asarray, whole()) if fortran else pieces(shape[0], shape[1:])
 
-    return Stored(shape, dtype, whole, rows)
+    return LazyArray(shape, dtype, whole, rows)
 
 
 def _open_npz(path: Path) -> list[NamedArrays]:
@@ -158,12 +158,12 @@ def _open_npz(path: Path) -> list[NamedArrays]:
     return [{x[:-4]: partial(_open_member, archive, x, f"'{x[:-4]}' in {path}") for x in members}]
 
 
-def _open_raw(path: Path, expected: Expected) -> Stored:
+def _open_raw(path: Path, expected: Expected) -> LazyArray:
     data, count = read_file(path), prod(expected.shape)
     for form in (expected, *expected.forms):
         if len(data) == count * form.dtype.itemsize:
             dtype = np.dtype(np.uint8) if form.dtype.kind == "b" else form.dtype
-            return Stored.of(np.frombuffer(data, dtype).reshape(form.shape))
+            return LazyArray.of(np.frombuffer(data, dtype).reshape(form.shape))
     size = count * expected.dtype.itemsize
     raise UsageError(f"{path} has {len(data)} bytes, but {expected} takes {size}")
 
@@ -176,7 +176,7 @@ def _open_pb(path: Path) -> SingleArray:
         tensor = onnx.load_tensor_from_string(bytes(read_file(path)))
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("its data is in another file")
-        stored = Stored.of(onnx.numpy_helper.to_array(tensor))
+        stored = LazyArray.of(onnx.numpy_helper.to_array(tensor))
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise UnreadableFileError(f"{path} is not an ONNX tensor: {error}") from None
     numbered = re.fullmatch(r"(?:in|out)put_([0-9]+)", path.stem)
@@ -197,7 +197,7 @@ def _open_json(path: Path) -> Contents:
         raise UnreadableFileError(f"{path} is not valid JSON: {error}") from None
     samples = document if isinstance(document, list) and document else [document]
     if not all(isinstance(sample, dict) for sample in samples):
-        stored = Stored.of(as_array(document, str(path)))
+        stored = LazyArray.of(as_array(document, str(path)))
         return SingleArray(lambda _: stored)
     return [named_arrays(sample, str(path)) for sample in samples]
 
@@ -211,7 +211,7 @@ _ARRAY_OPENERS: dict[str, Callable[[Path], Contents]] = {
 
 
 def named_arrays(values: Mapping[Any, Any], source: str) -> NamedArrays:
-    def stored(name: Any) -> Stored:
-        return Stored.of(as_array(values[name], f"'{name}' in {source}"))
+    def stored(name: Any) -> LazyArray:
+        return LazyArray.of(as_array(values[name], f"'{name}' in {source}"))
 
     return {str(name): partial(stored, name) for name in values}

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from tosa_tools.data.coercion import Expected
-from tosa_tools.data.contents import Stored
+from tosa_tools.data.contents import LazyArray
 from tosa_tools.data.dataset import DESCRIPTIVE, KEYWORDS, Dataset
 from tosa_tools.data.samples import Samples
 from tosa_tools.support.errors import UsageError, abridged
@@ -24,7 +24,7 @@ class Notes:
         self._spare_arrays: set[str] = set()
         self._preprocessed: Counter[tuple[str, str, str]] = Counter()  # By input, kind and steps.
         self._kinds: Counter[str] = Counter()
-        self._conventions: dict[tuple[str, str], tuple[Path, str]] = {}
+        self._first_seen: dict[tuple[str, str], tuple[Path, str]] = {}
 
     def skip_file(self, path: Path, folder: Path, is_data: bool) -> None:
         reason = "as they are not like its samples" if is_data else "as they are no data files"
@@ -40,16 +40,16 @@ class Notes:
         hint = f"; did you mean '{close[0]}'?" if close else ""
         self._warnings.append(f"skipped '{name}' in {source}: the model has no such {role}{hint}")
 
-    def note(self, stored: Stored, kind: str, path: Path, port: Expected) -> None:
+    def note(self, stored: LazyArray, kind: str, path: Path, port: Expected) -> None:
         """Record a file's preprocessing, and refuse it if it disagrees with an earlier file."""
         self._warnings += stored.warnings
         self._preprocessed[f"{port.role} '{port.name}'", kind, stored.preprocessing] += 1
         self._kinds[kind] += 1
-        for topic, convention in stored.conventions.items():
-            first, usual = self._conventions.setdefault((port.name, topic), (path, convention))
-            if convention != usual:
+        for topic, fact in stored.must_agree.items():
+            first, usual = self._first_seen.setdefault((port.name, topic), (path, fact))
+            if fact != usual:
                 fix = ["choose with ", Option("columns")] if kind == "table" else ["resample one"]
-                raise UsageError(Message(f"{first} {usual}, but {path} {convention}; ", *fix))
+                raise UsageError(Message(f"{first} {usual}, but {path} {fact}; ", *fix))
 
     @contextmanager
     def checking_keywords(self, dataset: Dataset) -> Iterator[None]:

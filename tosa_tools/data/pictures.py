@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from tosa_tools.data.coercion import Expected
-from tosa_tools.data.contents import Stored, real_form
+from tosa_tools.data.contents import LazyArray, real_form
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.spec.types import Array, is_float
 from tosa_tools.support.errors import UnreadableFileError, UsageError, wrong_option
@@ -50,7 +50,7 @@ class _Layout:
     is_channels_first: bool
 
 
-def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
+def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> LazyArray:
     port = real_form(port, path)
     layout = _layout_of(port, path)
     scale = recorded if is_float(port.dtype) and _repeats(dataset, recorded) else dataset
@@ -85,7 +85,7 @@ def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset
         f"mean {' '.join(f'{value:g}' for value in mean)}",
         f"std {' '.join(f'{value:g}' for value in std)}",
     ]
-    stored = Stored(port.shape, port.dtype, whole, lambda: iter(whole()), ", ".join(steps))
+    stored = LazyArray(port.shape, port.dtype, whole, lambda: iter(whole()), ", ".join(steps))
     settings: dict[str, Any] = {"channel_order": order, "resize": resize}
     if any(map(scale.numbers, _SCALE_KEYWORDS)):
         settings |= {"pixel_max": float(white), "mean": mean.tolist(), "std": std.tolist()}

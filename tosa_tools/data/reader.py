@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.data.coercion import Expected, check_fixed, coerce, count_samples
-from tosa_tools.data.contents import Contents, NamedArrays, Preprocessed, SingleArray, Stored
+from tosa_tools.data.contents import Contents, LazyArray, NamedArrays, Preprocessed, SingleArray
 from tosa_tools.data.dataset import Dataset, from_record
 from tosa_tools.data.folders import (
     data_files_below,
@@ -288,7 +288,7 @@ def _pick(arrays: NamedArrays, port: Expected, source: str) -> str:
     return next(iter(arrays))
 
 
-def _column(stored: Stored, port: Expected, source: str, label: str) -> Samples:
+def _column(stored: LazyArray, port: Expected, source: str, label: str) -> Samples:
     """Return the samples that one stored array gives for one input."""
     if port.fixed is not None:
         check_fixed(stored.whole(), port, source, may_repeat=True)

@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from tosa_tools.data.coercion import Expected
-from tosa_tools.data.contents import Stored, real_form
+from tosa_tools.data.contents import LazyArray, real_form
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.windows import cut, window_of
 from tosa_tools.spec.types import Array, is_float
@@ -24,7 +24,7 @@ _MOST_OVERSHOOT = 2.0
 _PCM16_SCALE = 1 << 15
 
 
-def open_recording(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> Stored:
+def open_recording(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> LazyArray:
     port = real_form(port, path)
     is_pcm = not is_float(port.dtype)
     if is_pcm and port.dtype != np.int16:
@@ -63,7 +63,7 @@ def open_recording(path: Path, port: Expected, dataset: Dataset, recorded: Datas
     return replace(
         frames,
         preprocessing=", ".join(steps),
-        conventions={"rate": f"is sampled at {rate} Hz"},
+        must_agree={"rate": f"is sampled at {rate} Hz"},
         settings={"sample_rate": rate, **frames.settings, **scale},
         missing_scale="" if is_pcm or scale else _ask_for_scale(port),
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tosa_tools.data.contents import Stored
+from tosa_tools.data.contents import LazyArray
 from tosa_tools.spec.types import Array, Shape
 
 
@@ -34,7 +34,7 @@ def cut(
     hop: int,
     shape: Shape,
     dtype: np.dtype[Any],
-) -> Stored:
+) -> LazyArray:
     """Describe the windows of a series. `blocks` yields it in pieces, with a row for each step."""
     length = window.length
     count = max(0, (steps - length) // hop + 1)
@@ -50,7 +50,7 @@ def cut(
             held, start = held[start:], max(0, start - len(held))
 
     too_short = f"skipped {path}: it has {steps} samples, and a frame takes {length}"
-    return Stored(
+    return LazyArray(
         shape if count == 1 else (count, *shape),
         dtype,
         lambda: np.array(list(windows())),

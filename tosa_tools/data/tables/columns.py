@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from math import prod
 
 from tosa_tools.data.coercion import Expected
+from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.tables.layout import Table
 from tosa_tools.data.tables.numbers import is_number, is_whole
 from tosa_tools.support.errors import UsageError, abridged, nearest_hint, wrong_option
@@ -20,9 +21,23 @@ def comparable(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("#")
 
 
-def named_columns(table: Table, wanted: Sequence[str | int]) -> list[int]:
+def given_columns(table: Table, dataset: Dataset, recorded: Dataset) -> list[int]:
+    """Return the columns that the user gave, or else those that calibration used, if any."""
+    if dataset.columns is not None:
+        return _named(table, dataset.columns)
+    kept = recorded.columns or []
+    if not table.headers and any(isinstance(item, str) for item in kept):
+        return []  # Names say nothing of a file without a header.
+    try:
+        return _named(table, kept)
+    except UsageError:
+        fault = f"{table.path} lacks the calibration data's columns {abridged(kept)}"
+        raise UsageError(Message(fault, "; choose others with ", Option("columns"))) from None
+
+
+def _named(table: Table, wanted: Sequence[str | int]) -> list[int]:
     """Return the columns that were given by name, by number from 1, or as a range like 2-5."""
-    positions, width = defaultdict(set), len(table.rows[0].cells)
+    positions, width = defaultdict(set), len(table.first_row)
     for header in table.headers:
         for column, name in enumerate(header):
             positions[comparable(name)].add(column)
@@ -45,7 +60,7 @@ def named_columns(table: Table, wanted: Sequence[str | int]) -> list[int]:
 
 def numeric_columns(table: Table, port: Expected) -> tuple[list[int], list[int]]:
     """Return the columns that hold numbers, and those that hold something else."""
-    columns = list(zip(*(row.cells for row in table.rows), strict=True))
+    columns = list(zip(*table.rows.values(), strict=True))
     own = [i for i in range(len(columns)) if comparable(table.name(i)) == comparable(port.name)]
     if prod(port.shape) == len(own) == 1:
         return own, []
@@ -59,14 +74,16 @@ def numeric_columns(table: Table, port: Expected) -> tuple[list[int], list[int]]
 
 def check_skipped(table: Table, used: list[int], skipped: list[int]) -> None:
     """Refuse if a skipped column could be a feature, so that a label would be read in its place."""
-    ends_in_label = all(is_whole(row.cells[used[-1]]) for row in table.rows)
+    ends_in_label = all(is_whole(cells[used[-1]]) for cells in table.rows.values())
     for column in skipped:
-        cell = table.rows[0].cells[column]
+        cell = table.first_row[column]
         is_among_features = column < used[-1] and (column > used[0] or ends_in_label)
         is_index = is_whole(cell) or _DATE_OR_TIME.search(cell)
-        if cell.lower() in ("yes", "no", "on", "off") or (is_among_features and not is_index):
+        has_unit = ends_in_label and is_number(cell.partition(" ")[0])
+        is_boolean = cell.lower() in ("yes", "no", "on", "off")
+        if (is_boolean or has_unit or is_among_features) and not is_index:
             doubt = (
-                f"{table.path}: column {table.label(column)} holds no numbers, so it is unclear "
-                f"whether the input is {abridged(map(table.label, used))}; choose with "
+                f"{table.path}: column {table.labels(column)} holds no numbers, so it is unclear "
+                f"whether the input is {table.labels(*used)}; choose with "
             )
             raise UsageError(Message(doubt, Option("columns")))

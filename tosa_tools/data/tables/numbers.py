@@ -29,6 +29,5 @@ def is_whole(cell: str) -> bool:
     return cell.lstrip("-").isdigit()
 
 
-def as_literal(decimal: str, cell: str) -> str:
-    """Respell a number in the way that Python reads it."""
-    return _BOOLEANS.get(cell.lower()) or cell.translate(_TO_PYTHON[decimal])
+def as_float(decimal: str, cell: str) -> float:
+    return float(_BOOLEANS.get(cell.lower()) or cell.translate(_TO_PYTHON[decimal]))

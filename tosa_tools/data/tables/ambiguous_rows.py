@@ -19,7 +19,7 @@ def check_first_row(table: Table, columns: list[int], values: Array) -> None:
     first, below, width = values[0], values[1:], len(columns)
     if not len(below) or len(set(first)) < width:
         return
-    whole = np.array([[is_whole(row.cells[i]) for i in columns] for row in table.rows])
+    whole = np.array([[is_whole(row[i]) for i in columns] for row in table.rows.values()])
     steps = np.diff(values)
     in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
     is_long_or_even = width >= _FEWEST_TO_COMPARE or (width > 2 and np.ptp(steps[0]) < 1e-9)
@@ -30,7 +30,7 @@ def check_first_row(table: Table, columns: list[int], values: Array) -> None:
         or (is_long_or_even and in_order[0] and in_order[1:].mean() < 0.5)
         or (width > 1 and len(below) > 2 and is_far.all())
     ):
-        doubt = f"{table.path}: line {table.rows[0].line} could be a sample, or a header of numbers"
+        doubt = f"{table.path}: line {min(table.rows)} could be a sample, or a header of numbers"
         choice = Option("header", True), " or ", Option("header", False)
         raise UsageError(Message(doubt, "; give ", *choice))
 
@@ -42,6 +42,6 @@ def check_last_row(table: Table, values: Array) -> None:
         return
     if np.isfinite(last).all() and np.allclose(above.sum(axis=0), last, atol=0):
         raise UsageError(
-            f"{table.path}: line {table.rows[-1].line} is the sum of the others; "
+            f"{table.path}: line {max(table.rows)} is the sum of the others; "
             "remove it if it is a total, or give the data as an array if it is not"
         )
