@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.data.coercion import Expected
-from tosa_tools.data.dataset import Dataset
 from tosa_tools.spec.types import Array, Shape, is_float
 from tosa_tools.support.errors import UsageError
 
@@ -42,18 +41,9 @@ class SingleArray:
     position: int | None = None
 
 
-@dataclass(frozen=True)
-class Preprocessed:
-    """Stands for a recording, a picture or a table."""
-
-    kind: str
-    # Takes the input, the user's keywords, and those from the TOSA file's record.
-    open: Callable[[Expected, Dataset, Dataset], LazyArray]
-
-
 # An array is opened only if it is wanted, so a spare one may hold anything.
 NamedArrays = dict[str, Callable[[], LazyArray]]
-Contents = SingleArray | Preprocessed | list[NamedArrays]
+Contents = SingleArray | list[NamedArrays]
 
 
 def real_form(port: Expected, source: object) -> Expected:

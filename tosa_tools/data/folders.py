@@ -16,7 +16,7 @@ from tosa_tools.support.errors import UnreadableFileError, UsageError
 
 _DEEPEST_FOLDER = 4
 # What file managers leave behind. It is nobody's data, so it gets no warning.
-_LITTER = re.compile(r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")
+_SYSTEM_FILES = re.compile(r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")
 
 
 def listed(sources: Any) -> list[Any]:
@@ -56,7 +56,7 @@ def entries(folder: Path, depth: int) -> list[Path]:
     if depth > _DEEPEST_FOLDER:
         raise UsageError(f"{folder} is nested too deeply for a folder of samples")
     try:
-        return _in_natural_order(x for x in folder.iterdir() if not _LITTER.fullmatch(x.name))
+        return _in_natural_order(x for x in folder.iterdir() if not _SYSTEM_FILES.fullmatch(x.name))
     except OSError as error:
         raise UnreadableFileError(f"cannot read {folder}: {error.strerror}") from None
 

@@ -17,16 +17,16 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tosa_tools.data.coercion import Expected, as_array
-from tosa_tools.data.contents import Contents, LazyArray, NamedArrays, Preprocessed, SingleArray
+from tosa_tools.data.contents import Contents, LazyArray, NamedArrays, SingleArray
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.spec.types import Array, Shape
 from tosa_tools.support.errors import UnreadableFileError, UsageError
 from tosa_tools.support.files import GIT_LFS_START, identify, is_pipe, open_binary, read_file
 
-RAW_SUFFIXES = (".bin", ".raw")
+_RAW_SUFFIXES = (".bin", ".raw")
 # The kind of data for each suffix. Of several kinds in a folder, the first that fits is read.
 KINDS = {
-    **dict.fromkeys((".npy", ".npz", ".pb", ".json", *RAW_SUFFIXES), "array"),
+    **dict.fromkeys((".npy", ".npz", ".pb", ".json", *_RAW_SUFFIXES), "array"),
     **dict.fromkeys((".wav", ".flac", ".ogg", ".opus", ".mp3"), "recording"),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"), "picture"),
     **dict.fromkeys((".csv", ".tsv"), "table"),
@@ -48,20 +48,23 @@ _CORRUPTION_ERRORS = (
 )
 
 
-def open_file(path: Path) -> Contents:
+def suffix_of(path: Path) -> str:
+    """Return the suffix that says how a file is read, or refuse the file as no data."""
     with _reading(path), open_binary(path) as file:
         head = file.read(64)
     suffix = path.suffix.lower() if path.suffix.lower() in KINDS else _suffix_for(path, head)
-    if suffix in RAW_SUFFIXES:
+    if suffix and (suffix in _RAW_SUFFIXES or (head and not head.startswith(GIT_LFS_START))):
+        return suffix
+    found = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
+    raise UnreadableFileError(
+        f"{path} is {found or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
+    )
+
+
+def open_arrays(path: Path, suffix: str) -> Contents:
+    if suffix in _RAW_SUFFIXES:
         return SingleArray(partial(_open_raw, path))
-    if suffix is None or not head or head.startswith(GIT_LFS_START):
-        found = "a pickle, which is never loaded" if head[:1] == b"\x80" else identify(head)
-        raise UnreadableFileError(
-            f"{path} is {found or 'of an unknown format'}; data can be {', '.join(SUFFIXES)}"
-        )
-    if KINDS[suffix] == "array":
-        return _ARRAY_OPENERS[suffix](path)
-    return Preprocessed(KINDS[suffix], partial(_opener(KINDS[suffix]), path))
+    return _ARRAY_OPENERS[suffix](path)
 
 
 def _suffix_for(path: Path, head: bytes) -> str | None:
@@ -71,8 +74,11 @@ def _suffix_for(path: Path, head: bytes) -> str | None:
     return next((x for x, start in _SIGNATURES.items() if re.match(start, head, re.S)), otherwise)
 
 
-def _opener(kind: str) -> Callable[[Path, Expected, Dataset, Dataset], LazyArray]:
-    """Import a reader only when it is needed, since each loads a library."""
+def opener(kind: str) -> Callable[[Path, Expected, Dataset, Dataset], LazyArray]:
+    """Return a function of the file, the input, the user's keywords and the recorded ones.
+
+    Each is imported only when it is needed, since each loads a library.
+    """
     if kind == "recording":
         from tosa_tools.data.recordings import open_recording
 
@@ -97,6 +103,7 @@ def _reading(source: object) -> Iterator[None]:
 
 
 def _open_npy(path: Path) -> SingleArray:
+    """Map an .npy. np.load would go by the content, and call any damaged file a pickle."""
     with _reading(path), open_binary(path) as file:
         try:
             array = npy.read_array(file) if is_pipe(path) else npy.open_memmap(path, "r")
@@ -176,11 +183,11 @@ def _open_pb(path: Path) -> SingleArray:
         tensor = onnx.load_tensor_from_string(bytes(read_file(path)))
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("its data is in another file")
-        stored = LazyArray.of(onnx.numpy_helper.to_array(tensor))
+        array = LazyArray.of(onnx.numpy_helper.to_array(tensor))
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise UnreadableFileError(f"{path} is not an ONNX tensor: {error}") from None
     numbered = re.fullmatch(r"(?:in|out)put_([0-9]+)", path.stem)
-    return SingleArray(lambda _: stored, tensor.name, int(numbered[1]) if numbered else None)
+    return SingleArray(lambda _: array, tensor.name, int(numbered[1]) if numbered else None)
 
 
 def _open_json(path: Path) -> Contents:
@@ -197,8 +204,8 @@ def _open_json(path: Path) -> Contents:
         raise UnreadableFileError(f"{path} is not valid JSON: {error}") from None
     samples = document if isinstance(document, list) and document else [document]
     if not all(isinstance(sample, dict) for sample in samples):
-        stored = LazyArray.of(as_array(document, str(path)))
-        return SingleArray(lambda _: stored)
+        array = LazyArray.of(as_array(document, str(path)))
+        return SingleArray(lambda _: array)
     return [named_arrays(sample, str(path)) for sample in samples]
 
 
@@ -211,7 +218,7 @@ _ARRAY_OPENERS: dict[str, Callable[[Path], Contents]] = {
 
 
 def named_arrays(values: Mapping[Any, Any], source: str) -> NamedArrays:
-    def stored(name: Any) -> LazyArray:
+    def open_array(name: Any) -> LazyArray:
         return LazyArray.of(as_array(values[name], f"'{name}' in {source}"))
 
-    return {str(name): partial(stored, name) for name in values}
+    return {str(name): partial(open_array, name) for name in values}

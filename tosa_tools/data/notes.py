@@ -40,12 +40,12 @@ class Notes:
         hint = f"; did you mean '{close[0]}'?" if close else ""
         self._warnings.append(f"skipped '{name}' in {source}: the model has no such {role}{hint}")
 
-    def note(self, stored: LazyArray, kind: str, path: Path, port: Expected) -> None:
+    def add_file(self, data: LazyArray, kind: str, path: Path, port: Expected) -> None:
         """Record a file's preprocessing, and refuse it if it disagrees with an earlier file."""
-        self._warnings += stored.warnings
-        self._preprocessed[f"{port.role} '{port.name}'", kind, stored.preprocessing] += 1
+        self._warnings += data.warnings
+        self._preprocessed[f"{port.role} '{port.name}'", kind, data.preprocessing] += 1
         self._kinds[kind] += 1
-        for topic, fact in stored.must_agree.items():
+        for topic, fact in data.must_agree.items():
             first, usual = self._first_seen.setdefault((port.name, topic), (path, fact))
             if fact != usual:
                 fix = ["choose with ", Option("columns")] if kind == "table" else ["resample one"]

@@ -4,7 +4,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -24,16 +24,6 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
 _WHITE = 255
 _NEARLY_WHITE = 192
-# What turns a picture upright, for each value of EXIF's orientation.
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 # What Pillow raises for a damaged file.
 _DECODING_ERRORS = (
     *(OSError, SyntaxError, ValueError, TypeError, EOFError, LookupError, OverflowError),
@@ -53,7 +43,9 @@ class _Layout:
 def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) -> LazyArray:
     port = real_form(port, path)
     layout = _layout_of(port, path)
-    scale = recorded if is_float(port.dtype) and _repeats(dataset, recorded) else dataset
+    scale = (
+        recorded if is_float(port.dtype) and _uses_recorded_scale(dataset, recorded) else dataset
+    )
     white, mean, std = _normalization(scale, port, layout.channels)
     order = dataset.channel_order or recorded.channel_order or "rgb"
     resize = dataset.resize or recorded.resize or "stretch"
@@ -85,16 +77,21 @@ def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset
         f"mean {' '.join(f'{value:g}' for value in mean)}",
         f"std {' '.join(f'{value:g}' for value in std)}",
     ]
-    stored = LazyArray(port.shape, port.dtype, whole, lambda: iter(whole()), ", ".join(steps))
     settings: dict[str, Any] = {"channel_order": order, "resize": resize}
-    if any(map(scale.numbers, _SCALE_KEYWORDS)):
+    if has_scale := any(map(scale.numbers, _SCALE_KEYWORDS)):
         settings |= {"pixel_max": float(white), "mean": mean.tolist(), "std": std.tolist()}
-    elif is_float(port.dtype):
-        stored = replace(stored, missing_scale=_ask_for_scale(port))
-    return replace(stored, settings=settings)
+    return LazyArray(
+        port.shape,
+        port.dtype,
+        whole,
+        lambda: iter(whole()),
+        preprocessing=", ".join(steps),
+        settings=settings,
+        missing_scale=_ask_for_scale(port) if is_float(port.dtype) and not has_scale else "",
+    )
 
 
-def _repeats(dataset: Dataset, recorded: Dataset) -> bool:
+def _uses_recorded_scale(dataset: Dataset, recorded: Dataset) -> bool:
     """Return whether the record has a scale, and the user gave no part of another.
 
     The three keywords make one formula, so parts of two scales are never mixed.
@@ -175,9 +172,11 @@ def _pixels(path: Path, layout: _Layout, is_cropped: bool) -> Array:
         image.load()
         is_deep = image.mode.startswith(("I", "F"))
         plain = _deep_grey(image, path) if is_deep else _in_mode(image, layout.channels, path)
-        # ImageOps.exif_transpose also writes the other tags again, and fails on any odd one.
+        # exif_transpose writes all the tags again, and fails on any odd one. So it gets only one.
+        plain.info, tag = {}, ExifTags.Base.Orientation
         with suppress(*_DECODING_ERRORS):  # Without a readable orientation, it is upright.
-            plain = plain.transpose(_TO_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+            plain.getexif()[tag] = image.getexif()[tag]
+            ImageOps.exif_transpose(plain, in_place=True)
         resized = (
             ImageOps.fit(plain, size, bilinear) if is_cropped else plain.resize(size, bilinear)
         )
@@ -210,8 +209,8 @@ def _deep_grey(image: Image.Image, path: Path) -> Image.Image:
             f"{path} has signed or 32-bit pixels, which do not say what white is; "
             "give the values as an array"
         )
-    stored, white = np.asarray(image, np.float64), 2**bits - 1
+    grey, white = np.asarray(image, np.float64), 2**bits - 1
     if tags.get(names.PhotometricInterpretation) == 0:  # Zero is white.
-        stored = white - stored
-    stored[stored == image.info.get("transparency")] = white
-    return Image.fromarray((stored * _WHITE / white).astype(np.float32))
+        grey = white - grey
+    grey[grey == image.info.get("transparency")] = white
+    return Image.fromarray((grey * _WHITE / white).astype(np.float32))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from math import prod
 from pathlib import Path
 from types import MappingProxyType
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tosa_tools.data.coercion import Expected, check_fixed, coerce, count_samples
-from tosa_tools.data.contents import Contents, LazyArray, NamedArrays, Preprocessed, SingleArray
+from tosa_tools.data.contents import LazyArray, NamedArrays, SingleArray
 from tosa_tools.data.dataset import Dataset, from_record
 from tosa_tools.data.folders import (
     data_files_below,
@@ -25,7 +25,7 @@ from tosa_tools.data.folders import (
     matches,
     splits_at_equals,
 )
-from tosa_tools.data.formats import KINDS, SUFFIXES, named_arrays, open_file
+from tosa_tools.data.formats import KINDS, SUFFIXES, named_arrays, open_arrays, opener, suffix_of
 from tosa_tools.data.notes import Notes
 from tosa_tools.data.samples import Sample, Samples, Settings, combine
 from tosa_tools.spec.types import Array
@@ -129,12 +129,12 @@ class _Reader:
     def path(self, path: Path, port: Expected | None) -> Samples:
         if not os.path.isdir(path):
             return self.file(path, port)
-        files = [file for file in data_files_below(path) if not self.is_counterpart(file)]
+        files = [file for file in data_files_below(path) if not self.is_of_other_role(file)]
         if not files:
             raise UnreadableFileError(f"{path} holds no data file ({', '.join(SUFFIXES)})")
         return self.folder(path, port, self.samples_among(files, port), path, 0)
 
-    def is_counterpart(self, path: Path) -> bool:
+    def is_of_other_role(self, path: Path) -> bool:
         """Return whether a file is an output that ONNX keeps among inputs, or the reverse."""
         other = "output" if self.role == "input" else "input"
         return re.fullmatch(rf"{other}_[0-9]+\.pb", path.name) is not None
@@ -183,38 +183,35 @@ class _Reader:
                 parts.append(self.folder(entry, port, chosen, top, depth + 1))
             elif entry in chosen:
                 parts.append(self.file(entry, port))
-            elif not self.is_counterpart(entry):
+            elif not self.is_of_other_role(entry):
                 self.notes.skip_file(entry, top, is_data(entry))
         return combine(parts, str(path))
 
     def file(self, path: Path, port: Expected | None) -> Samples:
-        contents = open_file(path)
-        if isinstance(contents, Preprocessed):
-            return self.preprocessed(contents, path, port or self.named_like(path))
+        suffix = suffix_of(path)
+        if KINDS[suffix] != "array":
+            return self.preprocessed(KINDS[suffix], path, port or self.named_like(path))
         # Reopen the file for each read, so that many files take little memory and no descriptor.
-        return replace(
-            self.arrays(contents, path, port),
-            read=lambda: iter(self.arrays(open_file(path), path, port)),
-        )
+        arrays = partial(self.arrays, path, suffix, port)
+        return replace(arrays(), read=lambda: iter(arrays()))
 
-    def preprocessed(self, contents: Preprocessed, path: Path, port: Expected) -> Samples:
+    def preprocessed(self, kind: str, path: Path, port: Expected) -> Samples:
         recorded = from_record(self.recorded.get(port.name, {}), port.name)
-        stored = contents.open(port, self.dataset, recorded)
-        if self.needs_scale and stored.missing_scale:
-            raise UsageError(stored.missing_scale)
-        self.notes.note(stored, contents.kind, path, port)
-        if contents.kind == "picture" and self.kept_values < _MOST_KEPT_VALUES:
-            self.kept_values += prod(stored.shape)
-            stored = replace(stored, whole=cache(stored.whole))
-        settings = {port.name: stored.settings} if stored.settings else {}
-        return replace(_column(stored, port, str(path), str(path)), settings=settings)
+        data = opener(kind)(path, port, self.dataset, recorded)
+        if self.needs_scale and data.missing_scale:
+            raise UsageError(data.missing_scale)
+        self.notes.add_file(data, kind, path, port)
+        if kind == "picture" and self.kept_values < _MOST_KEPT_VALUES:
+            self.kept_values += prod(data.shape)
+            data = replace(data, whole=cache(data.whole))
+        settings = {port.name: data.settings} if data.settings else {}
+        return replace(_samples_of(data, port, str(path), str(path)), settings=settings)
 
-    def arrays(self, contents: Contents, path: Path, port: Expected | None) -> Samples:
-        assert not isinstance(contents, Preprocessed)
-        source = str(path)
+    def arrays(self, path: Path, suffix: str, port: Expected | None) -> Samples:
+        contents, source = open_arrays(path, suffix), str(path)
         if isinstance(contents, SingleArray):
             port = port or self.owner(contents, path)
-            return _column(contents.open(port), port, source, source)
+            return _samples_of(contents.open(port), port, source, source)
         if port:
             contents = [{port.name: arrays[_pick(arrays, port, source)]} for arrays in contents]
         labels = [f"{source}[{i}]" for i in range(len(contents))] if contents[1:] else [source]
@@ -226,12 +223,12 @@ class _Reader:
         for key in arrays:
             if key not in ports:
                 self.notes.skip_array(key, container, self.role, self.ports)
-        columns = [
-            _column(open_array(), ports[key], f"'{key}' in {label}", label)
+        parts = [
+            _samples_of(open_array(), ports[key], f"'{key}' in {label}", label)
             for key, open_array in arrays.items()
             if key in ports
         ]
-        return combine(columns, label)
+        return combine(parts, label)
 
     def match(self, keys: list[str], source: str) -> dict[str, Expected]:
         """Return the inputs by their keys in the data. Other keys are spare."""
@@ -288,19 +285,19 @@ def _pick(arrays: NamedArrays, port: Expected, source: str) -> str:
     return next(iter(arrays))
 
 
-def _column(stored: LazyArray, port: Expected, source: str, label: str) -> Samples:
-    """Return the samples that one stored array gives for one input."""
+def _samples_of(data: LazyArray, port: Expected, source: str, label: str) -> Samples:
+    """Return the samples that one array gives for one input."""
     if port.fixed is not None:
-        check_fixed(stored.whole(), port, source, may_repeat=True)
+        check_fixed(data.whole(), port, source, may_repeat=True)
         return combine([], label)
-    port = port.form_for(stored.dtype, stored.shape)
-    count = count_samples(stored.shape, port, source)
+    port = port.form_for(data.dtype, data.shape)
+    count = count_samples(data.shape, port, source)
 
     def read() -> Iterator[Sample]:
         if count is None:
-            yield Sample(label, {port.name: _own_copy(stored.whole(), port, source)})
+            yield Sample(label, {port.name: _own_copy(data.whole(), port, source)})
             return
-        for index, row in enumerate(stored.rows()):
+        for index, row in enumerate(data.rows()):
             array = _own_copy(row, port, f"sample {index} of {source}")
             yield Sample(f"{label}[{index}]", {port.name: array})
 

@@ -42,14 +42,14 @@ class Samples:
 
 def combine(parts: Sequence[Samples], source: str) -> Samples:
     """Concatenate the parts that give the same inputs, and zip those that give different ones."""
-    tracks: dict[frozenset[str], list[Samples]] = {}
+    by_inputs: dict[frozenset[str], list[Samples]] = {}
     settings: dict[str, dict[str, Any]] = {}
     for part in parts:
         if part.inputs:
-            tracks.setdefault(part.inputs, []).append(part)
+            by_inputs.setdefault(part.inputs, []).append(part)
         for name, keywords in part.settings.items():
             settings[name] = {**keywords, **settings.get(name, {})}  # The first source decides.
-    combined = _zipped([_concatenated(track) for track in tracks.values()], source)
+    combined = _zipped([_concatenated(same) for same in by_inputs.values()], source)
     return replace(combined, settings=settings)
 
 
