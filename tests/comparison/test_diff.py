@@ -100,7 +100,7 @@ def test_unrelated_files_and_bad_arguments():
     with pytest.raises(UsageError, match="does not match the ONNX model"):
         diff(SPOTTER, convert(SAMPLES / "dilation_u8.onnx"))
     for arguments in ({"seed": -1}, {"rtol": float("nan")}, {"atol": -1}):
-        with pytest.raises(UsageError, match="int >= 0"):
+        with pytest.raises(UsageError, match=">= 0"):
             diff(SPOTTER, model, **arguments)
 
 
