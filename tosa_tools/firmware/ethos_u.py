@@ -17,7 +17,7 @@ from tosa_tools.devices.ethos_u.vela.settings import (
 from tosa_tools.devices.registry import TARGETS
 from tosa_tools.firmware.result import Compiled
 from tosa_tools.firmware.self_test import make_test_vector
-from tosa_tools.firmware.source import Firmware, Platform
+from tosa_tools.firmware.source import Platform, c_files
 from tosa_tools.ir.graph import Graph
 from tosa_tools.options import CompileOptions
 from tosa_tools.runtime.ports import Signature
@@ -42,32 +42,30 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
         raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
     settings = vela_options(accelerator, flags)
     check_interface(interface := Signature.of(graph))
-    vector = make_test_vector(
-        interface, options.inputs
-    )  # Before Vela, so that bad data fails at once.
+    # Before Vela, so that bad data fails at once.
+    vector = make_test_vector(interface, options.inputs)
     source = VelaInput(graph)
     run = schedule(source, settings, sram)
-    tflite, summary = run.tflite, reports.read_summary(run)
+    tflite, figures = run.tflite, run.figures
     ports = len(interface.inputs + interface.outputs)
     arena = arena_tensor_bytes(tflite) + _INTERPRETER_BYTES + ports * _INTERPRETER_BYTES_PER_PORT
     platform = Platform(
         accelerator,
         version,
-        summary.system,
-        summary.memory_mode,
+        figures.system,
+        figures.memory_mode,
         fast_scratch_bytes(tflite),
-        reports.has_model_in_sram(run),
+        figures.has_model_in_sram,
     )
-    firmware = Firmware(stem, platform, tflite, arena, interface, vector)
-    files = {
-        f"{stem}.tflite": tflite,
-        f"{stem}.h": firmware.header().encode(),
-        f"{stem}.c": firmware.source().encode(),
-    }
+    files = {f"{stem}.tflite": tflite, **c_files(stem, platform, tflite, arena, interface, vector)}
     return Compiled(
         accelerator,
         files,
-        **vars(summary),
+        cycles=figures.cycles,
+        seconds=figures.seconds,
+        sram_bytes=run.sram_bytes,
+        system=figures.system,
+        memory_mode=figures.memory_mode,
         arena_bytes=arena,
         flash_bytes=len(tflite),
         fast_memory_bytes=platform.fast_memory_bytes,
