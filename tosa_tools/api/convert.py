@@ -29,7 +29,7 @@ from tosa_tools.support.garbage import rare_collections
 @rare_collections()
 @remembering_pipes()
 def convert(model: PathLike | onnx.ModelProto, **keywords: Any) -> Model:
-    """Lower an ONNX model to TOSA 1.0. `docs/options.md` describes the keywords.
+    """Lower an ONNX model to TOSA 1.0. `docs/reference/options.md` describes the keywords.
 
     The result has passed the validator. A `ConversionError` lists every reason why there is none.
     """

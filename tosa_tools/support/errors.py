@@ -121,7 +121,7 @@ def printable(text: object, *, lines: bool = False) -> str:
 def abridged(names: Iterable[object], most: int = 12) -> str:
     """Join names with commas, and count those that are too many to show."""
     every = list(map(str, names))
-    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:

@@ -65,15 +65,14 @@ class _Rounding:
         self._signs, self._sign = np.random.default_rng(seed // 2), -1 if seed % 2 else 1
 
     def given(self, labeled: LabeledValue, tensor: Array) -> Array:
-        if self._kind is Perturbed.CONSTANTS and labeled.step:
-            return nudged(labeled.store(tensor), labeled.value.dtype, self._random)
         if self._kind is Perturbed.ROUNDING and labeled.step:
             return self._rounded(labeled.steps(tensor), labeled.value)
         return self.input(labeled.value, labeled.store(tensor))
 
     def input(self, value: Value, array: Array) -> Array:
         if not value.dtype.is_float:
-            return array
+            is_nudged = self._kind is Perturbed.CONSTANTS and any(x.params for x in value.labels)
+            return nudged(array, value.dtype, self._random) if is_nudged else array
         share = max(_FP32_PERTURBATION, float(ml_dtypes.finfo(array.dtype).eps))
         signs = self._signs.integers(0, 2, array.shape, np.int8) * 2 - 1
         moved = (array * (1 + np.float32(self._sign * share) * signs)).astype(array.dtype)
