@@ -16,6 +16,8 @@ HUGE = {
     "product": "c = Expand (one, square)  d = MatMul (c, c)",
     "convolution": "c = Expand (one, image)  e = Expand (one, kernel)  d = Conv (c, e)",
     "one_hot": "i = Cast <to = 7> (x)  d = OneHot (i, long, pair)",
+    "resize": "c = Expand (one, pixel)  d = Resize (c, , , poster)",
+    "in_onnxruntime": "n = Cast <to = 7> (near)  d = MelWeightMatrix (n, n, n, zero, step)",
     "doubling": "c0 = Identity (one)  "
     + "  ".join(f"c{n + 1} = Concat <axis = 0> (c{n}, c{n})" for n in range(29))
     + "  d = Identity (c29)",
@@ -32,6 +34,8 @@ CONSTANTS = {
     "last": [1],
     "square": [4000, 4000],
     "image": [1, 1, 3000, 3000],
+    "pixel": [1, 1, 2, 2],
+    "poster": [1, 1, 16000, 16000],
     "kernel": [1, 1, 1000, 1000],
 }
 
@@ -106,6 +110,53 @@ def test_huge_work_for_an_npu(shape, body):
         a = DequantizeLinear (x, step)  {body}  y = QuantizeLinear (b, step) }}"""
     model = parse(text, codes=random((64, 64, 2, 2), np.int8), **CONSTANTS)
     assert_over_budget(model, target="ethos-u55")
+
+
+@pytest.mark.parametrize(
+    ("target", "text"),
+    [
+        ("ethos-u55", "g (int32[4] x) => (y) { y = Pad (x, pads) }"),
+        ("ethos-u55", "g (int8[100000000, 6, 1] x) => (y) { y = Gather <axis = 1> (x, order) }"),
+        (
+            "ethos-u85",
+            """g (int8[1000000, 1, 12, 12] x) => (y) {
+                a = DequantizeLinear (x, step)
+                b = AveragePool <kernel_shape = [9, 9], pads = [1, 1, 1, 1]> (a)
+                y = QuantizeLinear (b, step) }""",
+        ),
+    ],
+    ids=["a remedy's constant", "a rule's indices", "a remedy for each image"],
+)
+def test_huge_rewrites_for_an_npu(target, text):
+    assert_over_budget(parse(text, order=[0, 2, 5, 1, 3, 0, 4, 1], **CONSTANTS), target=target)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (int8[1000, 2, 500000, 2] x) => (y) { y = Transpose <perm = [3, 2, 1, 0]> (x) }",
+        "g (int32[1, 40000] x) => (y) { y = Tile (x, times) }",
+    ],
+    ids=["a rule", "a remedy"],
+)
+def test_a_rewrite_need_not_count_its_own_operators(text):
+    assert_over_budget(parse(text, times=[200, 1]), target="ethos-u55", budget=0.002)
+
+
+def test_each_build_of_a_search_has_the_whole_budget():
+    """One build of this model makes about 200 of the 500 operators that are allowed."""
+    model = parse(
+        "g (float[3, 1, 4] x) => (y) { y = LSTM <hidden_size = 4> (x, w, w) }", w=random((1, 16, 4))
+    )
+    samples = {"x": random((16, 3, 1, 4))}
+    assert tosa_tools.convert(model, quantize="auto", calibration=samples, budget=0.002).outputs
+
+
+def test_a_foreign_file_is_not_rewritten_without_end():
+    text = "g (int32[4] x) => (y) { y = Pad (x, pads) }"
+    foreign = tosa_tools.convert(parse(text, **CONSTANTS), target="integer")
+    with pytest.raises(tosa_tools.InvalidModelError, match="does not suit target"):
+        tosa_tools.compile(foreign, accelerator="ethos-u55-128")
 
 
 def test_the_factor_moves_the_limit():

@@ -10,7 +10,7 @@ from tosa_tools.api.model import Model
 from tosa_tools.data.folders import repeatable
 from tosa_tools.frontend.reading.external_data import locate_external_data
 from tosa_tools.frontend.reading.loading import load_onnx
-from tosa_tools.ir.budget import Budget, spending
+from tosa_tools.ir.budget import Limits, limited
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.build import build
 from tosa_tools.pipeline.importing import Source
@@ -55,7 +55,7 @@ def _converted(model: PathLike | onnx.ModelProto, options: ConvertOptions) -> Mo
         from tosa_tools.search.precisions import most_passes
 
         passes.expect(most_passes(options.quantize))
-    with spending(Budget(options.budget)), reporting_bugs():
+    with limited(Limits(options.budget)), reporting_bugs():
         prepared = prepare(source, options, passes)
         choice = _choose(prepared, source, options, passes)
     passes.finish()

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
 from tosa_tools.frontend import tensors as t
+from tosa_tools.frontend.estimates import check_results
 from tosa_tools.frontend.protos import subgraphs
 from tosa_tools.frontend.tensors import Tensor
 
@@ -20,6 +21,7 @@ def fold(
         return None
     if list(subgraphs(node)):  # Its nodes fold one by one, and a whole Loop might never end.
         return None
+    check_results(node, known, opsets)
     import onnxruntime
 
     names = [name for name in node.output if name]

@@ -42,7 +42,7 @@ from tosa_tools.frontend.tensors.selections import (
     Selected,
     as_counted,
 )
-from tosa_tools.ir.budget import Budget, budget, spending
+from tosa_tools.ir.budget import budget, counted, counting
 from tosa_tools.ir.builder import BuildError
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Label, Origin
@@ -54,6 +54,7 @@ from tosa_tools.support.messages import Message
 lowerings.register_all()
 
 _MAX_DEPTH = 64
+_SMALL = 1 << 20  # Elements. With no more, even an outer product of the inputs is quick to fold.
 _SHAPED_BY_VALUES = ("NonMaxSuppression", "Unique")
 
 
@@ -106,11 +107,9 @@ class Walker:
         if not is_pinned:
             nodes, readers = protos.live_nodes(self._model.graph.node, outputs)
             self._undecided = readers.keys() - protos.computed_from_values(nodes, varying)
-        # A model may be walked more than once, and each walk has the whole budget.
-        own = Budget(budget().factor, stored=estimates.new_bytes(inputs.values(), ()))
-        with spending(own):
+        with counting(self._model.graph.node):
+            budget().limits.stored = sum(x.nbytes for x in estimates.arrays(inputs.values()))
             results = self._lower_graph(self._model.graph, scope, outputs)
-        budget().stored = own.stored
         for index, result in enumerate(results):
             if isinstance(result, Selected | Counted):
                 self.diagnostics[result.selection.diagnostic], results[index] = None, None
@@ -143,7 +142,7 @@ class Walker:
         trial.diagnostics, trial.warnings, trial._refused_inputs = {}, {}, []
         scope = replace(self._main_scope, tensors=earlier.new_child())
         changed = scope.tensors.maps[0]
-        with spending(Budget(budget().factor, stored=budget().stored)):
+        with counting(self._model.graph.node):
             for first, node, read, users in self._main_nodes:
                 if first in results or not changed.keys().isdisjoint(read):
                     new = trial._try_node(node, users, replace(scope, caller=node))
@@ -187,11 +186,11 @@ class Walker:
         nodes = [n for n in nodes if n.op_type != "Constant" or not wanted.isdisjoint(n.output)]
         for tensor in graph.initializer:
             if tensor.name in wanted:
-                scope.tensors[tensor.name] = t.constant(data := read_tensor(tensor, self._folder))
-                budget().stored += 0 if scope.caller else data.nbytes
+                data = read_tensor(tensor, self._folder)
+                budget().limits.stored += 0 if scope.caller else data.nbytes
+                scope.tensors[tensor.name] = t.constant(data)
         for sparse in graph.sparse_initializer:
             if (name := sparse.values.name) in wanted:
-                budget().fold(4 * prod(sparse.dims))
                 scope.tensors[name] = t.constant(read_sparse_tensor(sparse, self._folder))
         return self._lower_nodes(nodes, readers, scope, outputs)
 
@@ -203,14 +202,11 @@ class Walker:
         outputs: Sequence[str],
     ) -> list[Item | None]:
         require(scope.depth <= _MAX_DEPTH, f"graphs and functions nest over {_MAX_DEPTH} deep")
-        budget().expand(len(nodes) + 1 if scope.caller else 0)
-        for node in nodes:
-            refused, uncounted = len(self.diagnostics), _uncounted_operators()
+        for node in counted(nodes):
+            refused = len(self.diagnostics)
             results = self._try_node(
                 node, [readers.get(name, set()) for name in node.output], scope
             )
-            if scope.caller:  # The node itself has been counted as one operator.
-                budget().expand(max(_uncounted_operators() - uncounted - 1, 0))
             if len(self.diagnostics) > refused and not scope.depth:
                 # Where only some of its outputs are unsupported, those are None.
                 missing = [
@@ -338,12 +334,14 @@ class Walker:
         inputs = self._inputs(node, scope)
         if node.op_type in ("Expand", "Reshape") and isinstance(shape := inputs[-1], Tensor):
             inputs[-1] = self._counted(shape, node, scope) if len(inputs) == 2 else shape
+        if node.op_type == "Constant" and "value" in attributes and not scope.caller:
+            budget().limits.stored += attributes["value"].nbytes
         if node.input and _is_constant(inputs):
             known = {
                 name: x for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Tensor)
             }
-            opset = scope.opsets[protos.domain_of(node.domain)]
-            estimates.check_results(node, known, opset)
+            if node.op_type != "Expand" and prod(x.size for x in estimates.arrays(inputs)) > _SMALL:
+                estimates.check_results(node, known, scope.opsets)
         lower = partial(
             found.apply, attributes=attributes, node=lambda: self._context(node, readers, scope)
         )
@@ -357,10 +355,7 @@ class Walker:
             results = storage.carry_weights(lower, inputs)
         else:
             results = lower(inputs)
-        if node.op_type == "Constant":
-            budget().stored += 0 if scope.caller else estimates.new_bytes(results, ())
-        else:
-            estimates.count_folding(results, inputs)
+        estimates.count_reading(results, inputs)
         results += [None] * (len(node.output) - len(results))
         for name, users, result in zip(node.output, readers, results, strict=False):
             if users and result is None:
@@ -449,10 +444,6 @@ def _same_to_later_nodes(new: Item | None, old: Item | None) -> bool:
     if not (isinstance(new, Tensor) and isinstance(old, Tensor)) or new.shape != old.shape:
         return False
     return old.data is None or (new.data is not None and np.array_equal(new.data, old.data))
-
-
-def _uncounted_operators() -> int:
-    return len(builder().operators) - budget().operators
 
 
 def _is_constant(items: Sequence[Item | None]) -> bool:

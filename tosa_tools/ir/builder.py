@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosa_tools.ir.annotations import Annotation
+from tosa_tools.ir.budget import budget
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.ir.qdq import spec_of
@@ -26,6 +27,7 @@ class BuildError(TosaToolsError):
 
 def constant(data: ArrayLike, dtype: DType | None = None) -> Value:
     array = np.asarray(data, dtype.numpy if dtype else None)
+    budget().count_constant(array)
     return Value(dtype or DType.of(array.dtype), array.shape, data=array)
 
 
@@ -51,6 +53,7 @@ class Builder:
     def inherit(self, source: "Operator | Builder") -> None:
         """Give the operators to come the same source nodes and annotations."""
         self.origins, self.annotations = source.origins, source.annotations
+        budget().node = source.origins[0] if source.origins else None
 
     def nested(self) -> "Builder":
         """Return an empty builder whose operators get the same source nodes and annotations."""
@@ -92,6 +95,7 @@ class Builder:
         )
 
     def append(self, operator: Operator) -> Operator:
+        budget().count_operator()
         for output in operator.outputs:
             output.producer = operator
         self.operators.append(operator)

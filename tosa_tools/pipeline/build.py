@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tosa_tools.ir.annotations import Annotation
+from tosa_tools.ir.budget import counting
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
@@ -32,6 +33,11 @@ class Built:
 
 def build(fit: Fit, precisions: Precisions | None = None) -> Built:
     """Lower the graph to these precisions. Without any, it stays as it is."""
+    with counting(fit.graph.operators()):
+        return _build(fit, precisions)
+
+
+def _build(fit: Fit, precisions: Precisions | None) -> Built:
     target, graph, reasons = fit.config.target, fit.graph, list[Diagnostic]()
     if precisions:
         lowered = _lowered(fit, precisions)
@@ -53,8 +59,9 @@ def build(fit: Fit, precisions: Precisions | None = None) -> Built:
 
 def build_for_trial(fit: Fit, precisions: Precisions) -> Graph:
     """Build a graph with the same results as the file. It need not suit the device."""
-    graph = _lowered(fit, precisions).graph
-    run_passes(graph, partial(expand_qdq, is_calibrated=True))
+    with counting(fit.graph.operators()):
+        graph = _lowered(fit, precisions).graph
+        run_passes(graph, partial(expand_qdq, is_calibrated=True))
     return finalize(graph)
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from tosa_tools.devices.registry import TARGETS
+from tosa_tools.devices.target import Target
 from tosa_tools.frontend.dynamic_quantization import quantizes_at_run_time
 from tosa_tools.frontend.importer import Imported
 from tosa_tools.frontend.output_roles import Roles
+from tosa_tools.ir.budget import counting
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.qdq import QDQ
@@ -38,8 +40,14 @@ class Prepared:
 
 
 def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared:
-    target = checked_target(options)
-    imported = import_onnx(source, options, target)
+    imported = import_onnx(source, options, target := checked_target(options))
+    with counting(imported.graph.operators()):
+        return _prepare(source, imported, options, target, passes)
+
+
+def _prepare(
+    source: Source, imported: Imported, options: ConvertOptions, target: Target, passes: Passes
+) -> Prepared:
     graph = imported.graph
     assert graph.record
     graph.record.quantize = options.quantize

@@ -6,7 +6,7 @@ import numpy as np
 
 from tosa_tools.devices.ethos_u.cheap_forms import MAX_WINDOW
 from tosa_tools.executor.kernels.pooling import window_extents
-from tosa_tools.ir.budget import check_average_as_convolution
+from tosa_tools.ir.budget import check_allocation
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -71,7 +71,8 @@ def _average_as_sum(editor: Editor, operator: Operator) -> Value:
         rows = editor.reshape(x, (x.shape[0], 1, area, x.shape[3]))
         total = editor.emit("REDUCE_SUM", rows, axis=2)
     else:
-        check_average_as_convolution(operator)
+        for shape in (*about["kernel"], x.shape[3]), operator.output.shape[1:3]:
+            check_allocation(shape, x.dtype.numpy.itemsize)
         total = _window_sums(editor, x, about["kernel"], pad=about["pad"], stride=about["stride"])
     counts = [ends - starts for starts, ends in (window_extents(operator, axis) for axis in (1, 2))]
     shares = 1 / np.outer(*counts)

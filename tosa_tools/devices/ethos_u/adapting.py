@@ -5,6 +5,7 @@ from functools import partial
 
 from tosa_tools.devices.ethos_u.remedies.remedies import avoid_hazards
 from tosa_tools.devices.ethos_u.target import EthosU
+from tosa_tools.ir.budget import Limits, counting, limited
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
@@ -20,7 +21,9 @@ def adapted(graph: Graph, target: EthosU) -> Graph:
         return graph
     is_integer = not any(operator.touches_floats for operator in graph.operators())
     if is_integer and all(error.code is Code.TARGET for error in errors):
-        with suppress(TosaToolsError):  # The file's own faults say more than a rewrite's.
+        stored = sum(x.data.nbytes for b in graph.blocks for x in b.values if x.data is not None)
+        # The file's own faults say more than a rewrite's.
+        with suppress(TosaToolsError), limited(Limits(stored=stored)), counting(graph.operators()):
             target.legalize(copy := _working_copy(graph))
             run_passes(copy, partial(avoid_hazards, target.npu))
             if validate_graph(rewritten := finalize(copy), device=target).ok:

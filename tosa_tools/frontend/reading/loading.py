@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from onnx.serialization import registry
 
 from tosa_tools.frontend.reading.external_data import read_external
+from tosa_tools.ir.budget import check_allocation
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import UnreadableFileError
 from tosa_tools.support.files import Buffer, PathLike, identify, read_file
@@ -117,6 +118,7 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
 
 def read_sparse_tensor(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
     values, indices = read_tensor(sparse.values, folder), read_tensor(sparse.indices, folder)
+    check_allocation(sparse.dims, values.itemsize)
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 1:

@@ -18,7 +18,7 @@ from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, requ
 from tosa_tools.frontend.facts import Facts
 from tosa_tools.ir import builder as ir
 from tosa_tools.ir.annotations import Annotation
-from tosa_tools.ir.budget import budget
+from tosa_tools.ir.budget import budget, check_allocation
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.spec.declaration import Trait
@@ -145,6 +145,8 @@ class Tensor:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.shape, self.data, self.source = shape, data, source
         check_size(shape)
+        if data is not None:
+            budget().count_constant(data)
 
     @property
     def rank(self) -> int:
@@ -167,7 +169,6 @@ class Tensor:
             return builder().reshape(self.source, self.shape)
         if not self.size:
             raise Unsupported(f"a tensor of shape {list(self.shape)} is empty; TOSA has none such")
-        budget().check_constant(self.size * self.dtype.itemsize, is_repeated=True)
         return ir.constant(_stored(self.known("a constant")), storage_type(self.dtype))
 
     def known(self, what: str) -> Array:
@@ -276,7 +277,7 @@ def check_size(shape: Sequence[int]) -> None:
 def check_folded(shape: Sequence[int], itemsize: int = 4) -> None:
     """Refuse a constant of this shape, such as a list of indices, before it is computed."""
     check_size(shape)
-    budget().check_constant(prod(shape) * itemsize)
+    check_allocation(shape, itemsize)
 
 
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -321,11 +322,9 @@ def emit(
     arrays = [value.data for value in values if value.data is not None]
     if len(arrays) < len(values):
         return computed(builder().append(operator).output, dtype)
-    check_size(operator.output.shape)
-    budget().check_constant(
-        max(x.size * x.dtype.numpy.itemsize for x in (*values, operator.output))
-    )
-    budget().fold(0, operator.output.size * _terms(operator))
+    for x in (*values, operator.output):
+        check_folded(x.shape, x.dtype.numpy.itemsize)
+    budget().count_terms(operator.output.size * _terms(operator))
     return wrap(ir.constant(evaluate(operator, arrays)[0], operator.output.dtype), dtype)
 
 

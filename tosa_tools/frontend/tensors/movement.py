@@ -20,7 +20,7 @@ from tosa_tools.frontend.tensors.core import (
     full,
     wrap,
 )
-from tosa_tools.ir.budget import budget
+from tosa_tools.ir.budget import turns
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.profiles import LEVEL_8K
@@ -117,9 +117,10 @@ def pick(x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
-    budget().check_operators(len(sizes))
     ends = np.cumsum(sizes).tolist()
-    return [slice_axis(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+    return [
+        slice_axis(x, axis, end - size, end) for size, end in zip(turns(sizes), ends, strict=True)
+    ]
 
 
 def reverse(x: Tensor, axis: int) -> Tensor:
@@ -151,7 +152,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _join_constants(parts: Sequence[Tensor], axis: int) -> Tensor:
-    budget().check_constant(sum(part.size * part.dtype.itemsize for part in parts))
+    check_folded([sum(part.size for part in parts)], parts[0].dtype.itemsize)
     return constant(np.concatenate([part.known("a part") for part in parts], axis))
 
 
@@ -226,6 +227,7 @@ def gather_rows(values: Tensor, indices: Tensor) -> Tensor:
     The indices run from 0 to K - 1.
     """
     if values.data is not None and indices.data is not None:
+        check_folded((*indices.shape, values.shape[2]), values.dtype.itemsize)
         return constant(np.take_along_axis(values.data, indices.data[:, :, None], 1))
     if not (values.size and indices.size):
         return full((*indices.shape, values.shape[2]), 0, values.dtype)
@@ -257,6 +259,7 @@ def take(x: Tensor, indices: Tensor | Array, axis: int) -> Tensor:
     shape = with_size(x.shape, axis, *indices.shape)
     check_size(shape)
     if x.data is not None and indices.data is not None:
+        check_folded(shape, x.dtype.itemsize)
         return constant(np.take(x.data, indices.data, axis), x.dtype)
     if indices.data is not None and indices.size and (runs := _runs(indices.data.ravel())):
         return concat([slice_axis(x, axis, *run) for run in runs], axis).reshape(*shape)

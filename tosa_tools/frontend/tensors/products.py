@@ -37,7 +37,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.data is not None and b.data is not None:
         shape = (*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         check_folded(shape, a.dtype.itemsize)
-        budget().fold(0, prod(shape) * a.shape[-1])
+        budget().count_terms(prod(shape) * a.shape[-1])
         return constant(a.data @ b.data, a.dtype)
     return _in_batches(a, b, a.dtype, _batched)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tosa_tools.executor.program import Program
 from tosa_tools.ir.annotations import Annotation
-from tosa_tools.ir.budget import budget_for
+from tosa_tools.ir.budget import budget
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.quantizer.errors import MEASURE_IT, NoIntegerForm, TooCoarse
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
@@ -36,7 +36,8 @@ def check_accuracy(
     `probabilities`, whose range is no mere bound.
     """
     largest = max(subgraph, key=_largest_tensor)
-    budget_for(largest.origin).check_trial(_largest_tensor(largest))
+    budget().node = largest.origin
+    budget().check_bytes(_largest_tensor(largest))
     trial = _Trial(subgraph, lowered)
     peaks = {value: 0.0 for value in lowered.replaced if value in chosen}
     quiet = {value: _Resolution() for value in peaks if value not in probabilities}

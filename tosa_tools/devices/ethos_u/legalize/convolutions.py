@@ -1,7 +1,6 @@
 """Rewrites convolutions into forms that an NPU has. Weights are only moved and zero-padded."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from tosa_tools.devices.ethos_u.legalize.movement import cut, every_nth, join, pad, swap_middle
 from tosa_tools.devices.ethos_u.limits import transpose_conv_limits
 from tosa_tools.devices.ethos_u.npus import FILTERS, MAX_STRIDE, Npu
-from tosa_tools.ir.budget import budget_for
+from tosa_tools.ir.budget import check_allocation
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
@@ -19,7 +18,7 @@ from tosa_tools.spec.types import Array, DType
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
     """Return an array filled with the weights' zero point, which stands for zero."""
     point = operator.setting(4)
-    budget_for(operator.origin).check_constant(prod(shape) * point.itemsize)
+    check_allocation(shape, point.itemsize)
     return np.full(shape, point[0], point.dtype)
 
 

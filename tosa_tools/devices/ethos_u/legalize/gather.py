@@ -2,8 +2,16 @@
 
 import numpy as np
 
-from tosa_tools.devices.ethos_u.legalize.movement import cut, join, known, slices_needed, take
+from tosa_tools.devices.ethos_u.legalize.movement import (
+    cut,
+    join,
+    known,
+    slices_needed,
+    spans,
+    take,
+)
 from tosa_tools.devices.ethos_u.npus import MAX_LOOKUPS, Npu
+from tosa_tools.ir.budget import check_allocation
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.spec.shapes import sizes_around
@@ -36,6 +44,7 @@ def slice_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
         return None
     if operator.kind == "GATHER":
         return _pick_rows(editor, [values], indices)
+    check_allocation((batch, count), indices.itemsize)
     sources = np.tile(np.arange(count), (batch, 1))
     np.put_along_axis(sources, indices, count + np.arange(indices.shape[1]), 1)
     return _pick_rows(editor, [values, operator.inputs[2]], sources)
@@ -49,11 +58,8 @@ def split_lookup(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
         return None
 
     def in_parts(operands: list[Value], axis: int) -> list[list[Value]]:
-        size = operands[0].shape[axis]
-        return [
-            [cut(editor, x, axis, at, min(MAX_LOOKUPS, size - at)) for x in operands]
-            for at in range(0, size, MAX_LOOKUPS)
-        ]
+        parts = spans(operands[0].shape[axis], MAX_LOOKUPS)
+        return [[cut(editor, x, axis, *span) for x in operands] for span in parts]
 
     batches = []
     for values, *by_index in in_parts(operator.inputs, 0):

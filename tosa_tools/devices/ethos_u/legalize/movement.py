@@ -4,11 +4,12 @@ These functions work on the values of the working graph. `frontend/tensors/movem
 equivalents for ONNX's tensors, which may be empty, unsigned or of any rank.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 
+from tosa_tools.ir.budget import check_allocation, turns
 from tosa_tools.ir.builder import Builder, constant, shape_constant, zero
 from tosa_tools.ir.graph import Value
 from tosa_tools.spec.profiles import LEVEL_8K
@@ -25,9 +26,15 @@ def known(value: Value) -> Array | None:
     if moved is None or (data := known(moved.inputs[0])) is None:
         return value.data
     if moved.kind == "TILE":
+        check_allocation(value.shape, data.itemsize)
         return np.tile(data, [a // b for a, b in zip(value.shape, data.shape, strict=True)])
     is_reshape = moved.kind == "RESHAPE"
     return data.reshape(value.shape) if is_reshape else data.transpose(moved.attributes["perms"])
+
+
+def spans(size: int, most: int) -> Iterator[tuple[int, int]]:
+    """Divide an axis into parts of at most `most` elements, and yield each start and size."""
+    return ((start, min(most, size - start)) for start in turns(range(0, size, most)))
 
 
 def cut(builder: Builder, x: Value, axis: int, start: int, size: int) -> Value:

@@ -8,7 +8,7 @@ from tosa_tools.devices.ethos_u.legalize.movement import swap_middle
 from tosa_tools.devices.ethos_u.legalize.strides import exceeds_max_stride
 from tosa_tools.devices.ethos_u.npus import Npu
 from tosa_tools.executor.kernels.pooling import window_extents
-from tosa_tools.ir.budget import check_average_as_convolution
+from tosa_tools.ir.budget import check_allocation
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
@@ -32,7 +32,8 @@ def average_by_convolution(npu: Npu, editor: Editor, operator: Operator) -> Valu
     kernel = operator.attributes["kernel"]
     if npu.takes_avg_pool(kernel, operator.attributes["pad"]):
         return None
-    check_average_as_convolution(operator)
+    for shape in (*kernel, x.shape[3]), operator.output.shape[1:3]:
+        check_allocation(shape, x.dtype.numpy.itemsize)
     weights = constant(np.full((*kernel, x.shape[3], 1), 1 / prod(kernel)), x.dtype)
     window = {name: operator.attributes[name] for name in ("stride", "pad", "acc_type")}
     nothing = (zero(x.dtype) for _ in range(3))

@@ -1,6 +1,6 @@
 """Splits reductions that are larger than one operation of the NPU."""
 
-from tosa_tools.devices.ethos_u.legalize.movement import cut, join, pad
+from tosa_tools.devices.ethos_u.legalize.movement import cut, join, pad, spans
 from tosa_tools.devices.ethos_u.npus import MAX_AXIS, Npu
 from tosa_tools.ir.builder import zero
 from tosa_tools.ir.editing import Editor
@@ -38,8 +38,6 @@ def split_argmax(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
     if operator.attributes["axis"] != x.rank - 1:
         return None
     rows = editor.reshape(x, (count, x.shape[-1]))
-    groups = [
-        cut(editor, rows, 0, at, min(MAX_AXIS, count - at)) for at in range(0, count, MAX_AXIS)
-    ]
+    groups = [cut(editor, rows, 0, *span) for span in spans(count, MAX_AXIS)]
     indices = [editor.copy(operator, group, axis=1) for group in groups]
     return editor.reshape(join(editor, indices, 0), operator.output.shape)

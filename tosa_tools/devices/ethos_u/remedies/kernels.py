@@ -7,7 +7,7 @@ import numpy as np
 
 from tosa_tools.devices.ethos_u.hazards.padding import kernel_spans, kernel_taps, most_padding
 from tosa_tools.devices.ethos_u.legalize.convolutions import zero_weights
-from tosa_tools.devices.ethos_u.legalize.movement import cut, every_nth, join, pad
+from tosa_tools.devices.ethos_u.legalize.movement import cut, every_nth, join, pad, spans
 from tosa_tools.devices.ethos_u.npus import FILTERS, effective_stride
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
@@ -96,13 +96,13 @@ def cover_stride(editor: Editor, operator: Operator) -> Value:
     A convolution gets more weights, which are zero. A pool computes more windows, and drops them.
     """
     strides = effective_stride(operator.attributes["stride"], operator.output.shape)
-    spans = kernel_spans(operator)
+    extents = kernel_spans(operator)
     if operator.kind in FILTERS:
-        axes = zip(strides, spans, kernel_taps(operator), strict=True)
+        axes = zip(strides, extents, kernel_taps(operator), strict=True)
         added = [max(0, -((span - stride) // gap)) for stride, span, (_, gap) in axes]
         return _with_zero_taps(editor, operator, added)
     dense = tuple(
-        stride if stride <= span else 1 for stride, span in zip(strides, spans, strict=True)
+        stride if stride <= span else 1 for stride, span in zip(strides, extents, strict=True)
     )
     y = editor.copy(operator, stride=dense)
     for axis, (stride, step) in enumerate(zip(strides, dense, strict=True), 1):
@@ -112,5 +112,5 @@ def cover_stride(editor: Editor, operator: Operator) -> Value:
 
 def split_batch(editor: Editor, operator: Operator) -> Value:
     x = operator.inputs[0]
-    images = (cut(editor, x, 0, index, 1) for index in range(x.shape[0]))
+    images = (cut(editor, x, 0, *span) for span in spans(x.shape[0], 1))
     return join(editor, [editor.copy(operator, image) for image in images], 0)

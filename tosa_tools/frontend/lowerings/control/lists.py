@@ -9,7 +9,7 @@ from tosa_tools.frontend.lowerings.shape.gather import gather
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.ir.budget import budget
+from tosa_tools.ir.budget import turns
 
 _INSIDE = "Sequences and optionals cannot be inputs or outputs of the model."
 _FIXED = "The position must be a constant."
@@ -77,8 +77,7 @@ def split_to_sequence(
     size, sizes = x.shape[x.axis(axis)], [1] if split is None else split.integers("split")
     if split is None or not split.rank:
         require(sizes[0] > 0, "split must be positive")
-        budget().expand(size // sizes[0])
-        sizes = [min(sizes[0], size - start) for start in range(0, size, sizes[0])]
+        sizes = [min(sizes[0], size - start) for start in turns(range(0, size, sizes[0]))]
     require(sum(sizes) == size and min(sizes, default=0) >= 0, f"{sizes} does not split {size}")
     parts = t.split(x, axis, sizes)
     keeps = keepdims or split is not None
@@ -99,7 +98,7 @@ def sequence_map(node: Node, *inputs: Item, body: GraphProto) -> list[TensorList
     count = len(_tensors(inputs[0]))
     columns = [x.tensors if isinstance(x, TensorList) else (x,) * count for x in inputs]
     require({*map(len, columns)} == {count}, "the sequences differ in length")
-    rows = [node.lower_graph(body, [x[i] for x in columns], None) for i in budget().turns(count)]
+    rows = [node.lower_graph(body, [x[i] for x in columns], None) for i in turns(range(count))]
     return [
         TensorList(tuple(only_tensors([row[index] for row in rows], "an element")))
         for index in range(len(body.output))

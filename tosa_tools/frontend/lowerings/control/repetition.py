@@ -11,7 +11,7 @@ from tosa_tools.frontend.containers import Item, only_tensors
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.ir.budget import budget
+from tosa_tools.ir.budget import turns
 
 MAX_ITERATIONS = 1 << 14
 
@@ -72,7 +72,7 @@ class Repetition:
                 f"{count} iterations are too many to unroll; the most is {MAX_ITERATIONS}"
             )
         states, rows = self.start, []
-        for number in budget().turns(count):
+        for number in turns(range(count)):
             results = self.iteration(t.constant(number, np.int64), states)
             states = results[: len(states)]
             rows.append(only_tensors(results[len(states) :], "a scan output"))

@@ -115,7 +115,7 @@ def by_group(
 
     All operands are channels-last.
     """
-    budget().expand(2 * group)  # A slice and a convolution for each.
+    budget().check_operators(4 * group)  # Three slices and a convolution for each.
     inputs = t.split(x, -1, [x.shape[-1] // group] * group)
     outputs = [w.shape[0] // group] * group
     return t.concat([*map(apply, inputs, t.split(w, 0, outputs), t.split(bias, 0, outputs))], -1)

@@ -7,8 +7,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.frontend.tensors.core import builder
-from tosa_tools.ir.budget import budget
+from tosa_tools.ir.budget import turns
 
 # Takes one step's projected inputs and the states, and returns the next states. The first state is
 # also the output. All are [1, batch, width], which is the shape that MATMUL takes.
@@ -56,10 +55,8 @@ class TimeLoop:
         The outputs are [steps, batch, hidden], or None unless `collect` is set.
         """
         order, outputs = -1 if self.backwards else 1, list[Tensor]()
-        for number in budget().turns(self.steps):
-            before, step = len(builder().operators), range(self.steps)[::order][number]
+        for step in turns(range(self.steps)[::order]):
             output, states = self._advance(t.constant(step, np.int32), states)
-            budget().expand(max(len(builder().operators) - before, 1))
             outputs.append(output)
         if not collect:
             return None, list(states)
