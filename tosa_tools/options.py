@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
-
-from tosa_tools.support.declaring import Checked, declarations, option
+from tosa_tools.support.declaring import Checked, Within, declarations, option
 from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.messages import Message, Option
 
-Count = Annotated[int, Meta(ge=1)]
-Whole = Annotated[int, Meta(ge=0)]
-Positive = Annotated[float, Meta(gt=0)]
-NotNegative = Annotated[float, Meta(ge=0)]
+Count = Annotated[int, Within(ge=1)]
+Whole = Annotated[int, Within(ge=0)]
+Positive = Annotated[float, Within(gt=0)]
+NotNegative = Annotated[float, Within(ge=0)]
 
 # Spelled out, because their tables import numpy, which a command's help should not wait for.
 TARGET_NAMES = "generic, vulkan, integer, ethos-u55, ethos-u65 or ethos-u85"
@@ -181,7 +179,7 @@ class ExecutorOptions(Checked):
     executor: str = option(
         "builtin", "What runs the TOSA file: builtin, reference (Arm's model) or vulkan.", "NAME"
     )
-    time_limit: Annotated[float, Meta(gt=0, le=_LONGEST_WAIT)] | None = option(
+    time_limit: Annotated[float, Within(gt=0, le=_LONGEST_WAIT)] | None = option(
         None, "For each Vulkan run. By default 300.", "SECONDS"
     )
 

@@ -53,6 +53,18 @@ finally:
     assert python(code, capture_output=True).returncode == 0
 
 
+def test_a_float_conversion_imports_no_quantiser_and_no_rare_lowering():
+    code = f"""import sys
+from tosa_tools.cli import convert
+assert not {{"numpy", "msgspec", "rich"}} & set(sys.modules)
+try:
+    convert.app(["m.onnx", *{PINS!r}])
+finally:
+    unwanted = "quantizer.driver", "pipeline.evaluate", "frontend.lowerings.microsoft", "comparison"
+    assert not {{"onnxruntime", *(f"tosa_tools.{{x}}" for x in unwanted)}} & set(sys.modules)"""
+    assert python(code, capture_output=True).returncode == 0
+
+
 def test_convert_diff_and_run():
     summary = call_json("convert", "m.onnx", *PINS, "--verify", "--inputs", "x.npy")
     port = {"name": "x", "dtype": "FP32", "shape": [2, 3], "scale": None, "zero_point": None}

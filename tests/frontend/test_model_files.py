@@ -9,10 +9,39 @@ import pytest
 import tosa_tools
 from tests.support.models import make_model, node, random
 from tests.support.onnx_text import parse
+from tosa_tools.frontend.reading.loading import load_onnx
 
 
 def dense():
     return parse("g (float[2, 32] x) => (float[2, 16] y) { y = MatMul (x, w) }", w=random((32, 16)))
+
+
+def large():
+    """Return a model that is mapped, with weights of several sizes and types."""
+    text = """g (float[1, 2048] x) => (float[1, 2048] y) {
+        a = MatMul (x, w0)  b = Add (a, bias)  c = MatMul (b, w1)
+        wide = Cast <to = 1> (half)  y = MatMul (c, wide) }"""
+    weights = {f"w{seed}": random((2048, 2048), seed=seed) for seed in range(2)}
+    return parse(text, **weights, bias=random((2048,)), half=random((2048, 2048), np.float16))
+
+
+def test_weights_that_stay_in_a_large_file_give_the_same_result(tmp_path):
+    onnx.save(model := large(), path := tmp_path / "model.onnx")
+    light = load_onnx(path, with_weights=False)
+    assert [bool(x.raw_data) for x in light.graph.initializer] == [False, False, True, False]
+    wanted = tosa_tools.convert(model).to_bytes()
+    (link := tmp_path / "elsewhere" / "link.onnx").parent.mkdir()
+    link.symlink_to(path)
+    assert tosa_tools.convert(link).to_bytes() == wanted
+    converted = tosa_tools.convert(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    assert converted.to_bytes() == wanted
+
+
+def test_a_large_file_that_is_cut_short(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(large().SerializeToString()[:-100_000])
+    with pytest.raises(tosa_tools.UnreadableFileError, match="cut short"):
+        tosa_tools.convert(path)
 
 
 def save_apart(model, path, **options):

@@ -34,3 +34,13 @@ def test_a_lowering_reads_every_attribute_that_it_takes():
             read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
             unread |= {(op_type, name) for name in variant.attributes if name not in read}
     assert unread == set(UNREAD)
+
+
+def test_an_operator_needs_no_later_module_for_a_newer_opset():
+    """The search for a lowering imports no more modules once it has found one."""
+    lowerings.register_all()
+    for (_, op_type), (newest, *older) in LOWERINGS.items():
+        is_legacy = [".legacy." in each.function.__module__ for each in (newest, *older)]
+        assert is_legacy == sorted(is_legacy), op_type
+        modules = {each.function.__module__ for each in (newest, *older)}
+        assert sum(".legacy." not in name for name in modules) <= 1, op_type

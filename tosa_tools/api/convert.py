@@ -7,7 +7,6 @@ from typing import Any
 import onnx
 
 from tosa_tools.api.model import Model
-from tosa_tools.data.folders import repeatable
 from tosa_tools.frontend.reading.external_data import locate_external_data
 from tosa_tools.frontend.reading.loading import load_onnx
 from tosa_tools.ir.budget import Limits, limited
@@ -18,7 +17,6 @@ from tosa_tools.pipeline.prepare import Prepared, prepare
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import GIVEN_SCALES
 from tosa_tools.search.choice import Choice
-from tosa_tools.serial.reader import read_graph
 from tosa_tools.support.declaring import with_keywords_of
 from tosa_tools.support.errors import VerificationError, reporting_bugs
 from tosa_tools.support.files import PathLike, remembering_pipes
@@ -35,10 +33,14 @@ def convert(model: PathLike | onnx.ModelProto, **keywords: Any) -> Model:
     """
     options = ConvertOptions(**keywords)
     if options.verify and options.calibration is not None:
+        from tosa_tools.data.folders import repeatable
+
         options = replace(options, calibration=repeatable(options.calibration))
     converted = _converted(model, options)
     if not options.verify:
         return converted
+    from tosa_tools.serial.reader import read_graph
+
     # What must be verified is the file, so it is read back.
     converted = replace(converted, graph=read_graph(converted.to_bytes(), "the result"))
     gc.collect()  # The converted graph has cycles, and holds a second copy of the weights.
@@ -49,7 +51,8 @@ def _converted(model: PathLike | onnx.ModelProto, options: ConvertOptions) -> Mo
     if isinstance(model, onnx.ModelProto):
         source = Source(model, None)
     else:
-        source = Source(loaded := load_onnx(model), locate_external_data(loaded, model))
+        loaded = load_onnx(model, with_weights=False)
+        source = Source(loaded, locate_external_data(loaded, model))
     passes = Passes(options.progress)
     if options.quantize:
         from tosa_tools.search.precisions import most_passes

@@ -14,7 +14,6 @@ from tosa_tools.options import ValidateOptions
 from tosa_tools.runtime.executors import BuiltinExecutor
 from tosa_tools.runtime.ports import Port, Signature
 from tosa_tools.search.precision_report import Fp32Node, NodePrecision, Widening
-from tosa_tools.serial.reader import read_graph
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import InvalidModelError, UsageError
@@ -129,6 +128,8 @@ class Model:
 
 def load(path: PathLike) -> Model:
     """Load a TOSA file. An invalid graph loads too, and `validate` lists its errors."""
+    from tosa_tools.serial.reader import read_graph
+
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"a model's path is needed, not a {type(path).__name__}")
     return Model(read_graph(read_file(path), os.fspath(path)))

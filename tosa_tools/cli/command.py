@@ -1,7 +1,5 @@
 """Declares a command, and runs it so that every failure ends in a message and an exit status."""
 
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -75,9 +73,6 @@ class _GuardedCommand(click.Command):
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> NoReturn:
         words = list(sys.argv[1:] if args is None else args)
-        if args is None:  # We own the process, and most objects live until exit, so collect rarely.
-            gc.set_threshold(100_000)
-            atexit.register(gc.freeze)
         if args is None and os.name == "nt":
             with_values = [x for x in self.params if not getattr(x, "is_flag", True)]
             words = list(expanded(words, [flag for x in with_values for flag in x.opts]))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING
 
 from tosa_tools.cli.terminal import say, say_table
@@ -96,4 +95,6 @@ def _location(extreme: "Extreme", samples: int) -> str:
 
 
 def _rounded_up(value: float) -> str:
+    from decimal import ROUND_CEILING, Context
+
     return f"{float(Context(2, ROUND_CEILING).create_decimal(value)):g}"

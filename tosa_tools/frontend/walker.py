@@ -29,7 +29,7 @@ from tosa_tools.frontend.containers import Item, only_tensors, plain_inputs
 from tosa_tools.frontend.errors import InternalError, Malformed, NotConstant, Unsupported, require
 from tosa_tools.frontend.node import LoweringOptions, Node
 from tosa_tools.frontend.reading.loading import read_sparse_tensor, read_tensor
-from tosa_tools.frontend.registry import QONNX, Lowering, find_lowering
+from tosa_tools.frontend.registry import QONNX, Lowering
 from tosa_tools.frontend.selections.call import NodeCall
 from tosa_tools.frontend.selections.rules import lower_on_selection
 from tosa_tools.frontend.tensors import Tensor
@@ -50,8 +50,6 @@ from tosa_tools.spec.types import Shape
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import ExecutionError, TosaToolsError
 from tosa_tools.support.messages import Message
-
-lowerings.register_all()
 
 _MAX_DEPTH = 64
 _SMALL = 1 << 20  # Elements. With no more, even an outer product of the inputs is quick to fold.
@@ -301,7 +299,7 @@ class Walker:
         opset = scope.opsets[domain]
         require(opset > 0, "the opset version is not positive")
         protos.check_against_schema(node, opset)
-        if found := find_lowering(domain, node.op_type, opset):
+        if found := lowerings.find(domain, node.op_type, opset):
             return self._apply(found, node, readers, scope)
         if functions.is_standard_function(node, opset):
             inputs = plain_inputs(self._inputs(node, scope))

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.budget import counting
@@ -13,13 +14,14 @@ from tosa_tools.ir.provenance import Origin
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.passes.order import INTEGER_PASSES
 from tosa_tools.passes.rewriting import run_passes
-from tosa_tools.pipeline.fitting import Fit
-from tosa_tools.quantizer.driver import Quantized, quantize
-from tosa_tools.quantizer.expansion import expand_qdq
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import ConversionError, abridged, cannot_convert
 from tosa_tools.validator.checks import validate_graph
+
+if TYPE_CHECKING:
+    from tosa_tools.quantizer.driver import Quantized
 
 _MOST_LISTED = 20
 
@@ -48,7 +50,7 @@ def _build(fit: Fit, precisions: Precisions | None) -> Built:
         graph, _ = clone(graph)
     float_nodes = _float_nodes(graph, precisions is not None)
     if precisions:
-        run_passes(graph, partial(expand_qdq, is_calibrated=fit.config.is_calibrated))
+        _expand_qdq(graph, fit.config.is_calibrated)
     target.avoid_hazards(graph)
     graph = finalize(graph)
     if not (report := validate_graph(graph, device=target)).ok:
@@ -61,16 +63,24 @@ def build_for_trial(fit: Fit, precisions: Precisions) -> Graph:
     """Build a graph with the same results as the file. It need not suit the device."""
     with counting(fit.graph.operators()):
         graph = _lowered(fit, precisions).graph
-        run_passes(graph, partial(expand_qdq, is_calibrated=True))
+        _expand_qdq(graph, is_calibrated=True)
     return finalize(graph)
 
 
-def _lowered(fit: Fit, precisions: Precisions) -> Quantized:
+def _lowered(fit: Fit, precisions: Precisions) -> "Quantized":
+    from tosa_tools.quantizer.driver import quantize
+
     result = quantize(fit.graph, replace(fit.config, precisions=precisions), fit.caches)
     if (target := fit.config.target).is_integer and result.diagnostics:
         start = f"target '{target.name}' has no floats, but "
         raise cannot_convert([replace(d, message=start + d.message) for d in result.diagnostics])
     return result
+
+
+def _expand_qdq(graph: Graph, is_calibrated: bool) -> None:
+    from tosa_tools.quantizer.expansion import expand_qdq
+
+    run_passes(graph, partial(expand_qdq, is_calibrated=is_calibrated))
 
 
 def _float_nodes(graph: Graph, is_quantized: bool) -> list[Origin]:

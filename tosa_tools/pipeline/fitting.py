@@ -1,30 +1,20 @@
 """Fits a float graph to the samples: once to all of them, and once without each fold."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.graph import Graph
 from tosa_tools.pipeline.calibration_data import CalibrationData
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.calibration.channels import ChannelObserver
 from tosa_tools.quantizer.calibration.observers import Observer, observe_folds
 from tosa_tools.quantizer.calibration.running import observe
 from tosa_tools.quantizer.calibration.spans import SpanObserver
 from tosa_tools.quantizer.driver import Caches
-from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.quantizer.probabilities import allow_for_certainty
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.rewrites import embeddings, equalization, logarithms, masks
-
-
-@dataclass(frozen=True, repr=False)
-class Fit:
-    """Holds a float graph, and the statistics of all but the `held_out` samples."""
-
-    graph: Graph
-    config: QuantConfig
-    caches: Caches = field(default_factory=Caches)
-    held_out: frozenset[int] = frozenset()
 
 
 def fit_folds(
@@ -32,6 +22,7 @@ def fit_folds(
 ) -> tuple[Fit, list[Fit]]:
     """Rewrite the graph so that its values need fewer bits, and measure them."""
     graph, samples, turns = whole.graph, data.samples, data.fold_of_each_sample
+    whole = replace(whole, caches=(caches := Caches()))
     masks.moderate_masks(graph.main, samples)
     embeddings.scale_rows(graph.main)
     if candidates := logarithms.find_candidates(graph.main):
@@ -41,7 +32,7 @@ def fit_folds(
     folds = [
         replace(
             whole,
-            caches=replace(whole.caches, weights=WeightCache()),
+            caches=replace(caches, weights=WeightCache()),
             held_out=frozenset(index for index, each in enumerate(turns) if each == fold),
         )
         for fold in (sorted(set(turns)) if any(turns) else ())

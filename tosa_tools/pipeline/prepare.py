@@ -1,30 +1,30 @@
 """Does all that does not depend on precisions: it imports, optimises and calibrates a model."""
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from tosa_tools.devices.registry import TARGETS
 from tosa_tools.devices.target import Target
 from tosa_tools.frontend.dynamic_quantization import quantizes_at_run_time
 from tosa_tools.frontend.importer import Imported
-from tosa_tools.frontend.output_roles import Roles
 from tosa_tools.ir.budget import counting
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.qdq import QDQ
-from tosa_tools.metrics.goal import Goal
 from tosa_tools.options import ConvertOptions
 from tosa_tools.passes.order import FLOAT_PASSES
 from tosa_tools.passes.rewriting import run_passes
-from tosa_tools.pipeline.calibration_data import CalibrationData, read_calibration
-from tosa_tools.pipeline.evaluate import Reference
-from tosa_tools.pipeline.fitting import Fit, fit_folds
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.pipeline.importing import Source, checked_target, import_onnx
 from tosa_tools.pipeline.progress import Passes
-from tosa_tools.quantizer import preparation
 from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.spec.types import DType
 from tosa_tools.support.errors import UsageError, nearest_hint, wrong_option
 from tosa_tools.support.messages import Message, Option
+
+if TYPE_CHECKING:
+    from tosa_tools.pipeline.calibration_data import CalibrationData
+    from tosa_tools.pipeline.evaluate import Reference
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,8 +34,8 @@ class Prepared:
     whole: Fit  # To all the samples, if there are any. The file is built from this.
     is_quantized: bool
     warnings: list[str]
-    data: CalibrationData | None = None
-    reference: Reference | None = None  # What accuracy is measured against, if there is data.
+    data: "CalibrationData | None" = None
+    reference: "Reference | None" = None  # What accuracy is measured against, if there is data.
     folds: list[Fit] = field(default_factory=list)  # Empty unless two samples differ.
 
 
@@ -51,7 +51,11 @@ def _prepare(
     graph = imported.graph
     assert graph.record
     graph.record.quantize = options.quantize
-    data = None if options.calibration is None else read_calibration(graph, options)
+    data = None
+    if options.calibration is not None:
+        from tosa_tools.pipeline.calibration_data import read_calibration
+
+        data = read_calibration(graph, options)
     run_passes(graph, *FLOAT_PASSES)
     is_all_integer = target.is_integer or options.quantize is not None
     is_quantized = is_all_integer or any(operator.kind in QDQ for operator in graph.operators())
@@ -60,6 +64,8 @@ def _prepare(
         raise UsageError(Message(Option("float16", True), reason))
     whole = Fit(graph, QuantConfig(target, io_types=_io_types(graph, options, is_quantized)))
     if is_quantized:
+        from tosa_tools.quantizer import preparation
+
         preparation.prepare(graph.main, is_all_integer)
     if is_quantized or target.legalizes_floats:
         target.legalize(graph)
@@ -74,6 +80,8 @@ def _prepare(
     folds: list[Fit] = []
     passes.expect(0, len(data.samples))
     if options.quantize:
+        from tosa_tools.pipeline.fitting import fit_folds
+
         data = data.with_outputs_checked(graph, reference)
         whole, folds = fit_folds(whole, data, options.quantize, passes)
     warnings = [*imported.warnings, *data.samples.warnings, *data.warnings]
@@ -98,9 +106,13 @@ def _io_types(graph: Graph, options: ConvertOptions, is_quantized: bool) -> dict
 
 
 def _reference(
-    source: Source, options: ConvertOptions, imported: Imported, data: CalibrationData
-) -> Reference:
+    source: Source, options: ConvertOptions, imported: Imported, data: "CalibrationData"
+) -> "Reference":
     """Keep the float graph as it is now, before any rewrite changes a result."""
+    from tosa_tools.frontend.output_roles import Roles
+    from tosa_tools.metrics.goal import Goal
+    from tosa_tools.pipeline.evaluate import Reference
+
     graph = imported.graph
     assert graph.record
     roles, shape_of = Roles(source.model.graph, graph.record.inputs), imported.shapes.__getitem__

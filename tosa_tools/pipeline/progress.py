@@ -1,10 +1,13 @@
 """Counts the passes over the samples, so that one progress bar covers them all."""
 
-from tosa_tools.data.samples import Progress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tosa_tools.data.samples import Progress
 
 
 class Passes:
-    def __init__(self, progress: Progress | None) -> None:
+    def __init__(self, progress: "Progress | None") -> None:
         self._progress, self._samples = progress, 0
         self._started = self._expected = 0
 
@@ -13,7 +16,7 @@ class Passes:
         self._expected += passes
         self._samples = samples or self._samples
 
-    def start(self, is_expected: bool = True) -> Progress:
+    def start(self, is_expected: bool = True) -> "Progress":
         """Return the progress of one more pass, as part of the whole."""
         earlier = self._started * self._samples
         self._started += 1

@@ -1,25 +1,30 @@
 """Holds the file that was chosen, and what the user is told about the choice."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tosa_tools.metrics.goal import Goal
-from tosa_tools.pipeline.accuracy import Accuracy, ChoiceErrors
 from tosa_tools.pipeline.build import Built
 from tosa_tools.search.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.support.diagnostics import Diagnostic
+
+if TYPE_CHECKING:
+    from tosa_tools.pipeline.accuracy import Accuracy
 
 
 @dataclass(frozen=True, repr=False)
 class Choice:
     built: Built
-    accuracy: Accuracy | None = None
+    accuracy: "Accuracy | None" = None
     precision: dict[str, NodePrecision] = field(default_factory=dict)
     widened: list[Widening] = field(default_factory=list)
     fp32_nodes: list[Fp32Node] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def shortfalls(accuracy: Accuracy, outputs: list[str], goal: Goal, hint: str) -> list[Diagnostic]:
+def shortfalls(accuracy: "Accuracy", outputs: list[str], goal: Goal, hint: str) -> list[Diagnostic]:
+    from tosa_tools.pipeline.accuracy import ChoiceErrors
+
     found = []
     for name in (name for name in outputs if accuracy.margin(goal, [name]) < 0):
         if isinstance(errors := accuracy.worst(name), ChoiceErrors):

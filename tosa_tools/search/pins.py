@@ -7,7 +7,7 @@ import onnx
 
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.pipeline.fitting import Fit
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.quantizer.planning.groups import is_run_time_float
 from tosa_tools.spec.types import DType
 from tosa_tools.support.errors import nearest_hint, wrong_option

@@ -7,7 +7,7 @@ from tosa_tools.metrics.goal import Goal
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.build import Built
-from tosa_tools.pipeline.fitting import Fit
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning import rules
@@ -106,7 +106,7 @@ def most_passes(quantize: str) -> int:
 
 def _predicted_noise(prepared: Prepared, fit: Fit, groups: list[Group], passes: Passes) -> Noise:
     reference, data = prepared.reference, prepared.data
-    assert reference and data and fit.config.statistics
+    assert reference and data and fit.config.statistics and fit.caches
     gains = {}
     for port in Signature.of(fit.graph).outputs:
         if port.name in reference.results:

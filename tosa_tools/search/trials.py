@@ -4,7 +4,7 @@ from tosa_tools.ir.cloning import counterparts
 from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.build import Built, build, build_for_trial
 from tosa_tools.pipeline.evaluate import evaluate
-from tosa_tools.pipeline.fitting import Fit
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import Precisions

@@ -23,7 +23,9 @@ _DATA_ALIGNMENT = 8
 
 def encode(schema: Schema, root: Table, expected_size: int = 1024) -> memoryview:
     """Encode the `root` table. Past 2 GiB, this raises the builder's BuilderSizeError."""
-    builder = flatbuffers.Builder(expected_size)
+    builder = flatbuffers.Builder(0)
+    # Unlike a bytearray or `np.zeros`, this asks for huge pages, which halves the time to write.
+    builder.Bytes, builder.head = np.full(expected_size, 0, np.uint8).data, expected_size
     builder.Finish(_Encoder(schema, builder).table(schema.root, root), schema.identifier)
     return memoryview(builder.Bytes)[builder.Head() :]
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
-from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 from tosa_tools.support.errors import check_choice, wrong_option
 
@@ -33,6 +33,14 @@ class Declaration:
         """Return the words that it takes, or that the values of its mapping take."""
         kinds = (self.type, *get_args(self.type))
         return next((get_args(x) for x in kinds if get_origin(x) is Literal), ())
+
+
+class Within(NamedTuple):
+    """Bounds a number as `msgspec.Meta` does, so that a command's help need not import msgspec."""
+
+    gt: float | None = None
+    ge: float | None = None
+    le: float | None = None
 
 
 def option(default: Any, help: str, metavar: str | None = None, **more: Any) -> Any:
@@ -73,13 +81,22 @@ def _checked(declared: Declaration, value: Any) -> Any:
             check_choice(declared.keyword, word, choices)
     try:
         plain = msgspec.to_builtins(value, enc_hook=_as_builtin)
-        value = msgspec.convert(plain, declared.type)
+        value = msgspec.convert(plain, _for_msgspec(declared.type))
     except (msgspec.ValidationError, TypeError) as error:
         reason = str(error).partition(" - at ")[0].replace("`", "").replace("array", "list")
         raise wrong_option(declared.keyword, f"{value!r} will not do. {reason}") from None
     if not all(map(math.isfinite, _floats_in(value))):
         raise wrong_option(declared.keyword, f"it must be a finite number, not {value!r}")
     return value
+
+
+def _for_msgspec(kind: Any) -> Any:
+    import msgspec
+
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return Annotated[parts[0], msgspec.Meta(**parts[1]._asdict())]
+    return origin[tuple(map(_for_msgspec, parts))] if origin in (Union, list) else kind
 
 
 def _as_builtin(value: Any) -> Any:

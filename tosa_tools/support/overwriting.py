@@ -2,7 +2,6 @@
 
 import os
 import re
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,6 +86,8 @@ def _kind(path: str, data: Buffer) -> str | None:
     if (kind := identify(data)) == MLIR:
         return "MLIR"
     if kind == "a zip archive":
+        import zipfile
+
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
                 return "an archive of other files"

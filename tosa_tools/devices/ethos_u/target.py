@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tosa_tools.devices.ethos_u.limits import exceeded_limits
 from tosa_tools.devices.ethos_u.npus import Npu
 from tosa_tools.devices.target import Target
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
@@ -13,7 +12,7 @@ from tosa_tools.validator.collector import Place
 
 @dataclass(frozen=True)
 class EthosU(Target):
-    """Imports its rewrites and hazards late, since most commands need none."""
+    """Imports its limits, rewrites and hazards late, since most commands need none."""
 
     npu: Npu
 
@@ -43,6 +42,8 @@ class EthosU(Target):
         self, block: Block, operator: Operator, users: Mapping[Value, Sequence[Operator]]
     ) -> Iterable[str]:
         """List the limits that it exceeds. Its constants need not be well formed."""
+        from tosa_tools.devices.ethos_u.limits import exceeded_limits
+
         if any(v.data is not None and v.data.shape != v.shape for v in operator.inputs):
             return ()
         reasons = list(exceeded_limits(self.npu, operator))

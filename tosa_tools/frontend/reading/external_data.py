@@ -13,7 +13,7 @@ from tosa_tools.support.errors import UnreadableFileError
 from tosa_tools.support.files import PathLike
 
 # Each mapping holds a file descriptor, and macOS allows a process 256 by default.
-_MAP_FROM_BYTES = 32 << 20
+MAP_FROM_BYTES = 32 << 20
 
 
 def _locations(message: Message) -> Iterator[onnx.StringStringEntryProto]:
@@ -70,7 +70,7 @@ def read_external(tensor: onnx.TensorProto, folder: Path | None, whole: int) -> 
     if min(offset, length) < 0 or offset + length > size:
         raise UnreadableFileError(f"{about}, which is too short")
     try:
-        if length < _MAP_FROM_BYTES:
+        if length < MAP_FROM_BYTES:
             return np.fromfile(path, np.uint8, length, offset=offset)
         return np.frombuffer(np.memmap(path, np.uint8, "r", offset, (length,)), np.uint8)
     except OSError as error:

@@ -4,6 +4,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from math import prod
+from mmap import mmap
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from onnx import helper, numpy_helper
 from onnx.serialization import registry
 
 from tosa_tools.frontend.reading.external_data import read_external
+from tosa_tools.frontend.reading.large_weights import parse_without_weights
 from tosa_tools.ir.budget import check_allocation
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import UnreadableFileError
@@ -31,8 +33,11 @@ _TEXT_ERRORS = (
 )
 
 
-def load_onnx(path: PathLike) -> onnx.ModelProto:
-    """Parse and check an ONNX file. External data stays on disk until `read_tensor` needs it."""
+def load_onnx(path: PathLike, *, with_weights: bool = True) -> onnx.ModelProto:
+    """Parse and check an ONNX file. External data stays on disk until `read_tensor` needs it.
+
+    Unless `with_weights`, the weights of a large file may stay there too.
+    """
     data = read_file(path)
     kind, form = identify(data), registry.get_format_from_file_extension(Path(path).suffix.lower())
     if form not in (None, "protobuf") and kind in (None, "text"):
@@ -40,7 +45,10 @@ def load_onnx(path: PathLike) -> onnx.ModelProto:
     elif kind in (None, "an ONNX model"):
         model = onnx.ModelProto()
         try:
-            model.ParseFromString(memoryview(data))
+            if with_weights or not _can_be_its_own_external_data(path, data):
+                model.ParseFromString(memoryview(data))
+            else:
+                parse_without_weights(model, memoryview(data), Path(path).name)
         except (DecodeError, UnicodeDecodeError):
             cause = "is cut short or damaged" if kind else "is not an ONNX model, or is damaged"
             raise UnreadableFileError(f"{path} {cause}") from None
@@ -52,6 +60,11 @@ def load_onnx(path: PathLike) -> onnx.ModelProto:
     if not all(isinstance(name, str) for name in _model_names(model)):
         raise UnreadableFileError(f"{path} is damaged: a name in it is not UTF-8 text")
     return model
+
+
+def _can_be_its_own_external_data(path: PathLike, data: Buffer) -> bool:
+    """Only a large, regular file is mapped. A link may lead out of the model's folder."""
+    return isinstance(data, mmap) and not Path(path).is_symlink() and Path(path).name.isprintable()
 
 
 def _parse_text(data: Buffer, form: str, path: PathLike) -> onnx.ModelProto:

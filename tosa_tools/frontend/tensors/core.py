@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tosa_tools.executor.program import evaluate
 from tosa_tools.frontend.errors import Malformed, NotConstant, Unsupported, require
 from tosa_tools.frontend.facts import Facts
 from tosa_tools.ir import builder as ir
@@ -322,6 +321,8 @@ def emit(
     arrays = [value.data for value in values if value.data is not None]
     if len(arrays) < len(values):
         return computed(builder().append(operator).output, dtype)
+    from tosa_tools.executor.program import evaluate
+
     for x in (*values, operator.output):
         check_folded(x.shape, x.dtype.numpy.itemsize)
     budget().count_terms(operator.output.size * _terms(operator))
