@@ -94,7 +94,7 @@ class Operator:
         return self.outputs[0]
 
     def has(self, trait: Trait) -> bool:
-        return bool(self.spec.traits & trait)
+        return bool(self.spec.traits._value_ & trait._value_)  # A Flag's own & is far slower.
 
     @property
     def is_stateful(self) -> bool:

@@ -72,7 +72,8 @@ class QuantParams:
     @property
     def range(self) -> Range:
         """Return the real numbers that the ends of the type stand for, at `scale`."""
-        return Range(*((end - self.zero_point) * self.scale for end in self.dtype.limits))
+        low, high = self.dtype.limits
+        return Range((low - self.zero_point) * self.scale, (high - self.zero_point) * self.scale)
 
     def quantize(self, real: Array | float) -> Array:
         """Round to the nearest step, ties to even, and saturate."""

@@ -1,6 +1,7 @@
 """Defines TOSA's element types, and the numpy type that holds each."""
 
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -30,7 +31,7 @@ class DType(StrEnum):
     def numpy(self) -> np.dtype[Any]:
         return _NUMPY[self]
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """Return the bits of one stored element."""
         return _ODD_WIDTHS.get(self) or 8 * _NUMPY[self].itemsize
@@ -43,7 +44,7 @@ class DType(StrEnum):
     def is_integer(self) -> bool:
         return self in _INTEGERS
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """Return the lowest and highest value of an integer type."""
         half = 1 << (self.bits - 1)
@@ -52,8 +53,8 @@ class DType(StrEnum):
     def nearest(self, steps: Array, zero_point: int) -> Array:
         """Round `steps` to the nearest integers, add the zero point and saturate to this type."""
         # float32 would round INT32's highest value up, to one that wraps.
-        stored = np.rint(np.nan_to_num(steps)).astype(np.float64) + zero_point
-        return np.asarray(np.clip(stored, *self.limits), self.numpy)
+        stored = np.rint(np.where(np.isnan(steps), 0, steps)).astype(np.float64) + zero_point
+        return np.asarray(stored.clip(*map(float, self.limits)), self.numpy)
 
     def byte_size(self, count: int) -> int:
         return (count * self.bits + 7) // 8
