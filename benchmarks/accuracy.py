@@ -29,7 +29,9 @@ def _measure(source: Path, quantize: str, settings: dict[str, Any]) -> tuple[str
     snr_db = min(output.snr_db for output in result.outputs if not output.is_state)
     cost = tosa_tools.compile(model, accelerator=_ACCELERATOR)
     words = f"{snr_db:.1f} dB, {cost.cycles / 1e6:.3g}M cycles, {cost.flash_bytes / 1024:,.0f} KiB"
-    return words + ", a layer diverges" * (not result.is_conversion_right), snr_db, seconds
+    if not result.is_conversion_right:
+        words += ", a layer diverges"
+    return words, snr_db, seconds
 
 
 def accuracy(models: Path, _: Path) -> Iterator[Row]:

@@ -44,13 +44,15 @@ def run(
 
 
 @dataclass(frozen=True)
-class Series:
+class RunResults:
     outputs: dict[str, Array]  # Those of several samples are stacked along a new first axis.
     samples: Samples
     device: str | None
 
 
-def run_series(model: Model, inputs: Sources, options: RunOptions, progress: Progress) -> Series:
+def run_series(
+    model: Model, inputs: Sources, options: RunOptions, progress: Progress
+) -> RunResults:
     """Run each sample from fresh variables. Stored outputs are unsigned where ONNX's are."""
     make_executor = executor_factory(options)
     model.require_valid()
@@ -80,7 +82,7 @@ def run_series(model: Model, inputs: Sources, options: RunOptions, progress: Pro
     if samples.is_series:
         outputs = {name: np.stack([result[name] for result in results]) for name in outputs}
     warnings = (*samples.warnings, *clipping.warnings(len(samples)))
-    return Series(outputs, replace(samples, warnings=warnings), executor.device)
+    return RunResults(outputs, replace(samples, warnings=warnings), executor.device)
 
 
 def _real_signature(model: Model) -> Signature:

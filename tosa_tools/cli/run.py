@@ -78,4 +78,4 @@ def app(
 
 def _preview(array: "Array", count: int = 6) -> str:
     values = [f"{x:.6g}" if isinstance(x, float) else str(x) for x in array.flat[:count].tolist()]
-    return " ".join(values + ["..."] * (array.size > count))
+    return " ".join([*values, "..."] if array.size > count else values)

@@ -34,4 +34,6 @@ def show_fp32_nodes(nodes: Sequence[Mapping[str, Any]]) -> None:
     for reason, words in _FP32_REASONS.items():
         if types := Counter(node["op_type"] for node in nodes if node["reason"] == reason):
             listed = [f"{count} {name}" for name, count in types.most_common(_MOST_LISTED)]
-            say(f"  FP32 {words}: {', '.join(listed + ['...'] * (len(types) > _MOST_LISTED))}")
+            if len(types) > _MOST_LISTED:
+                listed.append("...")
+            say(f"  FP32 {words}: {', '.join(listed)}")

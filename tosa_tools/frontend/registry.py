@@ -51,8 +51,9 @@ class Lowering:
 
     def check_arguments(self, inputs: Sequence[str], attributes: Mapping[str, Any]) -> None:
         """Require what the function cannot do without. ONNX has no schema for some domains."""
+        context = ["node"] if self.takes_node else []
         try:
-            bound = self.signature.bind(*["node"] * self.takes_node, *inputs, **attributes)
+            bound = self.signature.bind(*context, *inputs, **attributes)
         except TypeError as error:
             raise Malformed(
                 f"its inputs and attributes do not fit its definition ({error})"

@@ -30,7 +30,7 @@ from tosa_tools.frontend.errors import InternalError, Malformed, NotConstant, Un
 from tosa_tools.frontend.node import LoweringOptions, Node
 from tosa_tools.frontend.reading.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.registry import QONNX, Lowering
-from tosa_tools.frontend.selections.call import NodeCall
+from tosa_tools.frontend.selections.call import SelectionCall
 from tosa_tools.frontend.selections.rules import lower_on_selection
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder, workspace
@@ -347,7 +347,7 @@ class Walker:
             op_type = (
                 f"{node.domain}.{node.op_type}" if protos.domain_of(node.domain) else node.op_type
             )
-            call = NodeCall(op_type, scope.opsets.get("", 0), inputs, attributes, lower)
+            call = SelectionCall(op_type, scope.opsets.get("", 0), inputs, attributes, lower)
             results = list(lower_on_selection(call))
         elif storage.carries_weights(node.op_type, inputs):
             results = storage.carry_weights(lower, inputs)

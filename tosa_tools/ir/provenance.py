@@ -65,7 +65,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Window:
+class CacheWindow:
     """Says which part of ONNX's output the file gives, for a cache that keeps a fixed length."""
 
     axis: int
@@ -84,7 +84,7 @@ class Record:
     quantize: str | None = None  # 'int8' or 'int16' if it was calibrated.
     snr_db: dict[str, float] = field(default_factory=dict)  # By output, on the calibration data.
     float16: bool = False  # It was narrowed, so it is less precise than ONNX's types say.
-    windows: dict[str, Window] = field(default_factory=dict)  # By output.
+    windows: dict[str, CacheWindow] = field(default_factory=dict)  # By output.
     # By input, the keywords of `Dataset` with which its calibration data was read.
     preprocessing: dict[str, dict[str, Any]] = field(default_factory=dict)
     agreement: dict[str, float] = field(default_factory=dict)  # By output, from 0 to 1.

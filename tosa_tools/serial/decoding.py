@@ -28,7 +28,7 @@ class DamageError(Exception):
     """The bytes are not a flatbuffer of this schema. The reader adds the file's name."""
 
 
-class _Layout(NamedTuple):
+class _ReadLayout(NamedTuple):
     size: int
     defaults: Table
     present: list[tuple[str, int, Reader]]
@@ -55,7 +55,7 @@ class _Decoder:
     def __init__(self, schema: Schema, data: Buffer) -> None:
         self._schema, self._data, self._size = schema, data, len(data)
         self._budget = _UNITS_PER_BYTE * len(data) + _SPARE_UNITS
-        self._layouts: dict[tuple[str, int], _Layout] = {}
+        self._layouts: dict[tuple[str, int], _ReadLayout] = {}
         self._strings: dict[int, str] = {}
 
     def root(self) -> int:
@@ -87,7 +87,7 @@ class _Decoder:
                 table[field] = self._table_at(member, position + offset)
         return table
 
-    def _layout(self, name: str, vtable: int) -> _Layout:
+    def _layout(self, name: str, vtable: int) -> _ReadLayout:
         what = f"the field list of {name}"
         self._require(vtable, 4, what)
         length, size = struct.unpack_from("<HH", self._data, vtable)
@@ -97,7 +97,7 @@ class _Decoder:
         fields = self._schema.tables[name]
         self._spend(len(fields))
         count = min(len(fields), length // 2 - 2)  # Fields that we do not know are passed over.
-        layout = _Layout(size, {field.name: field.default for field in fields}, [], [])
+        layout = _ReadLayout(size, {field.name: field.default for field in fields}, [], [])
         offsets = struct.unpack_from(f"<{count}H", self._data, vtable + 4)
         for field, offset in zip(fields, offsets, strict=False):
             if not offset:

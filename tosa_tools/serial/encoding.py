@@ -37,7 +37,7 @@ class _Slot(NamedTuple):
     is_offset: bool
 
 
-class _Layout(NamedTuple):
+class _WriteLayout(NamedTuple):
     """Holds the byte layout shared by all tables of one type that have the same fields."""
 
     body: struct.Struct
@@ -51,7 +51,7 @@ class _Encoder:
 
     def __init__(self, schema: Schema, builder: flatbuffers.Builder) -> None:
         self._schema, self._builder = schema, builder
-        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._layouts: dict[tuple[str, ...], _WriteLayout] = {}
         self._tables: dict[tuple[str, int], int] = {}
         self._strings: dict[str, int] = {}
         self._numbers: dict[tuple[str, tuple[Any, ...]], int] = {}
@@ -74,7 +74,7 @@ class _Encoder:
         layout.body.pack_into(builder.Bytes, builder.head, layout.vtable - offset, *entries)
         return offset
 
-    def _layout(self, name: str, *present: str) -> _Layout:
+    def _layout(self, name: str, *present: str) -> _WriteLayout:
         codes, alignment, slots, positions = "<i", 4, [], {}
         for index, field in enumerate(self._schema.tables[name]):
             if field.name in present:
@@ -87,7 +87,7 @@ class _Encoder:
         body = struct.Struct(codes)
         entries = [positions.get(index, 0) for index in range(max(positions, default=-1) + 1)]
         vtable = struct.pack(f"<{len(entries) + 2}H", 2 * len(entries) + 4, body.size, *entries)
-        return _Layout(body, alignment, self._put(vtable, 2), slots)
+        return _WriteLayout(body, alignment, self._put(vtable, 2), slots)
 
     def _storage(self, field: Field) -> tuple[str | None, Callable[[Any], Any] | None]:
         """Return a field's struct code (None for an offset) and the function that encodes it."""

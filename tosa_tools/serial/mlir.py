@@ -47,12 +47,12 @@ def mlir_lines(graph: Graph) -> Iterator[str]:
     yield "module {"
     variables = {v.variable.name: v for block in graph.blocks for v in block.values if v.variable}
     yield from (_INDENT + _declaration(value) for value in variables.values())
-    scope = _Scope(graph.blocks_by_name(), count())
-    arguments = ", ".join(f"{scope.define(v)}: {_named_type(v)}" for v in main.inputs)
+    printer = _BlockPrinter(graph.blocks_by_name(), count())
+    arguments = ", ".join(f"{printer.define(v)}: {_named_type(v)}" for v in main.inputs)
     results = ", ".join(map(_named_type, main.outputs))
     yield f"{_INDENT}func.func @main({arguments}) -> ({results})"
     yield f"{3 * _INDENT}attributes {_entry_function(main)} {{"
-    yield from scope.body(main, "func.return", 2 * _INDENT)
+    yield from printer.body(main, "func.return", 2 * _INDENT)
     yield f"{_INDENT}}}"
     yield "}"
 
@@ -87,7 +87,7 @@ def _port_comments(role: str, values: list[Value], ports: dict[str, Encoding]) -
             yield f"// {role} {_string(value.name)}: {'; '.join(notes)}"
 
 
-class _Scope:
+class _BlockPrinter:
     """Names the values of one block. Each call of a region gets its own copy of that block."""
 
     def __init__(self, blocks: dict[str, Block], numbers: Iterator[int]) -> None:
@@ -112,7 +112,8 @@ class _Scope:
             return
         operands = self._uses(operator.inputs)
         results = ", ".join(map(self.define, operator.outputs))
-        start = f'{results}{" = " * bool(results)}"tosa.{operator.kind.lower()}"({operands})'
+        assigned = f"{results} = " if results else ""
+        start = f'{assigned}"tosa.{operator.kind.lower()}"({operands})'
         end = f": {_types(operator.inputs)} -> {_types(operator.outputs)}{_location(operator)}"
         if not operator.regions:
             properties = ", ".join(f"{name} = {text}" for name, text in _properties(operator))
@@ -120,7 +121,7 @@ class _Scope:
             return
         for index, name in enumerate(operator.regions):
             yield f"{indent}}}, {{" if index else f"{indent}{start} ({{"
-            block, inner = self._blocks[name], _Scope(self._blocks, self._numbers)
+            block, inner = self._blocks[name], _BlockPrinter(self._blocks, self._numbers)
             arguments = ", ".join(f"{inner.define(v)}: {_type(v)}" for v in block.inputs)
             yield f"{indent}^entry({arguments}):"
             yield from inner.body(block, "tosa.yield", indent + _INDENT)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
-from tosa_tools.ir.provenance import Encoding, Label, Origin, Record, Window
+from tosa_tools.ir.provenance import CacheWindow, Encoding, Label, Origin, Record
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.spec.types import DType
@@ -188,9 +188,9 @@ def _range(item: Any) -> tuple[int, int] | None:
     return low, high
 
 
-def _window(item: Any) -> Window:
+def _window(item: Any) -> CacheWindow:
     stored = _checked(dict, item)
-    return Window(_integer(stored.get("axis")), _integer(stored.get("start")))
+    return CacheWindow(_integer(stored.get("axis")), _integer(stored.get("start")))
 
 
 def _constant(item: Any) -> Any:

@@ -105,7 +105,9 @@ def summarized(diagnostics: Sequence[Diagnostic]) -> list[Message]:
         alone = group if len(group) < _FEWEST_GROUPED else [group[0]]
         for item in alone:
             if others := [f"'{other.node}'" for other in group[len(alone) :]]:
-                named = ", ".join(others[:_MOST_NAMED]) + ", ..." * (len(others) > _MOST_NAMED)
+                named = ", ".join(others[:_MOST_NAMED])
+                if len(others) > _MOST_NAMED:
+                    named += ", ..."
                 item = replace(
                     item, message=f"{item.message} (likewise {len(others)} more: {named})"
                 )

@@ -121,7 +121,8 @@ def printable(text: object, *, lines: bool = False) -> str:
 def abridged(names: Iterable[object], most: int = 12) -> str:
     """Join names with commas, and count those that are too many to show."""
     every = list(map(str, names))
-    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
+    named = ", ".join(every[:most])
+    return f"{named} and {len(every) - most} more" if len(every) > most else named
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:

@@ -34,7 +34,8 @@ def cut_hint(
         kept, _ = protos.live_nodes(later, outputs)
         if _weights(graph, kept) > _WORTHWHILE_SHARE * _weights(graph, nodes):
             size = _describe(graph, kept, nodes)
-            parts += ["; "] * bool(parts)
+            if parts:
+                parts.append("; ")
             parts += [f"to start after it, which keeps {size}, use "]
             parts += [Option("from_tensors", [start])]
     return Message(*parts) if parts else None

@@ -21,7 +21,7 @@ class Holds(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class RangeCheck:
     """Says that a value must stay within one of the `allowed` ranges."""
 
     value: Value
@@ -50,11 +50,11 @@ def live_operators(graph: Graph) -> list[Operator]:
     return of_block(graph.main.name)
 
 
-def int64_checks(operators: list[Operator], facts: Facts) -> list[Check]:
+def int64_checks(operators: list[Operator], facts: Facts) -> list[RangeCheck]:
     """Return the conditions on which INT32 gives the same results as int64."""
     overflow = "its int64 result may not fit the 32 bits that TOSA has"
     checks = [
-        Check(operator.output, (INT32,), operator.origin, overflow)
+        RangeCheck(operator.output, (INT32,), operator.origin, overflow)
         for operator in operators
         if operator.output in facts.wide
         and operator.output.dtype.is_integer
@@ -64,5 +64,5 @@ def int64_checks(operators: list[Operator], facts: Facts) -> list[Check]:
     inside = INT32[0] + 1, INT32[1] - 1
     for value, constant, origin in facts.large_comparisons:
         problem = f"it compares an int64 with {constant}, so it expects more than TOSA's 32 bits"
-        checks.append(Check(value, (inside,), origin, problem, Holds.FOR_ANY_INPUT))
+        checks.append(RangeCheck(value, (inside,), origin, problem, Holds.FOR_ANY_INPUT))
     return checks

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from tosa_tools.frontend.facts import Facts, Range
-from tosa_tools.frontend.ranges.checks import Check, Holds
+from tosa_tools.frontend.ranges.checks import Holds, RangeCheck
 from tosa_tools.frontend.ranges.propagation import Propagation, Span, is_followed, only_moves
 from tosa_tools.frontend.ranges.search import ABOUT_ONE
 from tosa_tools.ir.bounds import sources_of
@@ -49,7 +49,7 @@ class Float64Part:
             for source in filter(self._sources.__contains__, sources):
                 self._readers.setdefault(source, []).append(operator)
 
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[RangeCheck]:
         """Return the conditions on which integers that were cast to float64 stay exact."""
         whole: set[Value] = set()
         for value, sources in self._sources.items():
@@ -66,7 +66,7 @@ class Float64Part:
             needs[value] = {need for x in readers for need in self._needs(value, x, needs)}
         problem = f"it holds integers in float64, and FP32 is exact only up to {_EXACT}"
         return [
-            Check(value, ((-_EXACT, _EXACT),), value.producer.origin, problem, holds)
+            RangeCheck(value, ((-_EXACT, _EXACT),), value.producer.origin, problem, holds)
             for value in self._sources
             if value in whole and value.producer
             for holds in Holds

@@ -9,7 +9,7 @@ import numpy as np
 
 from tosa_tools.frontend.facts import Facts, Index, Range
 from tosa_tools.frontend.ranges import uses
-from tosa_tools.frontend.ranges.checks import Check, Holds
+from tosa_tools.frontend.ranges.checks import Holds, RangeCheck
 from tosa_tools.frontend.ranges.propagation import (
     ANY_INT32,
     INT32,
@@ -50,7 +50,7 @@ class RangeSearch:
         facts: Facts,
         declared: Mapping[str, Range],
         indices: Sequence[Index],
-        checks: Sequence[Check],
+        checks: Sequence[RangeCheck],
     ) -> None:
         assert graph.record
         self._main, self._declared, self._indices = graph.main, declared, indices
@@ -64,7 +64,7 @@ class RangeSearch:
         self._widest = {x: declared.get(x.name, ends) for x, ends in self._valid.items()}
         self._free = [x for x in self._widest if x.name not in declared]
 
-    def failing(self, ranges: Ranges | None = None) -> list[Check]:
+    def failing(self, ranges: Ranges | None = None) -> list[RangeCheck]:
         """Return the checks that fail within these ranges, or else within the widest."""
         spans = {x: Span(*ends) for x, ends in (ranges or self._widest).items()}
         usual = [check for check in self._checks if check.holds is not Holds.BY_PROOF]
@@ -72,12 +72,12 @@ class RangeSearch:
         return self._failing(usual, spans, ABOUT_ONE) + self._failing(proven, spans, _UNBOUNDED)
 
     def _failing(
-        self, checks: Sequence[Check], inputs: Mapping[Value, Span], unknown: Span
-    ) -> list[Check]:
+        self, checks: Sequence[RangeCheck], inputs: Mapping[Value, Span], unknown: Span
+    ) -> list[RangeCheck]:
         spans = self._propagation.run(inputs, unknown) if checks else {}
         return [check for check in checks if not check.passes(spans[check.value])]
 
-    def refused(self) -> list[Check]:
+    def refused(self) -> list[RangeCheck]:
         """Return the checks that the inputs' types or the model's constants show to fail."""
         terms = uses.terms_of_indices(self._indices, self._propagation)
         ordinary = [
@@ -178,9 +178,9 @@ class RangeSearch:
         blamed = growing.intersection(self._propagation.inputs_of(x.value for x in failed))
         return at(good), blamed or growing
 
-    def diagnostics(self, failed: Sequence[Check]) -> list[Diagnostic]:
+    def diagnostics(self, failed: Sequence[RangeCheck]) -> list[Diagnostic]:
         """Describe the first check that fails, and those that fail for other inputs."""
-        found: dict[frozenset[Value], Check] = {}
+        found: dict[frozenset[Value], RangeCheck] = {}
         for check in failed[:_MOST_TRACED]:
             inputs = frozenset(self._propagation.inputs_of([check.value]))
             if not any(inputs & earlier or inputs == earlier for earlier in found):

@@ -11,7 +11,7 @@ from math import isqrt
 from tosa_tools.frontend.containers import Item
 from tosa_tools.frontend.errors import Malformed
 from tosa_tools.frontend.facts import Facts, Index, MovingSlice, SliceKey
-from tosa_tools.frontend.ranges.checks import Check, Holds
+from tosa_tools.frontend.ranges.checks import Holds, RangeCheck
 from tosa_tools.frontend.ranges.search import RangeSearch
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import Workspace, working_in
@@ -32,20 +32,20 @@ class Outcome(Enum):
 @dataclass
 class SlicePlan:
     indices: list[Index] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
+    checks: list[RangeCheck] = field(default_factory=list)
     to_mask: dict[SliceKey, Diagnostic] = field(default_factory=dict)
     refusals: list[Diagnostic] = field(default_factory=list)
 
 
 def plan_slices(
     facts: Facts,
-    search: Callable[[Sequence[Index], Sequence[Check]], RangeSearch],
+    search: Callable[[Sequence[Index], Sequence[RangeCheck]], RangeSearch],
     outcome: Callable[[Collection[SliceKey], int], Outcome],
 ) -> SlicePlan:
     """Plan for the slices that the inputs' ranges do not keep within their axes."""
     plan, slices = SlicePlan(), {_check(each): each for each in facts.slices}
     # The layers of a network often cut their tables at one position, and run off them together.
-    groups: dict[object, list[Check]] = {}
+    groups: dict[object, list[RangeCheck]] = {}
     for check in search(facts.indices, [*slices]).failing() if slices else ():
         each = slices[check]
         groups.setdefault((each.start, each.length, each.inside), []).append(check)
@@ -73,12 +73,12 @@ def plan_slices(
     return plan
 
 
-def _check(each: MovingSlice) -> Check:
+def _check(each: MovingSlice) -> RangeCheck:
     problem = (
         f"its slice of {each.length} may run off an axis of {each.size}, "
         "where ONNX goes on with a shorter one and TOSA cannot"
     )
-    return Check(each.start, each.inside, each.origin, problem, Holds.BY_PROOF)
+    return RangeCheck(each.start, each.inside, each.origin, problem, Holds.BY_PROOF)
 
 
 def outcome_of_shorter(

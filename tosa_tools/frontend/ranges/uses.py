@@ -35,7 +35,7 @@ def _operand_ranges(
     if operator := value.made_by(*_KEEP_EVERY_ELEMENT):
         yield from ((x, (low, high)) for x in operator.data_inputs if x.data is None)
     # A product of int32 may wrap back into the range.
-    elif operator := value.made_by("ADD", "SUB", *["MUL"] * is_wide):
+    elif operator := value.made_by("ADD", "SUB", *(["MUL"] if is_wide else [])):
         x, other = operator.inputs[:2]
         if other.data is None or x.data is not None:
             return

@@ -12,7 +12,7 @@ Results = Sequence[Item | None]
 
 
 @dataclass(frozen=True)
-class NodeCall:
+class SelectionCall:
     op_type: str
     opset: int
     inputs: Sequence[Item | None]

@@ -10,7 +10,7 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported
 from tosa_tools.frontend.lowerings.shape.scatter import scatter_elements, scatter_nd
 from tosa_tools.frontend.selections import shapes
-from tosa_tools.frontend.selections.call import NodeCall, Results
+from tosa_tools.frontend.selections.call import Results, SelectionCall
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.selections import OWN_ROW, Counted, NoStaticForm, Selected
 
@@ -30,7 +30,7 @@ _MOVING = ("Concat", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "U
 _NEUTRAL = {"ReduceSum": 0, "ReduceL1": 0, "ReduceL2": 0, "ReduceSumSquare": 0, "ReduceProd": 1}
 
 
-def _elementwise(call: NodeCall) -> Results:
+def _elementwise(call: SelectionCall) -> Results:
     axes = {x.axis - x.dense.rank for x in call.inputs if isinstance(x, Selected)}
     call.need(len(axes) == 1)
     axis, harmless = axes.pop(), {}
@@ -48,7 +48,7 @@ def _valid_indices(indices: Selected) -> Tensor:
     return indices.filled(0) if indices.dense.data is None else indices.dense
 
 
-def _gather(call: NodeCall) -> Results:
+def _gather(call: SelectionCall) -> Results:
     if isinstance(x := call.inputs[0], Selected):
         axis = x.dense.axis(call.attributes.get("axis", 0))
         call.need(axis != call.only_first().axis)
@@ -57,33 +57,33 @@ def _gather(call: NodeCall) -> Results:
     return call.along(axis + indices.axis, {1: _valid_indices(indices)})
 
 
-def _gather_nd(call: NodeCall) -> Results:
+def _gather_nd(call: SelectionCall) -> Results:
     indices = call.selected(1)
     call.need(len(call.selections) == 1 and not call.attributes.get("batch_dims"))
     call.need(indices.axis < indices.dense.rank - 1)
     return call.along(indices.axis, {1: _valid_indices(indices)})
 
 
-def _gather_elements(call: NodeCall) -> Results:
+def _gather_elements(call: SelectionCall) -> Results:
     x, indices = call.selected(0), call.selected(1)
     call.need(x.axis == indices.axis != x.dense.axis(call.attributes.get("axis", 0)))
     return call.along(x.axis, {1: _valid_indices(indices)})
 
 
-def _cumulative(call: NodeCall) -> Results:
+def _cumulative(call: SelectionCall) -> Results:
     x = call.only_first()
     call.need(x.dense.axis(call.plain(1).item("the axis")) != x.axis)
     return call.along(x.axis, {0: x.filled(0)})
 
 
-def _argmax(call: NodeCall) -> Results:
+def _argmax(call: SelectionCall) -> Results:
     x = call.only_first()
     axis = x.dense.axis(call.attributes.get("axis", 0))
     call.need(axis != x.axis)
     return call.along(x.axis - (axis < x.axis and not call.attributes.get("keepdims", 1)))
 
 
-def _along_other_axis(call: NodeCall) -> Results:
+def _along_other_axis(call: SelectionCall) -> Results:
     """Lower Concat, Split or a softmax, which work along one axis."""
     x = call.selected(0)
     axis = x.dense.axis(call.attributes.get("axis", 0 if call.op_type == "Split" else -1))
@@ -95,7 +95,7 @@ def _along_other_axis(call: NodeCall) -> Results:
     return call.along(x.axis)
 
 
-def _along_later_axes(call: NodeCall) -> Results:
+def _along_later_axes(call: SelectionCall) -> Results:
     """Lower a node that works on `axis` and all that follow it."""
     x = call.only_first()
     default = 1 if call.op_type.endswith("Softmax") else -1
@@ -105,11 +105,11 @@ def _along_later_axes(call: NodeCall) -> Results:
     return call.along(x.axis)
 
 
-def _softmax(call: NodeCall) -> Results:
+def _softmax(call: SelectionCall) -> Results:
     return _along_other_axis(call) if call.opset >= 13 else _along_later_axes(call)
 
 
-def _product(call: NodeCall) -> Results:
+def _product(call: SelectionCall) -> Results:
     x = call.only_first()
     call.need(x.axis < x.dense.rank - 1 and call.plain(1).rank <= 2)
     call.need(not call.attributes.get("transA"))
@@ -117,7 +117,7 @@ def _product(call: NodeCall) -> Results:
     return call.along(x.axis)
 
 
-def _reduce(call: NodeCall) -> Results:
+def _reduce(call: SelectionCall) -> Results:
     x, keeps = call.only_first(), call.attributes.get("keepdims", 1)
     call.need(not call.attributes.get("noop_with_empty_axes"))
     axes = call.axes(1, x.dense) or range(x.dense.rank)
@@ -134,7 +134,7 @@ def _reduce(call: NodeCall) -> Results:
     return call.dense({0: x.filled(fill)})
 
 
-def _scatter_within_rows(call: NodeCall) -> Results:
+def _scatter_within_rows(call: SelectionCall) -> Results:
     """Lower a ScatterND into a selection, where each update goes to its own slice."""
     x, indices, updates = (call.selected(index) for index in range(3))
     if indices.symbolic is None or call.op_type != "ScatterND":
@@ -147,7 +147,7 @@ def _scatter_within_rows(call: NodeCall) -> Results:
     return call.along(x.axis, {1: t.constant(np.where(is_row, rows, tuples))})
 
 
-def _scatter(call: NodeCall) -> Results:
+def _scatter(call: SelectionCall) -> Results:
     if isinstance(call.inputs[0], Selected):
         return _scatter_within_rows(call)
     data, indices, updates = call.plain(0), call.selected(1), call.inputs[2]
@@ -172,7 +172,7 @@ def _scatter(call: NodeCall) -> Results:
     return [t.where(spread(updates.mask), call.dense({2: updates.dense})[0], data)]
 
 
-_RULES: dict[str, Callable[[NodeCall], Results]] = {
+_RULES: dict[str, Callable[[SelectionCall], Results]] = {
     **shapes.RULES,
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **dict.fromkeys((*_NEUTRAL, "ReduceMax", "ReduceMean", "ReduceMin"), _reduce),
@@ -189,7 +189,7 @@ _RULES: dict[str, Callable[[NodeCall], Results]] = {
 }
 
 
-def _with_symbolic(call: NodeCall, rule: Callable[[NodeCall], Results]) -> Results:
+def _with_symbolic(call: SelectionCall, rule: Callable[[SelectionCall], Results]) -> Results:
     """Apply the rule. If it only moves indices, move their symbolic form too."""
     results = rule(call)
     has_symbolic = any(isinstance(x, Selected) and x.symbolic is not None for x in call.inputs)
@@ -205,7 +205,7 @@ def _with_symbolic(call: NodeCall, rule: Callable[[NodeCall], Results]) -> Resul
     return [replace(result, symbolic=twin.dense if is_kept else None)]
 
 
-def lower_on_selection(call: NodeCall) -> Results:
+def lower_on_selection(call: SelectionCall) -> Results:
     """Lower a node that reads a selection or its count, or raise NoStaticForm."""
     data = call.inputs if call.op_type in ("Concat", "Where") else call.inputs[:1]
     on_counts = any(isinstance(x, Counted) for x in data)

@@ -8,25 +8,25 @@ import numpy as np
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.lowerings.math.cumulative import running_total
 from tosa_tools.frontend.lowerings.shape.indices import clamp_index
-from tosa_tools.frontend.selections.call import NodeCall, Results
+from tosa_tools.frontend.selections.call import Results, SelectionCall
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.selections import OWN_ROW, Counted, Selected, Selection
 from tosa_tools.spec.types import Array
 
 
-def _counted(call: NodeCall, dense: Tensor, is_count: Array) -> Tensor | Counted:
+def _counted(call: SelectionCall, dense: Tensor, is_count: Array) -> Tensor | Counted:
     call.need(dense.data is not None)
     return Counted(dense, is_count, call.selection) if is_count.any() else dense
 
 
-def _count_axis(call: NodeCall, shape: Counted) -> int:
+def _count_axis(call: SelectionCall, shape: Counted) -> int:
     """Return the one entry of a shape that is the count, counted from the end."""
     (places,) = np.nonzero(shape.is_count.ravel())
     call.need(len(places) == 1)
     return int(places[0]) - shape.dense.size
 
 
-def shape(call: NodeCall) -> Results:
+def shape(call: SelectionCall) -> Results:
     if not isinstance(x := call.inputs[0], Selected):
         return call.dense()
     if call.op_type == "Size":
@@ -36,7 +36,7 @@ def shape(call: NodeCall) -> Results:
     return [_counted(call, call.dense()[0], (np.arange(x.dense.rank) == x.axis)[span])]
 
 
-def move_counts(call: NodeCall) -> Results:
+def move_counts(call: SelectionCall) -> Results:
     """Lower a node that only moves the entries of shapes, and move the marks on them alike."""
     every = range(len(call.inputs))
     moved = {"Concat": every, "Where": every[1:]}.get(call.op_type, every[:1])
@@ -53,20 +53,20 @@ def move_counts(call: NodeCall) -> Results:
     return [_counted(call, x, mark.known("a shape") != 0) for x, mark in pairs]
 
 
-def compare_counts(call: NodeCall) -> Results:
+def compare_counts(call: SelectionCall) -> Results:
     """Lower the test for -1 that PyTorch puts before an Expand. No count is negative."""
     call.need(len(call.selections) == 1 and (call.plain(1).known("a size") < 0).all())
     return call.dense()
 
 
-def transpose(call: NodeCall) -> Results:
+def transpose(call: SelectionCall) -> Results:
     x = call.only_first()
     perm = call.attributes.get("perm") or range(x.dense.rank)[::-1]
     call.need(x.axis in perm)
     return call.along(list(perm).index(x.axis))
 
 
-def reshape(call: NodeCall) -> Results:
+def reshape(call: SelectionCall) -> Results:
     """Lower a reshape that keeps the selected axis whole, or joins later axes to it."""
     x, (y,) = call.selected(0), call.dense()
     length, before = x.selection.mask.size, prod(x.dense.shape[: x.axis])
@@ -93,7 +93,7 @@ def reshape(call: NodeCall) -> Results:
     return [Selected(y, axis, Selection(mask, x.selection.diagnostic))]
 
 
-def expand(call: NodeCall) -> Results:
+def expand(call: SelectionCall) -> Results:
     """Lower Expand or ConstantOfShape."""
     *given, wanted = call.inputs
     if isinstance(wanted, Counted):
@@ -114,7 +114,7 @@ def _ranks(selection: Selection) -> Tensor:
     return t.maximum(running_total(t.cast(selection.mask, np.int32), 0, t.add, 0) - 1, 0)
 
 
-def range_(call: NodeCall) -> Results:
+def range_(call: SelectionCall) -> Results:
     """Lower `range(count)`, which PyTorch uses to assign to a column of a selection."""
     start, step = call.plain(0), call.plain(2)
     call.need(start.item("start") == 0 and step.item("delta") == 1)
@@ -122,7 +122,7 @@ def range_(call: NodeCall) -> Results:
     return [Selected(ranks, 0, call.selection, t.full(ranks.shape, OWN_ROW, start.dtype))]
 
 
-def pad(call: NodeCall) -> Results:
+def pad(call: SelectionCall) -> Results:
     x = call.only_first()
     pads = call.attributes["pads"] if call.opset < 11 else call.plain(1).integers("pads")
     axes = call.axes(3, x.dense) or range(x.dense.rank)
@@ -138,7 +138,7 @@ def in_order(source: Tensor, axis: int, selection: Selection) -> Selected:
     return Selected(t.take(source, ranks, axis), axis, selection)
 
 
-def slice_(call: NodeCall) -> Results:
+def slice_(call: SelectionCall) -> Results:
     """Lower a Slice of other axes, or the `[:count]` that PyTorch puts before a ScatterND."""
     call.need(call.opset >= 10)
     x, ends = call.inputs[0], call.inputs[2]
@@ -156,7 +156,7 @@ def slice_(call: NodeCall) -> Results:
     return [in_order(data, axes[0], ends.selection)]
 
 
-RULES: dict[str, Callable[[NodeCall], Results]] = {
+RULES: dict[str, Callable[[SelectionCall], Results]] = {
     **dict.fromkeys(("Shape", "Size"), shape),
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), reshape),
     "Expand": expand,
@@ -166,7 +166,7 @@ RULES: dict[str, Callable[[NodeCall], Results]] = {
     "Transpose": transpose,
 }
 # These apply where the data that a node reads is itself a shape.
-COUNT_RULES: dict[str, Callable[[NodeCall], Results]] = {
+COUNT_RULES: dict[str, Callable[[SelectionCall], Results]] = {
     **dict.fromkeys(("Cast", "Concat", "Gather", "Identity", "Reshape"), move_counts),
     **dict.fromkeys(("Slice", "Split", "Squeeze", "Unsqueeze", "Where"), move_counts),
     **dict.fromkeys(("Shape", "Size"), shape),

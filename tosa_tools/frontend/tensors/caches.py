@@ -4,10 +4,10 @@ import numpy as np
 
 from tosa_tools.frontend.tensors.core import Tensor
 from tosa_tools.frontend.tensors.tracing import MOST_TRACED, ElementTracer
-from tosa_tools.ir.provenance import Window
+from tosa_tools.ir.provenance import CacheWindow
 
 
-def find_window(past: Tensor, present: Tensor) -> Window | None:
+def find_window(past: Tensor, present: Tensor) -> CacheWindow | None:
     """Return the newest part of `present`, if that is `past` with more entries at one end."""
     if past.rank != present.rank or past.dtype != present.dtype or present.source is None:
         return None
@@ -20,5 +20,5 @@ def find_window(past: Tensor, present: Tensor) -> Window | None:
     tracer = ElementTracer(transparent=("CAST", "DEQUANTIZE", "QUANTIZE"))
     old, new = (np.moveaxis(tracer.ids(x), axis, 0) for x in (past, present))
     if np.array_equal(new[:length], old):
-        return Window(axis, growth)
-    return Window(axis, 0) if np.array_equal(new[growth:], old) else None
+        return CacheWindow(axis, growth)
+    return CacheWindow(axis, 0) if np.array_equal(new[growth:], old) else None

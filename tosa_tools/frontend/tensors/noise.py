@@ -8,7 +8,7 @@ from tosa_tools.spec.types import DType, Shape
 from tosa_tools.support.diagnostics import Diagnostic
 
 
-class Noise(Value):
+class RandomValue(Value):
     """Stands for random numbers. The diagnostic is reported only if a result depends on them."""
 
     def __init__(self, dtype: DType, shape: Shape, diagnostic: Diagnostic) -> None:
@@ -19,7 +19,7 @@ class Noise(Value):
 def has_noise_as_factor(value: Value) -> bool:
     found, seen = [value], {value}
     for item in found:
-        if isinstance(item, Noise):
+        if isinstance(item, RandomValue):
             return True
         operator = item.producer
         if operator and (operator.kind in ("CAST", "MUL") or operator.has(Trait.MOVEMENT)):
@@ -40,7 +40,7 @@ class NoiseFlow:
     def diagnostics(self, values: Iterable[Value | None]) -> dict[Diagnostic, None]:
         found: dict[Diagnostic, None] = {}
         for value in values:
-            if isinstance(value, Noise):
+            if isinstance(value, RandomValue):
                 found[value.diagnostic] = None
             elif value in self._reached:
                 found |= self._reached[value]

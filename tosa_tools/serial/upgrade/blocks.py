@@ -6,13 +6,13 @@ from itertools import count
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.serial.upgrade.operators import upgrade_operator
-from tosa_tools.serial.upgrade.rewrite import Rewrite, Source, UpgradeError
+from tosa_tools.serial.upgrade.rewrite import OldBlock, Upgrade, UpgradeError
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Code, Diagnostic
 
 
-def upgrade_block(source: Source, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+def upgrade_block(source: OldBlock, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     """Upgrade a block in place, and return all its diagnostics at the operators' new positions.
 
     An operator that cannot be upgraded stays as it is, without attributes, and is reported.
@@ -52,14 +52,14 @@ def upgrade_block(source: Source, diagnostics: list[Diagnostic]) -> list[Diagnos
     ]
 
 
-def _rewrite(source: Source, old: Operator) -> list[Operator]:
+def _rewrite(source: OldBlock, old: Operator) -> list[Operator]:
     for value in old.inputs + old.outputs:
         empty = value.dtype is not DType.SHAPE and min(value.shape, default=1) < 1
         if empty or value.dtype is DType.UNKNOWN:
             if old.kind in OPERATORS:
                 return [old]  # The value has a diagnostic, and the validator skips its users.
             raise UpgradeError(Code.NO_UPGRADE, "is faulty, so this cannot be upgraded", value)
-    op = Rewrite(source, old)
+    op = Upgrade(source, old)
     if old.kind not in ("IDENTITY", "CONST"):  # In 1.0 only IDENTITY touches a variable.
         reads = {v: _stand_in(source, v) for v in old.inputs if v.variable}
         for variable, value in reads.items():
@@ -73,7 +73,7 @@ def _rewrite(source: Source, old: Operator) -> list[Operator]:
     return op.emitted
 
 
-def _stand_in(source: Source, variable: Value) -> Value:
+def _stand_in(source: OldBlock, variable: Value) -> Value:
     value = Value(variable.dtype, variable.shape)
     if variable in source.unsigned:
         source.unsigned.add(value)

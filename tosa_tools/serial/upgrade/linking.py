@@ -17,7 +17,7 @@ from tosa_tools.serial.linking import (
 )
 from tosa_tools.serial.schema import Schema, Table, load_schema
 from tosa_tools.serial.upgrade.blocks import upgrade_block
-from tosa_tools.serial.upgrade.rewrite import Source
+from tosa_tools.serial.upgrade.rewrite import OldBlock
 from tosa_tools.spec.types import Array, DType, Shape
 from tosa_tools.support.diagnostics import Code, Diagnostic
 from tosa_tools.support.files import Buffer
@@ -100,7 +100,7 @@ class _Linker(BlockLinker):
         self._tables: dict[Operator, tuple[str, Table]] = {}
         table = table | {"shapes": (), "operators": _operators(table)}
         super().__init__(table, schema, store, diagnostics)
-        self.source = Source(self.block, self._tables, self._unsigned)
+        self.source = OldBlock(self.block, self._tables, self._unsigned)
 
     def _tensor(self, table: Table) -> Value:
         dtype = table["type"]

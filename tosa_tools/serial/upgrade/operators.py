@@ -6,7 +6,7 @@ from math import prod
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.serial.upgrade import products, shapes
 from tosa_tools.serial.upgrade.rescale import rescale
-from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError, as_signed, checked_constant
+from tosa_tools.serial.upgrade.rewrite import Upgrade, UpgradeError, as_signed, checked_constant
 from tosa_tools.spec.operators import OPERATORS
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import DType
@@ -45,7 +45,7 @@ _TAKE_UNSIGNED = {
 }
 
 
-def upgrade_operator(op: Rewrite) -> None:
+def upgrade_operator(op: Upgrade) -> None:
     _check_kind(op)
     _check_table(op)
     for value in op.inputs + op.outputs:
@@ -59,14 +59,14 @@ def upgrade_operator(op: Rewrite) -> None:
         _RULES.get(op.kind, _unchanged)(op)
 
 
-def _check_kind(op: Rewrite) -> None:
+def _check_kind(op: Upgrade) -> None:
     if op.kind == "RESERVED":
         raise UpgradeError(Code.NO_UPGRADE, "RESERVED has no meaning in 0.80, and no 1.0 form")
     if op.kind not in OPERATORS and op.kind not in _RULES:
         raise UpgradeError(Code.BAD_ENUM, f"the opcode is {op.kind}, which is no operator of 0.80")
 
 
-def _check_table(op: Rewrite) -> None:
+def _check_table(op: Upgrade) -> None:
     wanted, found = _TABLES.get(op.kind), op.table_name
     if wanted is None:
         op.table = {}
@@ -77,35 +77,35 @@ def _check_table(op: Rewrite) -> None:
             raise UpgradeError(Code.ATTRIBUTE_TABLE, f"has {what}, but needs {wanted}")
 
 
-def _unchanged(op: Rewrite) -> None:
+def _unchanged(op: Upgrade) -> None:
     op.finish(*op.inputs)
 
 
-def _dim(op: Rewrite) -> None:
+def _dim(op: Upgrade) -> None:
     op.expect(1)
     raise UpgradeError(Code.DTYPE, f"output is {op.output.dtype}, but must be SHAPE", op.output)
 
 
-def _average_pool(op: Rewrite) -> None:
+def _average_pool(op: Upgrade) -> None:
     op.expect(1)
     points = op.zero_point("input_zp", op.inputs[0]), op.zero_point("output_zp", op.output)
     stored = op.table["acc_type"]
     op.finish(*op.inputs, *points, acc_type=DType.__members__.get(stored, stored))
 
 
-def _matmul(op: Rewrite) -> None:
+def _matmul(op: Upgrade) -> None:
     op.expect(2)
     left, right = op.inputs
     op.finish(left, right, op.zero_point("a_zp", left), op.zero_point("b_zp", right))
 
 
-def _negate(op: Rewrite) -> None:
+def _negate(op: Upgrade) -> None:
     op.expect(1)
     (source,) = op.inputs
     op.finish(source, op.zero_point("input1_zp", source), op.zero_point("output_zp", op.output))
 
 
-def _clamp(op: Rewrite) -> None:
+def _clamp(op: Upgrade) -> None:
     op.expect(1)
     dtype = op.inputs[0].dtype
     if dtype.is_float:
@@ -120,23 +120,23 @@ def _clamp(op: Rewrite) -> None:
     op.finish(*op.inputs, min_val=low, max_val=high)
 
 
-def _multiply(op: Rewrite) -> None:
+def _multiply(op: Upgrade) -> None:
     op.expect(2, 3)
     given = op.table or len(op.inputs) == 3
     op.finish(*op.inputs[:2], op.setting("shift", 2, DType.INT8) if given else zero(DType.INT8))
 
 
-def _table(op: Rewrite) -> None:
+def _table(op: Upgrade) -> None:
     op.expect(1, 2)
     dtype = DType.INT8 if op.inputs[0].dtype is DType.INT8 else DType.INT16
     op.finish(op.inputs[0], op.setting("entries", 1, dtype))
 
 
-def _concatenate(op: Rewrite) -> None:
+def _concatenate(op: Upgrade) -> None:
     op.finish(*(op.reshape(value, value.shape or (1,)) for value in op.inputs))
 
 
-def _pad(op: Rewrite) -> None:
+def _pad(op: Upgrade) -> None:
     op.expect(1, 2, 3)
     source = op.inputs[0]
     if len(op.inputs) == 3:
@@ -153,7 +153,7 @@ def _pad(op: Rewrite) -> None:
     op.finish(source, op.setting("padding", 1, DType.SHAPE), fill)
 
 
-def _reshape(op: Rewrite) -> None:
+def _reshape(op: Upgrade) -> None:
     op.expect(1, 2)
     source, shape = op.inputs[0], op.setting("new_shape", 1, DType.SHAPE)
     entries = [] if shape.data is None else shape.data.tolist()
@@ -166,8 +166,8 @@ def _reshape(op: Rewrite) -> None:
     op.finish(source, shape)
 
 
-def _with_shapes(*names: str) -> Callable[[Rewrite], None]:
-    def rule(op: Rewrite) -> None:
+def _with_shapes(*names: str) -> Callable[[Upgrade], None]:
+    def rule(op: Upgrade) -> None:
         op.expect(1, 1 + len(names))
         settings = (op.setting(name, place, DType.SHAPE) for place, name in enumerate(names, 1))
         op.finish(op.inputs[0], *settings)
@@ -175,16 +175,16 @@ def _with_shapes(*names: str) -> Callable[[Rewrite], None]:
     return rule
 
 
-def _transpose(op: Rewrite) -> None:
+def _transpose(op: Upgrade) -> None:
     op.expect(1, 2)
     op.finish(op.inputs[0], perms=op.integers("perms", 1))
 
 
-def _custom(op: Rewrite) -> None:
+def _custom(op: Upgrade) -> None:
     op.finish(*op.inputs, implementation_attrs=bytes(op.table["implementation_attrs"]))
 
 
-_RULES: dict[str, Callable[[Rewrite], None]] = {
+_RULES: dict[str, Callable[[Upgrade], None]] = {
     **dict.fromkeys(("CONV2D", "CONV3D", "DEPTHWISE_CONV2D"), products.convolution),
     "TRANSPOSE_CONV2D": products.transposed_convolution,
     "FULLY_CONNECTED": products.fully_connected,

@@ -3,19 +3,19 @@
 from typing import Any
 
 from tosa_tools.ir.graph import Value
-from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError
+from tosa_tools.serial.upgrade.rewrite import Upgrade, UpgradeError
 from tosa_tools.spec.types import DType, Shape
 from tosa_tools.support.diagnostics import Code
 
 _POINTWISE = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)}
 
 
-def convolution(op: Rewrite) -> None:
+def convolution(op: Upgrade) -> None:
     op.expect(3)
     _convolve(op, op.kind, op.inputs[0], op.inputs[1], op.output)
 
 
-def transposed_convolution(op: Rewrite) -> None:
+def transposed_convolution(op: Upgrade) -> None:
     op.expect(3)
     stated, shape = op.table["output_shape"], op.output.shape
     agrees = len(stated) == len(shape) and all(
@@ -27,7 +27,7 @@ def transposed_convolution(op: Rewrite) -> None:
     convolution(op)
 
 
-def fully_connected(op: Rewrite) -> None:
+def fully_connected(op: Upgrade) -> None:
     """Rewrite FULLY_CONNECTED as a 1x1 convolution, which has the same types and zero points."""
     op.expect(3)
     source, weight, _ = op.inputs
@@ -53,7 +53,7 @@ def image_shape(matrix: Value) -> Shape:
 
 
 def _convolve(
-    op: Rewrite, kind: str, source: Value, weight: Value, result: Value, **attributes: Any
+    op: Upgrade, kind: str, source: Value, weight: Value, result: Value, **attributes: Any
 ) -> None:
     narrow = source.dtype is weight.dtype and source.dtype in (DType.FP16, DType.BF16)
     if narrow and result.dtype is DType.FP32:  # 1.0 lacks these types; widening is exact.

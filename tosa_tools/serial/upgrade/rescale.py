@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tosa_tools.ir.builder import filled
 from tosa_tools.ir.graph import Value
 from tosa_tools.serial.upgrade.products import image_shape
-from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError, as_signed, checked_constant
+from tosa_tools.serial.upgrade.rewrite import Upgrade, UpgradeError, as_signed, checked_constant
 from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Code
 
@@ -36,7 +36,7 @@ class _RescaleOperand(NamedTuple):
         return _RescaleOperand(value, self.zero_point ^ value.dtype.limits[0])
 
 
-def rescale(op: Rewrite) -> None:
+def rescale(op: Upgrade) -> None:
     op.expect(1, 3)
     source, result = _operand(op, "input", op.inputs[0]), _operand(op, "output", op.output)
     _check_pair(source, result)
@@ -48,7 +48,7 @@ def rescale(op: Rewrite) -> None:
     op.reshape_into(image, op.output)
 
 
-def _operand(op: Rewrite, role: str, value: Value) -> _RescaleOperand:
+def _operand(op: Upgrade, role: str, value: Value) -> _RescaleOperand:
     name = f"{role}_zp"
     if not value.dtype.is_integer:
         raise UpgradeError(Code.DTYPE, f"{role} is {value.dtype}, but must hold integers", value)
@@ -71,7 +71,7 @@ def _check_pair(source: _RescaleOperand, result: _RescaleOperand) -> None:
             raise UpgradeError(Code.UNSIGNED, message, one.value)
 
 
-def _rescale(op: Rewrite, source: _RescaleOperand, result: _RescaleOperand) -> None:
+def _rescale(op: Upgrade, source: _RescaleOperand, result: _RescaleOperand) -> None:
     if source.unsigned and (result.unsigned or result.value.dtype not in _NARROW):
         source = _made_signed(op, source)
     if not result.unsigned or source.value.dtype in _NARROW:
@@ -85,7 +85,7 @@ def _rescale(op: Rewrite, source: _RescaleOperand, result: _RescaleOperand) -> N
         _flip(op, signed.value, result.value)
 
 
-def _made_signed(op: Rewrite, source: _RescaleOperand) -> _RescaleOperand:
+def _made_signed(op: Upgrade, source: _RescaleOperand) -> _RescaleOperand:
     if source.needs_32_bits:
         return _RescaleOperand(
             _apply(op, "BITWISE_AND", op.cast(source.value, DType.INT32), _UINT16_MAX)
@@ -95,17 +95,17 @@ def _made_signed(op: Rewrite, source: _RescaleOperand) -> _RescaleOperand:
     return signed
 
 
-def _flip(op: Rewrite, value: Value, result: Value) -> None:
+def _flip(op: Upgrade, value: Value, result: Value) -> None:
     op.emit("BITWISE_XOR", [value, filled(value.dtype.limits[0], value.dtype, value.rank)], result)
 
 
-def _apply(op: Rewrite, kind: str, value: Value, number: int) -> Value:
+def _apply(op: Upgrade, kind: str, value: Value, number: int) -> Value:
     result = Value(value.dtype, value.shape)
     op.emit(kind, [value, filled(number, value.dtype, value.rank)], result)
     return result
 
 
-def _scale(op: Rewrite, source: _RescaleOperand, result: _RescaleOperand) -> None:
+def _scale(op: Upgrade, source: _RescaleOperand, result: _RescaleOperand) -> None:
     inputs = [
         source.value,
         op.setting("multiplier", 1, DType.INT32 if op.table["scale32"] else DType.INT16),

@@ -27,7 +27,7 @@ class UpgradeError(Exception):
 
 
 @dataclass
-class Source:
+class OldBlock:
     """Holds a 0.80 block, with the information that its values and operators cannot store."""
 
     block: Block
@@ -43,13 +43,13 @@ class Source:
         return found - set(self.block.outputs)
 
 
-class Rewrite:
+class Upgrade:
     """Holds one 0.80 operator, and collects the 1.0 operators that replace it.
 
     A rule checks only what it needs to go on. The validator checks what it emits.
     """
 
-    def __init__(self, source: Source, old: Operator) -> None:
+    def __init__(self, source: OldBlock, old: Operator) -> None:
         self.source, self.kind, self.inputs = source, old.kind, old.inputs
         self.outputs = list(old.outputs)
         self.table_name, self.table = source.tables[old]

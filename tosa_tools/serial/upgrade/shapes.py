@@ -6,7 +6,7 @@ from operator import add, mul, sub
 import numpy as np
 
 from tosa_tools.ir.graph import Value
-from tosa_tools.serial.upgrade.rewrite import Rewrite, UpgradeError
+from tosa_tools.serial.upgrade.rewrite import Upgrade, UpgradeError
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.support.diagnostics import Code
@@ -26,7 +26,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def fold(op: Rewrite) -> None:
+def fold(op: Upgrade) -> None:
     """Replace an operator whose only output is a shape with a CONST_SHAPE."""
     if op.kind != "CONST":
         entries = _evaluate(op)
@@ -40,7 +40,7 @@ def fold(op: Rewrite) -> None:
     op.emit("CONST_SHAPE", op.inputs if op.kind == "CONST" else [], op.output)
 
 
-def _evaluate(op: Rewrite) -> Array:
+def _evaluate(op: Upgrade) -> Array:
     if op.kind == "DIM":
         op.expect(1)
         return np.array(op.inputs[0].shape[_axis(op, op.inputs[0].rank)], np.int64)
@@ -64,13 +64,13 @@ def _known(value: Value) -> Array:
     return value.data
 
 
-def _axis(op: Rewrite, rank: int) -> int:
+def _axis(op: Upgrade, rank: int) -> int:
     if not 0 <= (axis := int(op.table["axis"])) < rank:
         raise UpgradeError(Code.ATTRIBUTE, f"axis is {axis}, but must be from 0 to {rank - 1}")
     return axis
 
 
-def _calculate(op: Rewrite) -> Array:
+def _calculate(op: Upgrade) -> Array:
     op.expect(*((2, 3) if op.kind == "MUL" else (2,)))  # A shape ignores MUL's shift.
     left, right = map(_known, op.inputs[:2])
     if left.size != 1 or right.size != 1:
@@ -81,7 +81,7 @@ def _calculate(op: Rewrite) -> Array:
     return np.array(result, np.int64)
 
 
-def _concatenate(op: Rewrite) -> Array:
+def _concatenate(op: Upgrade) -> Array:
     if not 1 <= (count := len(op.inputs)) <= LEVEL_NONE.tensor_list:
         message = f"has {count} inputs, but needs 1 to {LEVEL_NONE.tensor_list}"
         raise UpgradeError(Code.OPERAND_COUNT, message)

@@ -20,6 +20,6 @@ def flatten_concat(_: Npu, editor: Editor, operator: Operator) -> Value | None:
     outer, _size, inner = sizes = sizes_around(result.shape, axis := operator.attributes["axis"])
     if max(sizes) > MAX_AXIS:
         return None
-    rest = (inner,) * (inner > 1)
+    rest = (inner,) if inner > 1 else ()
     parts = [editor.reshape(x, (outer, x.shape[axis], *rest)) for x in operator.inputs]
     return editor.reshape(editor.copy(operator, *parts, axis=1), result.shape)

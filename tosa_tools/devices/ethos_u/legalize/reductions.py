@@ -22,7 +22,7 @@ def split_long_sum(npu: Npu, editor: Editor, operator: Operator) -> Value | None
         return None
     fewest = -(-size // MAX_AXIS)
     rows = next((count for count in range(fewest, _MOST_ROWS) if size % count == 0), fewest)
-    rest = (inner,) * (inner > 1)  # The last axis is the one that needs no transpose.
+    rest = (inner,) if inner > 1 else ()  # The last axis is the one that needs no transpose.
     x = editor.reshape(x, (outer, size, *rest))
     x = pad(editor, x, (0, 0, 0, -size % rows), zero(x.dtype))
     x = editor.reshape(x, (outer * rows, x.shape[1] // rows, *rest))

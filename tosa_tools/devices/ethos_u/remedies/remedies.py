@@ -65,7 +65,7 @@ def _as_product(editor: Editor, bounds: Bounds, rescale: Operator) -> Value | No
         x = editor.rescale(x, DType.INT16, zero_points=(before, 0))
     x = editor.cast(x, DType.INT32)
     if scales != [UNIT] or dtype is not DType.INT32:
-        shape = (1,) * (x.rank - 1) + (-1,) * bool(x.rank)
+        shape = (1,) * (x.rank - 1) + (-1,) if x.rank else ()
         x = editor.multiply(x, constant(np.reshape(multipliers, shape), DType.INT32), shift)
     return x if dtype is DType.INT32 else editor.rescale(x, dtype, zero_points=(0, after))
 

@@ -16,7 +16,7 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
 @dataclass(frozen=True)
-class Factor:
+class LabeledTensor:
     """Holds a tensor with one distinct label for each axis."""
 
     tensor: Tensor
@@ -32,12 +32,14 @@ class Factor:
         shape = (prod(sizes.get(label, 1) for label in group) for group in groups)
         return t.transpose(self.tensor, perm).reshape(*shape)
 
-    def keeping(self, wanted: set[str]) -> "Factor":
+    def keeping(self, wanted: set[str]) -> "LabeledTensor":
         """Sum over every label that is not in `wanted`."""
         gone = [axis for axis, label in enumerate(self.labels) if label not in wanted]
         total = t.reduce("SUM", self.tensor, gone) if gone else self.tensor
         shape = (size for axis, size in enumerate(total.shape) if axis not in gone)
-        return Factor(total.reshape(*shape), [label for label in self.labels if label in wanted])
+        return LabeledTensor(
+            total.reshape(*shape), [label for label in self.labels if label in wanted]
+        )
 
 
 @lowering("Einsum", precise=True)
@@ -85,7 +87,7 @@ def _labels(text: str, rank: int) -> list[str]:
     return [*before, *map(str, range(unnamed)[::-1]), *after]
 
 
-def _factor(x: Tensor, labels: list[str]) -> Factor:
+def _factor(x: Tensor, labels: list[str]) -> LabeledTensor:
     """Take the diagonal for each repeated label, and drop the axes of size 1.
 
     Dropping those axes is all that broadcasting needs.
@@ -100,19 +102,21 @@ def _factor(x: Tensor, labels: list[str]) -> Factor:
             x = t.slice_axis(flat, -1, 0, None, sum(size**power for power in range(count)))
             labels = [*(labels[axis] for axis in rest), label]
     kept = [axis for axis, size in enumerate(x.shape) if size > 1]
-    return Factor(x.reshape(*(x.shape[axis] for axis in kept)), [labels[axis] for axis in kept])
+    return LabeledTensor(
+        x.reshape(*(x.shape[axis] for axis in kept)), [labels[axis] for axis in kept]
+    )
 
 
-def _labels_of(factors: Iterable[Factor]) -> set[str]:
+def _labels_of(factors: Iterable[LabeledTensor]) -> set[str]:
     return {label for factor in factors for label in factor.labels}
 
 
 def _contract_cheapest(
-    factors: list[Factor], output: list[str], sizes: dict[str, int]
-) -> list[Factor]:
+    factors: list[LabeledTensor], output: list[str], sizes: dict[str, int]
+) -> list[LabeledTensor]:
     """Contract the pair of factors whose result is the smallest, and return the new list."""
 
-    def others(pair: tuple[int, int]) -> list[Factor]:
+    def others(pair: tuple[int, int]) -> list[LabeledTensor]:
         return [factor for index, factor in enumerate(factors) if index not in pair]
 
     def surviving(pair: tuple[int, int]) -> set[str]:
@@ -133,4 +137,7 @@ def _contract_cheapest(
         labels = a.labels + columns
         axes = [[label] for label in labels]
         product = a.grouped(*axes) * b.grouped(*axes)
-    return [Factor(product.reshape(*(sizes[label] for label in labels)), labels), *others(pair)]
+    return [
+        LabeledTensor(product.reshape(*(sizes[label] for label in labels)), labels),
+        *others(pair),
+    ]

@@ -11,7 +11,7 @@ from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.reading.loading import numpy_dtype
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
-from tosa_tools.frontend.tensors.noise import Noise
+from tosa_tools.frontend.tensors.noise import RandomValue
 from tosa_tools.spec.types import is_float
 from tosa_tools.support.messages import Message, Option
 
@@ -34,7 +34,7 @@ def _noise(
             hint, ", or make it an input with ", Option("from_tensors", [node.result_name])
         )
     diagnostic = node.diagnose(Unsupported("TOSA cannot draw random numbers", hint))
-    return t.wrap(Noise(t.storage_type(kind), sizes, diagnostic), kind)
+    return t.wrap(RandomValue(t.storage_type(kind), sizes, diagnostic), kind)
 
 
 @lowering("RandomNormal", "RandomNormalLike", note=_NOTE)

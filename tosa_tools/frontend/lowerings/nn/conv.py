@@ -7,7 +7,7 @@ from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.nn.windows import (
     Ints,
-    Window,
+    SlidingWindow,
     channels_first,
     channels_last,
     geometry,
@@ -39,7 +39,7 @@ def conv(
 
 def conv_windows(
     x: Tensor, w: Tensor, group: int, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
-) -> list[Window]:
+) -> list[SlidingWindow]:
     grouped = group > 0 and x.shape[1] == w.shape[1] * group and w.shape[0] % group == 0
     require(
         grouped, f"the channels of {list(x.shape)} and {list(w.shape)} do not fit group {group}"
@@ -51,7 +51,7 @@ def convolve(
     x: Tensor,
     w: Tensor,
     bias: Tensor,
-    windows: Sequence[Window],
+    windows: Sequence[SlidingWindow],
     group: int,
     zero_points: tuple[int, int] = (0, 0),
 ) -> Tensor:
@@ -64,7 +64,7 @@ def convolve(
     x, windows = pad_explicitly(x, windows, amounts, zero_points[0])
     x, w, flat = channels_last(x), channels_last(w), len(windows) == 1
     if flat:
-        x, w, windows = t.unsqueeze(x, 1), t.unsqueeze(w, 1), [Window(1), *windows]
+        x, w, windows = t.unsqueeze(x, 1), t.unsqueeze(w, 1), [SlidingWindow(1), *windows]
     attributes = {"dilation": tuple(window.dilation for window in windows), **geometry(windows)}
     if group > 1 and w.shape[-1] == 1 and len(windows) == 2:
         by_channel = t.transpose(w.reshape(group, -1, *w.shape[1:3]), (2, 3, 0, 1))

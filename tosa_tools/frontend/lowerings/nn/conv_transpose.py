@@ -7,7 +7,12 @@ from functools import partial
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import require
 from tosa_tools.frontend.lowerings.nn.conv import by_group, check_filter, conv, emit_filter
-from tosa_tools.frontend.lowerings.nn.windows import Ints, Window, channels_first, channels_last
+from tosa_tools.frontend.lowerings.nn.windows import (
+    Ints,
+    SlidingWindow,
+    channels_first,
+    channels_last,
+)
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 
@@ -56,7 +61,7 @@ def conv_transpose(
         output_shape = [size * stride for size, stride in zip(x.shape[2:], strides, strict=True)]
     # These are the windows of the Conv that this undoes: one on the output for each input.
     windows = [
-        Window(0, *about)
+        SlidingWindow(0, *about)
         for about in zip(
             w.shape[2:], strides, dilations, pads[:rank], pads[rank:], x.shape[2:], strict=True
         )
@@ -79,11 +84,11 @@ def _entries(name: str, given: Ints, count: int, least: int) -> Sequence[int]:
     return entries
 
 
-def _full_output_size(window: Window) -> int:
+def _full_output_size(window: SlidingWindow) -> int:
     return (window.count - 1) * window.stride + window.span
 
 
-def _sized(auto_pad: str, window: Window, extra: int, wanted: int) -> Window:
+def _sized(auto_pad: str, window: SlidingWindow, extra: int, wanted: int) -> SlidingWindow:
     """Return the window with its output size: `wanted` if it is not 0, or else set by the pads."""
     whole = _full_output_size(window) + extra
     if wanted:
@@ -101,13 +106,15 @@ def _insert_zeros(x: Tensor, steps: Sequence[int]) -> Tensor:
     return x
 
 
-def _native(x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[Window], group: int) -> Tensor:
+def _native(
+    x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[SlidingWindow], group: int
+) -> Tensor:
     """Lower to TOSA's TRANSPOSE_CONV2D. It has no dilation, so zeros go into the weights."""
     w = _insert_zeros(channels_last(w), [window.dilation for window in windows])
     w = t.crop(w, [0] * w.rank, (w.shape[0], *(window.span for window in windows), w.shape[-1]))
     x, flat = channels_last(x), len(windows) == 1
     if flat:
-        x, w, windows = t.unsqueeze(x, 1), t.unsqueeze(w, 1), [Window(1), *windows]
+        x, w, windows = t.unsqueeze(x, 1), t.unsqueeze(w, 1), [SlidingWindow(1), *windows]
     # TOSA trims less than a kernel from each end. A slice takes the rest.
     trims = [(min(v.before, v.span - 1), min(v.overshoot, v.span - 1)) for v in windows]
     attributes = {
@@ -121,7 +128,7 @@ def _native(x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[Window], group
 
 
 def _as_convolution(
-    x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[Window], group: int
+    x: Tensor, w: Tensor, bias: Tensor, windows: Sequence[SlidingWindow], group: int
 ) -> Tensor:
     """Lower to a Conv with the kernel mirrored and with zeros inserted into the input.
 

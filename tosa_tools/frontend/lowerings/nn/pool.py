@@ -16,7 +16,7 @@ from tosa_tools.frontend.lowerings.nn.conv import convolve
 from tosa_tools.frontend.lowerings.nn.pool_indices import positions_of_maxima
 from tosa_tools.frontend.lowerings.nn.windows import (
     Ints,
-    Window,
+    SlidingWindow,
     channels_first,
     channels_last,
     geometry,
@@ -110,7 +110,7 @@ def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
     return lp_pool(x, kernel_shape=x.shape[2:], p=p)
 
 
-def _explicit_pads(window: Window) -> tuple[int, int]:
+def _explicit_pads(window: SlidingWindow) -> tuple[int, int]:
     """Return the (before, after) padding that needs an explicit PAD.
 
     TOSA's pools only take padding smaller than the kernel, and have no dilation.
@@ -119,7 +119,7 @@ def _explicit_pads(window: Window) -> tuple[int, int]:
     return (0, 0) if native else (window.before, max(window.overshoot, 0))
 
 
-def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
+def _maximum(x: Tensor, windows: Sequence[SlidingWindow]) -> Tensor:
     amounts = [*map(_explicit_pads, windows)]
     y = _slide("MAX_POOL2D", *pad_explicitly(x, windows, amounts, t.extreme(x.dtype, lowest=True)))
     if not x.is_float or all(window.taps_inside(0, window.size).all() for window in windows):
@@ -128,7 +128,7 @@ def _maximum(x: Tensor, windows: Sequence[Window]) -> Tensor:
     return t.where(occupied, y, max(float(ml_dtypes.finfo(x.dtype).min), _LOWEST_FP32))
 
 
-def _average(x: Tensor, windows: Sequence[Window], count_pads: bool) -> Tensor:
+def _average(x: Tensor, windows: Sequence[SlidingWindow], count_pads: bool) -> Tensor:
     """Average each window, with the divisor that ONNX defines.
 
     TOSA's divisor never counts the pool's own padding and always counts an explicit PAD, so a
@@ -160,7 +160,7 @@ def _outer(factors: Iterable[Array]) -> Array:
     return reduce(np.multiply.outer, varying)
 
 
-def _needs_a_convolution(windows: Sequence[Window]) -> bool:
+def _needs_a_convolution(windows: Sequence[SlidingWindow]) -> bool:
     """Return whether to average by a convolution, which suits a dilated 2-D pool within level 8K.
 
     The alternative is two pools, and a quantised model would round between them.
@@ -173,7 +173,7 @@ def _needs_a_convolution(windows: Sequence[Window]) -> bool:
 
 
 def _average_by_convolution(
-    x: Tensor, windows: Sequence[Window], counts: Sequence[Array]
+    x: Tensor, windows: Sequence[SlidingWindow], counts: Sequence[Array]
 ) -> Tensor:
     wide, channels = t.cast(x, np.float32), x.shape[1]
     ones = t.full((channels, 1, *(w.kernel for w in windows)), 1, wide.dtype)
@@ -181,7 +181,7 @@ def _average_by_convolution(
     return t.cast(sums * _outer(1 / count.clip(1) for count in counts), x.dtype)
 
 
-def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+def _slide(kind: str, x: Tensor, windows: Sequence[SlidingWindow]) -> Tensor:
     """Apply a max or average pool of any rank and dilation, using only 2-D pools.
 
     This works because both kinds of pool are separable by axis.
@@ -197,11 +197,11 @@ def _slide(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     return channels_first(x)
 
 
-def _is_within_level(window: Window) -> bool:
+def _is_within_level(window: SlidingWindow) -> bool:
     return window.kernel <= LEVEL_8K.kernel and window.stride <= LEVEL_8K.stride
 
 
-def _pool_one_by_one(kind: str, x: Tensor, window: Window) -> Tensor:
+def _pool_one_by_one(kind: str, x: Tensor, window: SlidingWindow) -> Tensor:
     """Pool each window with its own reduction, which unlike a pool has no limit on its length.
 
     Dilated windows must have no padding.
@@ -214,20 +214,20 @@ def _pool_one_by_one(kind: str, x: Tensor, window: Window) -> Tensor:
     return t.concat(results, 1)
 
 
-def _pool_1d(kind: str, x: Tensor, window: Window) -> Tensor:
+def _pool_1d(kind: str, x: Tensor, window: SlidingWindow) -> Tensor:
     outer, size, inner = x.shape
     if not _is_within_level(window) and window.count <= _MOST_SEPARATE_WINDOWS:
         return _pool_one_by_one(kind, x, window)
     if window.dilation == 1:
-        return _pool_2d(kind, x.reshape(outer, 1, size, inner), [Window(1), window])
+        return _pool_2d(kind, x.reshape(outer, 1, size, inner), [SlidingWindow(1), window])
     # In rows of `dilation` elements, the taps of a window are neighbours in one column.
     folded = t.pad_axis(x, 1, 0, -size % window.dilation).reshape(outer, -1, window.dilation, inner)
-    columns = [Window(folded.shape[1], window.kernel), Window(window.dilation)]
+    columns = [SlidingWindow(folded.shape[1], window.kernel), SlidingWindow(window.dilation)]
     every = _pool_2d(kind, folded, columns).reshape(outer, -1, inner)
     return t.slice_axis(every, 1, 0, (window.count - 1) * window.stride + 1, window.stride)
 
 
-def _pool_2d(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+def _pool_2d(kind: str, x: Tensor, windows: Sequence[SlidingWindow]) -> Tensor:
     if all(window.kernel == window.stride == 1 for window in windows):
         return x
     attributes: dict[str, Any] = {"kernel": tuple(w.kernel for w in windows), **geometry(windows)}

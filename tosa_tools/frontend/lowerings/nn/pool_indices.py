@@ -6,13 +6,13 @@ from math import prod
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.lowerings.nn.windows import Window
+from tosa_tools.frontend.lowerings.nn.windows import SlidingWindow
 from tosa_tools.frontend.tensors import Tensor
 
 _NO_INDEX = 2**31 - 1
 
 
-def positions_of_maxima(x: Tensor, windows: Sequence[Window], storage_order: int) -> Tensor:
+def positions_of_maxima(x: Tensor, windows: Sequence[SlidingWindow], storage_order: int) -> Tensor:
     """Return the flat index of the maximum in each window.
 
     Among equal maxima the first in row-major order wins, which is the one with the lowest index.

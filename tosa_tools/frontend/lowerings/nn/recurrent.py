@@ -9,8 +9,8 @@ import numpy as np
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.lowerings.nn.gates import gate_functions
 from tosa_tools.frontend.lowerings.nn.recurrent_layer import (
-    Layer,
     MakeCell,
+    RecurrentLayer,
     biased,
     check_layer,
     expect_shape,
@@ -34,11 +34,14 @@ def _is_usual(activations: Sequence[str], usual: tuple[str, ...]) -> bool:
 
 
 def _run_usual(
-    node: Node, layer: Layer, cells: Callable[[Layer], MakeCell], **initial: Tensor | None
+    node: Node,
+    layer: RecurrentLayer,
+    cells: Callable[[RecurrentLayer], MakeCell],
+    **initial: Tensor | None,
 ) -> list[Tensor | None]:
     """Run a layer whose directions have the same activations."""
 
-    def run(each: Layer, **states: Tensor | None) -> list[Tensor | None]:
+    def run(each: RecurrentLayer, **states: Tensor | None) -> list[Tensor | None]:
         return run_layer(node, each, cells(each), **states)
 
     return (
@@ -48,7 +51,7 @@ def _run_usual(
     )
 
 
-def _lstm_by_tanh(layer: Layer) -> MakeCell:
+def _lstm_by_tanh(layer: RecurrentLayer) -> MakeCell:
     """Return an LSTM whose four gates share one tanh, since sigmoid(x) = (1 + tanh(x / 2)) / 2.
 
     In integers that is one table for the whole layer. An NPU holds only one at a time, and takes
@@ -138,7 +141,7 @@ def lstm(
 
 
 def _gru(
-    layer: Layer,
+    layer: RecurrentLayer,
     functions: Sequence[Sequence[Callable[[Tensor], Tensor]]] | None,
     linear_before_reset: int,
 ) -> MakeCell:

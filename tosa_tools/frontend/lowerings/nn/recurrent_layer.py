@@ -18,7 +18,7 @@ _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, 
 
 
 @dataclass(frozen=True)
-class Layer:
+class RecurrentLayer:
     """Holds the checked operands that LSTM, GRU and RNN share, with the axes as in `layout=0`."""
 
     x: Tensor
@@ -57,7 +57,7 @@ def check_layer(
     hidden_size: int | None,
     direction: str,
     layout: int,
-) -> Layer:
+) -> RecurrentLayer:
     x, w, r, b, lengths = operands
     require(direction in _BACKWARDS, f"direction cannot be '{direction}'")
     require(layout in (0, 1), "layout must be 0 or 1")
@@ -76,10 +76,10 @@ def check_layer(
             known = lengths.integers("sequence_lens")
             require(min(known) >= 0 and max(known) <= steps, f"sequence_lens must be 0 to {steps}")
         lengths = t.cast(lengths, np.int32).reshape(1, batch, 1)
-    return Layer(x, w, r, b, lengths, _BACKWARDS[direction], bool(layout))
+    return RecurrentLayer(x, w, r, b, lengths, _BACKWARDS[direction], bool(layout))
 
 
-def _initial(layer: Layer, name: str, state: Tensor | None) -> Tensor:
+def _initial(layer: RecurrentLayer, name: str, state: Tensor | None) -> Tensor:
     num_directions, batch = len(layer.backwards), layer.x.shape[1]
     if state is None:
         return t.full((num_directions, batch, layer.hidden), 0, layer.x.dtype)
@@ -97,7 +97,7 @@ def biased(projected: Tensor, bias: Tensor) -> Tensor:
 
 def run_layer(
     node: Node,
-    layer: Layer,
+    layer: RecurrentLayer,
     make: MakeCell,
     **initial: Tensor | None,
 ) -> list[Tensor | None]:
@@ -118,14 +118,14 @@ def run_layer(
     return _in_layout(layer, y, [t.concat(parts, 0) for parts in zip(*finals, strict=True)])
 
 
-def _in_layout(layer: Layer, y: Tensor | None, ends: list[Tensor]) -> list[Tensor | None]:
+def _in_layout(layer: RecurrentLayer, y: Tensor | None, ends: list[Tensor]) -> list[Tensor | None]:
     if layer.batch_first:
         y = None if y is None else t.transpose(y, (2, 0, 1, 3))
         ends = [t.transpose(state, (1, 0, 2)) for state in ends]
     return [y, *ends]
 
 
-def joins_directions(node: Node, layer: Layer) -> bool:
+def joins_directions(node: Node, layer: RecurrentLayer) -> bool:
     """Return whether both directions are better run as one layer of twice the width."""
     is_small = layer.hidden <= _SMALL_HIDDEN and layer.x.shape[2] <= 4 * _SMALL_HIDDEN
     is_plain = layer.lengths is None and layer.w.data is not None and layer.r.data is not None
@@ -133,7 +133,7 @@ def joins_directions(node: Node, layer: Layer) -> bool:
 
 
 def run_joined(
-    layer: Layer, run: Callable[..., list[Tensor | None]], **initial: Tensor | None
+    layer: RecurrentLayer, run: Callable[..., list[Tensor | None]], **initial: Tensor | None
 ) -> list[Tensor | None]:
     """Run both directions as one forward layer, whose second half reads the steps in reverse.
 
@@ -155,7 +155,7 @@ def run_joined(
         name: t.transpose(_initial(layer, name, state), (1, 0, 2)).reshape(1, batch, -1)
         for name, state in initial.items()
     }
-    y, *ends = run(Layer(*operands, None, (False,), False), **states)
+    y, *ends = run(RecurrentLayer(*operands, None, (False,), False), **states)
     if y is not None:
         forward, backward = t.split(y.reshape(steps, batch, -1), 2, [hidden] * 2)
         y = t.stack([forward, t.reverse(backward, 0)], 1)

@@ -15,7 +15,7 @@ _AUTOMATIC = ("VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """Describes the sliding windows along one axis.
 
     `size` is the input's size, `before` and `after` are the padding, and `count` is the output's
@@ -68,7 +68,7 @@ def place_windows(
     pads: Ints = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-) -> list[Window]:
+) -> list[SlidingWindow]:
     """Check ONNX's window attributes, and return a Window for each spatial axis."""
     rank = len(sizes)
     strides, dilations, pads = (
@@ -84,7 +84,7 @@ def place_windows(
     )
     automatic = auto_pad not in ("NOTSET", "")
     require(not automatic or auto_pad in _AUTOMATIC, f"auto_pad cannot be '{auto_pad}'")
-    windows = [*map(Window, sizes, kernel, strides, dilations, pads[:rank], pads[rank:])]
+    windows = [*map(SlidingWindow, sizes, kernel, strides, dilations, pads[:rank], pads[rank:])]
     if automatic:
         padded = [_auto_padded(replace(w, before=0, after=0), auto_pad) for w in windows]
         require(not any(pads) or padded == windows, "pads and auto_pad contradict each other")
@@ -92,7 +92,7 @@ def place_windows(
     return [_counted(window, bool(ceil_mode) and not automatic) for window in windows]
 
 
-def _auto_padded(window: Window, auto_pad: str) -> Window:
+def _auto_padded(window: SlidingWindow, auto_pad: str) -> SlidingWindow:
     if not auto_pad.startswith("SAME"):
         return window
     total = max(0, replace(window, count=-(-window.size // window.stride)).overshoot)
@@ -100,7 +100,7 @@ def _auto_padded(window: Window, auto_pad: str) -> Window:
     return replace(window, before=before, after=total - before)
 
 
-def _counted(window: Window, round_up: bool) -> Window:
+def _counted(window: SlidingWindow, round_up: bool) -> SlidingWindow:
     """Return the window with its output size filled in. `round_up` is ONNX's `ceil_mode`."""
     padded = window.size + window.before + window.after
     count = (padded - window.span + (window.stride - 1) * round_up) // window.stride + 1
@@ -116,8 +116,8 @@ def _counted(window: Window, round_up: bool) -> Window:
 
 
 def pad_explicitly(
-    x: Tensor, windows: Sequence[Window], amounts: Sequence[tuple[int, int]], fill: t.Operand
-) -> tuple[Tensor, list[Window]]:
+    x: Tensor, windows: Sequence[SlidingWindow], amounts: Sequence[tuple[int, int]], fill: t.Operand
+) -> tuple[Tensor, list[SlidingWindow]]:
     """Pad a channels-first tensor explicitly by `amounts`, and crop what no window covers.
 
     Return the tensor and the adjusted windows, which fit it exactly, as TOSA demands.
@@ -132,7 +132,7 @@ def pad_explicitly(
     return t.crop(x, [0] * x.rank, (*x.shape[:2], *(window.size for window in moved))), moved
 
 
-def geometry(windows: Sequence[Window]) -> dict[str, tuple[int, ...]]:
+def geometry(windows: Sequence[SlidingWindow]) -> dict[str, tuple[int, ...]]:
     """Return TOSA's `pad` and `stride` attributes for these windows."""
     return {
         "pad": tuple(amount for window in windows for amount in (window.before, window.after)),
