@@ -171,6 +171,18 @@ def chained_abs_then_concat(g):
     return g.emit("CONCAT", x, g.emit("ABS", g.emit("ADD", x, g.input(I32, *x.shape))), axis=3)
 
 
+def _sums_land_on_the_first_part(stream):
+    first_part = stream[-1]["OFM_BASE0.addr"]
+    return has(OP="REDUCE_SUM", OFM_BASE0__addr=first_part)(stream)
+
+
+@case(U55, "MATMUL write to the wrong part of the next CONCAT", _sums_land_on_the_first_part)
+def matmul_then_concat(g):
+    sums = g.emit("MATMUL", g.input(I8, 1, 3, 4), g.input(I8, 1, 4, 2), zero(I8), zero(I8))
+    product = g.reshape(g.scaled(sums, I8, 0.003), (1, 1, 3, 2))
+    return g.emit("CONCAT", g.input(I8, 1, 1, 3, 2), product, axis=2)
+
+
 def _drops_zero_point(stream):
     return has(OP="CONV", IFM_ZERO_POINT__zero_point=0, IFM_PAD_TOP__pad=1)(stream)
 
