@@ -18,7 +18,7 @@ def _measure(source: Path, quantize: str, settings: dict[str, Any]) -> tuple[str
     """Return the figures in words, the worst output's decibels, and the conversion's seconds."""
     options = settings | {"quantize": quantize, "target": _TARGET}
     if quantize != "auto":
-        del options["min_snr"]
+        options["min_snr"] = 0  # A file that falls short is measured too.
     start = time.perf_counter()
     try:
         model = tosa_tools.convert(source, calibration=source.with_suffix(".npz"), **options)

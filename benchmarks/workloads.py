@@ -69,7 +69,8 @@ def _against_reference(name: str, model: tosa_tools.Model, folder: Path) -> tupl
 
 def inference(folder: Path) -> Iterator[Row]:
     images = np.random.default_rng(0).standard_normal((2, 1, 3, 224, 224), np.float32)
-    int8 = partial(tosa_tools.convert, target="integer", quantize="int8", calibration={"x": images})
+    options = {"target": "integer", "quantize": "int8", "calibration": {"x": images}, "min_snr": 0}
+    int8 = partial(tosa_tools.convert, **options)
     ratios = []
     for name, build, convert in (
         ("ResNet-18 fp32", networks.resnet18, tosa_tools.convert),
