@@ -18,7 +18,7 @@ def _measure(source: Path, quantize: str, settings: dict[str, Any]) -> tuple[str
     """Return the figures in words, the worst output's decibels, and the conversion's seconds."""
     options = settings | {"quantize": quantize, "target": _TARGET}
     if quantize != "auto":
-        del options["min_snr"]
+        options["min_snr"] = 0  # A file that falls short is measured too.
     start = time.perf_counter()
     try:
         model = tosa_tools.convert(source, calibration=source.with_suffix(".npz"), **options)
@@ -29,7 +29,9 @@ def _measure(source: Path, quantize: str, settings: dict[str, Any]) -> tuple[str
     snr_db = min(output.snr_db for output in result.outputs if not output.is_state)
     cost = tosa_tools.compile(model, accelerator=_ACCELERATOR)
     words = f"{snr_db:.1f} dB, {cost.cycles / 1e6:.3g}M cycles, {cost.flash_bytes / 1024:,.0f} KiB"
-    return words + ", a layer diverges" * (not result.is_conversion_right), snr_db, seconds
+    if not result.is_conversion_right:
+        words += ", a layer diverges"
+    return words, snr_db, seconds
 
 
 def accuracy(models: Path, _: Path) -> Iterator[Row]:

@@ -14,7 +14,7 @@ from tosa_tools.data.samples import Samples
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.metrics.errors import TensorError
-from tosa_tools.pipeline.fitting import Fit
+from tosa_tools.pipeline.fit import Fit
 from tosa_tools.quantizer.calibration.running import FloatRunner, run_samples
 from tosa_tools.quantizer.fake_quant import fake_quantized
 from tosa_tools.quantizer.planning.precision import Precisions
