@@ -147,7 +147,7 @@ def test_a_dry_run_knows_the_size_limit(monkeypatch):
 
 
 def test_nothing_is_written_without_success(monkeypatch):
-    Path("m.tosa").write_text("old")
+    Path("m.tosa").write_text("old TOSA")
     before = sorted(os.listdir())
     assert "--dim N=" in call("convert", "m.onnx", status=1).stderr
     assert call_json("convert", "m.onnx", "--dry-run", status=1)["errors"]
@@ -161,7 +161,7 @@ def test_nothing_is_written_without_success(monkeypatch):
 
     monkeypatch.setattr(os, "replace", interrupt)
     assert call_json("convert", "m.onnx", status=130)["errors"][0]["code"] == "interrupted"
-    assert (Path("m.tosa").read_text(), sorted(os.listdir())) == ("old", before)
+    assert (Path("m.tosa").read_text(), sorted(os.listdir())) == ("old TOSA", before)
 
 
 def test_no_command_overwrites_its_input():

@@ -14,6 +14,11 @@ from tests.support.onnx_text import SAMPLES, parse
 SOURCE = SAMPLES / "dilation_u8.onnx"
 COMPILE = "compile", "net.tosa", "--accelerator=ethos-u55-128"
 IMAGES = np.random.default_rng(0).integers(0, 255, (2, 1, 1, 48, 64), np.uint8)
+WORK = {
+    "net.tflite": b"\x1c\0\0\0TFL3",
+    "mine.mlir": b"module {\n  func.func @main() {\n    return\n  }\n}\n",
+    "index.html": b"<!doctype html>\n<html><head><title>My site</title></head></html>",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -30,13 +35,17 @@ def folder(tmp_path, monkeypatch):
         ("notes.md", ["diff", SOURCE, "net.tosa", "--html", "notes.md"]),
         ("notes.md", [*COMPILE, "--html", "notes.md"]),
         ("results", ["run", "net.tosa", "--inputs", "x.npy", "-o", "results"]),
+        ("notes.tosa", ["convert", SOURCE, "-o", "notes.tosa"]),
+        ("mine.mlir", ["convert", SOURCE, "--target=ethos-u55", "-o", "mine.mlir"]),
+        ("index.html", ["diff", SOURCE, "net.tosa", "--html", "index.html"]),
+        ("template.html", [*COMPILE, "--html", "template.html"]),
         ("net.c", [*COMPILE, "-o", "."]),
         ("net.h", [*COMPILE, "-o", "."]),
         ("net.tflite", [*COMPILE, "-o", "."]),
     ],
 )
 def test_other_work_is_replaced_only_by_force_and_our_own_always(name, words):
-    Path(name).write_bytes(work := b"\x1c\0\0\0TFL3" if "tflite" in name else b"/* mine */\n")
+    Path(name).write_bytes(work := WORK.get(name, b"/* mine */\n"))
     before = set(Path().iterdir())
     assert "would be lost" in call(*words, status=2).stderr
     assert Path(name).read_bytes() == work and set(Path().iterdir()) == before

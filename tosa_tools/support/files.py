@@ -90,6 +90,8 @@ def identify(data: Buffer) -> str | None:
         return "a TOSA file"
     if head[4:8] == b"TFL3":
         return "a TFLite model"
+    if head.startswith(b"VGF1"):
+        return "a VGF file"
     if head[4:8] == b"ORTM":
         return "in onnxruntime's own .ort format (use the .onnx file that it was made from)"
     if head.startswith(GIT_LFS_START):

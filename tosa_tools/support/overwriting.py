@@ -28,8 +28,9 @@ _OUR_MARKS = {
     "an ONNX model": re.compile(rb"\A\x08.\x12\x09tosa-diff", re.DOTALL),
     # Vela was given our numbered tensor names, and they stay in its file.
     "a TFLite model": re.compile(rb"\A(?=.*Vela Optimised).*\0\0\0t[0-9]+_\w*\0", re.DOTALL),
+    "a web page": re.compile(rb"\A<!doctype html>.{,1024}<title>tosa-\w+: ", re.DOTALL),
+    "MLIR": re.compile(rb"\A(// .*\n)*module \{\n(  tosa\..*\n)*  func\.func .*tosa\.tensor_name"),
 }
-_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 def suffix_of_model(path: PathLike) -> str:
@@ -54,7 +55,7 @@ def check_destination(path: PathLike, writes: str, force: bool = False) -> None:
         raise UsageError(
             f"cannot write {text}: that name is for {named}; give a name that ends in {writes}"
         )
-    if not force and os.path.isfile(text) and (found := _other_work(text, ours, named)):
+    if not force and os.path.isfile(text) and (found := _other_work(text, ours)):
         reason = f"cannot write {text}: it is {found}, which would be lost; "
         raise UsageError(Message(reason, "give another name, or add ", Option("force", True)))
 
@@ -68,7 +69,7 @@ def check_writable(path: PathLike) -> None:
         raise UsageError(f"cannot write {path}: its folder is read-only")
 
 
-def _other_work(path: str, ours: str, named: str | None) -> str | None:
+def _other_work(path: str, ours: str) -> str | None:
     """Describe what a file holds, unless that is nothing or of the kind that we write."""
     try:
         data = read_file(path)
@@ -79,8 +80,7 @@ def _other_work(path: str, ours: str, named: str | None) -> str | None:
     found = _kind(path, data)
     if mark := _OUR_MARKS.get(ours):
         return None if mark.search(data) else f"{found or ours} that onnx-tosa-tools did not write"
-    # Damaged content says nothing, so the name decides.
-    return None if (found or named) == ours else found or "a file of another kind"
+    return None if found == ours else found or "a file of another kind"
 
 
 def _kind(path: str, data: Buffer) -> str | None:
@@ -90,6 +90,4 @@ def _kind(path: str, data: Buffer) -> str | None:
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
                 return "an archive of other files"
-    if kind in _FORMATS.values():
-        return kind
-    return "a web page" if _WEB_PAGE.match(data) else None
+    return kind if kind in _FORMATS.values() else None
