@@ -59,6 +59,21 @@ def test_columns_of_different_quantities_are_parts(shape, spread, mean):
     assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((3, 4), 0), ((1, 2, 3, 4), 2)])
+def test_quantities_may_lie_along_any_short_axis(shape, axis):
+    signal, noise = normal(60, *shape), normal(60, *shape, seed=1) / 10
+    np.moveaxis(signal, axis + 1, 0)[:2] *= 800
+    wanted = decibels(signal.take(2, axis + 1), noise.take(2, axis + 1))
+    assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("spread", [0.1, 0.003])
+def test_quantities_whose_means_sum_to_1_are_no_probabilities(spread):
+    signal, noise = normal(60, 2) * [spread, 1e-5] + [1, 4e-4], normal(60, 2, seed=1) * 1e-6
+    wanted = decibels(signal[:, 1], noise[:, 1])
+    assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
+
+
 def test_probabilities_of_classes_are_one_part():
     scores = np.exp(normal(60, 3) + np.array([0, 0, -8]))
     softmax, noise = scores / scores.sum(1, keepdims=True), normal(60, 3, seed=1) / 100

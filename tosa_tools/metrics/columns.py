@@ -15,9 +15,9 @@ _SUM_TOLERANCE = 0.05  # Quantised probabilities do not sum to 1 exactly.
 
 
 def column_axes(shape: Shape) -> list[int]:
-    """Return the axes along which quantities may differ: the last, and ONNX's channel axis."""
+    """Return the axes along which quantities may differ: the last, the channels, any short one."""
     long = [axis for axis, size in enumerate(shape) if size > 1]
-    return [axis for axis in long if axis in (1, long[-1])]
+    return [axis for axis in long if axis in (1, long[-1]) or shape[axis] <= _MOST_QUANTITIES]
 
 
 def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> Array:
@@ -32,8 +32,8 @@ def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> 
 
     means, spreads = by_column(statistics.mean), np.sqrt(by_column(statistics.variance))
     groups = np.zeros(len(sizes), int)
-    is_distribution = abs(means.sum() - 1) < _SUM_TOLERANCE
-    if is_distribution and not statistics.is_negative[elements].any():
+    is_share = abs(means.sum() - 1) < _SUM_TOLERANCE and not statistics.is_negative[elements].any()
+    if is_share and statistics.has_steady_sum(statistics.pieces[elements[0]]):
         return groups[columns]
     # Any other column stays with the widest, since its spread says nothing about its unit.
     is_telling = spreads > FP32_ROUNDING * np.abs(means)

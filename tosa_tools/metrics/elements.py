@@ -6,13 +6,16 @@ from tosa_tools.spec.types import Array, Shape
 
 # A deviation below this share of the mean is only the rounding of fp32.
 FP32_ROUNDING = 1e-6
+_STEADY_SHARE = 0.1  # Of the elements' variance. Quantised probabilities have no exact sum.
 
 
 class ElementStatistics:
     """Holds flat arrays, with one entry for each element."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, pieces: Array | None = None) -> None:
         self.shape, self.samples, size = shape, 0, int(np.prod(shape))
+        self.pieces = np.zeros(size, np.intp) if pieces is None else pieces.ravel()
+        self._sums: list[Array] = []  # Of each piece, for each sample.
         self.mean, self.squares = np.zeros(size), np.zeros(size)  # The squares are about the mean.
         self.count, self.nonzero = np.zeros(size, np.int32), np.zeros(size, np.int32)
         self.is_whole, self.is_negative = np.ones(size, bool), np.zeros(size, bool)
@@ -25,6 +28,7 @@ class ElementStatistics:
         self.nonzero += is_counted & (values != 0)
         self.is_whole &= ~is_counted | (values == np.rint(values))
         self.is_negative |= values < 0
+        self._sums.append(np.bincount(self.pieces, values))
         step = values - self.mean
         self.mean += step / np.maximum(self.count, 1)
         self.squares += step * (values - self.mean)
@@ -32,6 +36,11 @@ class ElementStatistics:
     @property
     def variance(self) -> Array:
         return np.asarray(self.squares / np.maximum(self.count - 1, 1))
+
+    def has_steady_sum(self, piece: int) -> bool:
+        """Return whether its elements vary but their sum does not, as those of classes do."""
+        spread = np.var([sums[piece] for sums in self._sums])
+        return bool(spread < _STEADY_SHARE * self.variance[self.pieces == piece].sum())
 
     @property
     def varies(self) -> Array:
