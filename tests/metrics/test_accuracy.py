@@ -89,6 +89,15 @@ def test_dead_and_seldom_active_features_are_no_parts():
     assert measured(signal, signal + noise).snr_db == pytest.approx(decibels(signal, noise))
 
 
+def test_a_column_that_was_on_once_is_a_part_only_if_it_would_hide_the_others():
+    signal, noise = normal(300, 3), normal(300, 3, seed=1) / 20
+    signal[:, 2], noise[1:, 2] = (np.arange(300) == 0) / 50, 0
+    assert measured(signal, signal + noise).snr_db == pytest.approx(decibels(signal, noise))
+    signal[0, 2] = 1e4
+    wanted = decibels(signal[:, :2], noise[:, :2])
+    assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
+
+
 def test_labels_agree_only_if_they_are_equal():
     labels = np.arange(100)[:, None] * 7
     assert measured(labels, labels + (labels < 21), is_choice=True).agreement(Goal(10)) == 0.97

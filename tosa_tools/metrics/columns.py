@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tosa_tools.metrics.elements import FP32_ROUNDING, ElementStatistics
+from tosa_tools.metrics.elements import FEWEST_SAMPLES, FP32_ROUNDING, ElementStatistics
 from tosa_tools.spec.types import Array, Shape
 
 _SPREAD_RATIO = 10
@@ -37,6 +37,8 @@ def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> 
         return groups[columns]
     # Any other column stays with the widest, since its spread says nothing about its unit.
     is_telling = spreads > FP32_ROUNDING * np.abs(means)
+    is_seen = np.bincount(columns, statistics.nonzero[elements]) >= FEWEST_SAMPLES
+    is_telling &= is_seen | (spreads == spreads.max())
     if len(sizes) > _MOST_QUANTITIES:
         is_telling &= by_column(statistics.nonzero) > statistics.samples / 2
         is_telling &= spreads > _DEAD_SHARE * np.median(spreads)

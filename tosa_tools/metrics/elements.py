@@ -6,6 +6,7 @@ from tosa_tools.spec.types import Array, Shape
 
 # A deviation below this share of the mean is only the rounding of fp32.
 FP32_ROUNDING = 1e-6
+FEWEST_SAMPLES = 4  # That show what varies.
 _STEADY_SHARE = 0.1  # Of the elements' variance. Quantised probabilities have no exact sum.
 
 

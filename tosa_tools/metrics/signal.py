@@ -7,11 +7,10 @@ mean spectrum are no signal. Each part has a signal-to-noise ratio of its own, a
 import numpy as np
 
 from tosa_tools.metrics.columns import column_axes, group_columns
-from tosa_tools.metrics.elements import FP32_ROUNDING, ElementStatistics
+from tosa_tools.metrics.elements import FEWEST_SAMPLES, FP32_ROUNDING, ElementStatistics
 from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array
 
-_FEWEST_SAMPLES = 4  # That show what varies.
 _FEWEST_VALUES = 16  # That show the spread about one mean.
 
 
@@ -30,7 +29,7 @@ class Signal:
         for number, elements in _pieces(roles, size).items():
             if not varies[elements].any():
                 self.steady.add(number)
-            if number in self.steady or are_alike or statistics.samples < _FEWEST_SAMPLES:
+            if number in self.steady or are_alike or statistics.samples < FEWEST_SAMPLES:
                 self._center[elements] = self._common_mean(elements)
                 self.parts.append(elements)
                 continue
