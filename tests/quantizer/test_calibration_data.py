@@ -15,6 +15,7 @@ CONSTANTS = {"w": random((8, 4)), "one": np.float32(1), "far": np.float32(50)}
 DENSE = parse("g (float[1, 8] x) => (y) { y = MatMul (x, w) }", **CONSTANTS)
 GAIN = parse("g (float[1, 8] x, float[1] gain) => (y) { y = Add (x, gain) }")
 ALARM = "a = MatMul (x, w)  b = Greater (a, far)  alarm = Cast <to = 1> (b)"
+LEVELS = "a = MatMul (x, w)  y = Greater (a, at)"
 CASES = {
     "only 4 different samples": (DENSE, {"x": X[:4]}),
     "only 8 different samples": (DENSE, {"x": np.tile(X[:8], (8, 1, 1))}),
@@ -24,9 +25,15 @@ CASES = {
         parse(f"g (float[1, 8] x) => (a, alarm) {{ {ALARM} }}", **CONSTANTS),
         {"x": X},
     ),
-    "a piece of output 'y' is the same in every sample": (
+    "element 4 of output 'y' is the same in every sample": (
         parse(
             f"g (float[1, 8] x) => (y) {{ {ALARM}  y = Concat <axis = 1> (a, alarm) }}", **CONSTANTS
+        ),
+        {"x": X},
+    ),
+    "element 3 of output 'y' is the same in every sample": (
+        parse(
+            f"g (float[1, 8] x) => (y) {{ {LEVELS} }}", **CONSTANTS, at=np.float32([0, 1, 2, 50])
         ),
         {"x": X},
     ),
@@ -52,6 +59,19 @@ def test_what_no_input_reaches_need_not_vary():
         a = MatMul (x, w)  y = Concat <axis = 1> (a, anchors)  m = Add (n, n) }"""
     model = parse(text, **CONSTANTS, anchors=np.float32([[1, 2]]))
     assert convert(model, {"x": X, "n": np.int32([3])}).snr_db["y"] > 30
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "b = Reshape (a, square)  y = Greater (b, one)",
+        "b = ReduceMax <keepdims = 1> (a)  y = GreaterOrEqual (a, b)",
+    ],
+)
+def test_a_pixel_of_a_mask_and_a_class_need_not_ever_be_on(tail):
+    text = f"g (float[1, 8] x) => (y) {{ m = MatMul (x, w)  a = Add (m, c)  {tail} }}"
+    model = parse(text, **CONSTANTS, c=np.float32([0, 0, 0, -30]), square=np.int64([1, 1, 2, 2]))
+    assert convert(model, {"x": X}).agreement["y"] > 0.95
 
 
 def test_equal_samples_share_a_fold():

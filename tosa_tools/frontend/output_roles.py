@@ -30,6 +30,7 @@ _PROBABILITIES = frozenset(
 )
 _SELECTORS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
 _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+_STEPS = _COMPARISONS | {"Binarizer", "Ceil", "Floor", "Round", "Sign"}
 
 
 class Roles:
@@ -38,6 +39,7 @@ class Roles:
     def __init__(self, graph: onnx.GraphProto, inputs: Iterable[str]) -> None:
         self._graph, self._varying = graph, set(inputs)
         self._probabilities, self._selected, self._decided = set[str](), set[str](), set[str]()
+        self._steps = set[str]()
         for node in graph.node:
             self._follow(node)
 
@@ -68,6 +70,8 @@ class Roles:
             self._selected.update(node.output[1:])
         if kind in _COMPARISONS or kind in _LOGIC or (moves and all_in(self._decided)):
             self._decided.update(node.output)
+        if kind in _STEPS or ((moves or kind in _ARITHMETIC | _LOGIC) and all_in(self._steps)):
+            self._steps.update(node.output)
 
     def of(self, output: str, dtype: str, shape_of: Callable[[str], Shape]) -> OutputRoles:
         """Describe an output of this numpy type. `shape_of` is asked only if it is a Concat."""
@@ -79,6 +83,7 @@ class Roles:
             frozenset(n for n, name in enumerate(names) if name in self._probabilities),
             frozenset(n for n, name in enumerate(names) if name not in self._varying),
             is_decided or output in self._selected,
+            frozenset(n for n, name in enumerate(names) if name in self._steps),
         )
 
 

@@ -20,6 +20,11 @@ def column_axes(shape: Shape) -> list[int]:
     return [axis for axis in long if axis in (1, long[-1]) or shape[axis] <= _MOST_QUANTITIES]
 
 
+def is_short_list(shape: Shape, elements: Array) -> bool:
+    """Return whether each of these elements may have a meaning of its own, unlike a pixel."""
+    return elements.size <= _MOST_QUANTITIES and sum(size > 1 for size in shape) == 1
+
+
 def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> Array:
     """Number these elements from 0, by the quantity that their column along `axis` holds."""
     shape = statistics.shape

@@ -13,3 +13,4 @@ class OutputRoles:
     probabilities: frozenset[int] = frozenset()  # The pieces that hold probabilities of classes.
     fixed: frozenset[int] = frozenset()  # The pieces that do not depend on any input.
     is_choice: bool = False  # It is a label, an index, or what one of those selects.
+    steps: frozenset[int] = frozenset()  # The pieces that only jump, as the result of a threshold.

@@ -6,7 +6,7 @@ mean spectrum are no signal. Each part has a signal-to-noise ratio of its own, a
 
 import numpy as np
 
-from tosa_tools.metrics.columns import column_axes, group_columns
+from tosa_tools.metrics.columns import column_axes, group_columns, is_short_list
 from tosa_tools.metrics.elements import FEWEST_SAMPLES, FP32_ROUNDING, ElementStatistics
 from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array
@@ -24,12 +24,15 @@ class Signal:
         self._statistics, size = statistics, statistics.mean.size
         self._center, self._weight = np.zeros(size), np.ones(size)
         self.parts: list[Array] = []  # The indices of each part's elements. Parts may overlap.
-        self.steady: set[int] = set()  # The pieces that never varied.
+        self.steady = np.zeros(size, bool)  # What depends on the inputs, but never varied.
         varies = statistics.varies
         for number, elements in _pieces(roles, size).items():
-            if not varies[elements].any():
-                self.steady.add(number)
-            if number in self.steady or are_alike or statistics.samples < FEWEST_SAMPLES:
+            is_steady = not varies[elements].any()
+            # Each of a few thresholds is an alarm, unless they are the classes of a one-hot code.
+            are_alarms = number in roles.steps and is_short_list(statistics.shape, elements)
+            if is_steady or (are_alarms and not statistics.has_steady_sum(number)):
+                self.steady[elements] = ~varies[elements] & (number not in roles.fixed)
+            if is_steady or are_alike or statistics.samples < FEWEST_SAMPLES:
                 self._center[elements] = self._common_mean(elements)
                 self.parts.append(elements)
                 continue

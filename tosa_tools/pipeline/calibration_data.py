@@ -84,13 +84,10 @@ class CalibrationData:
         rounded, faults = _computed_from_floats(graph.main), []
         remedy = Message("add samples that change it, or leave it out with ", Option("outputs"))
         for name, value in graph.named_outputs():
-            if name in reference.results and value in rounded and value.size:
-                output = reference.outputs[name]
-                if steady := output.signal.steady - output.roles.fixed:
-                    pieces = output.roles.pieces
-                    is_whole = pieces is None or np.isin(pieces, [*steady]).all()
-                    what = "output" if is_whole else "a piece of output"
-                    faults.append((f"{what} '{name}' is the same in every sample", remedy))
+            is_judged = name in reference.results and value in rounded
+            if is_judged and (steady := reference.outputs[name].signal.steady).any():
+                what = "output" if steady.all() else f"element {steady.argmax()} of output"
+                faults.append((f"{what} '{name}' is the same in every sample", remedy))
         return self._with_faults(faults)
 
 
