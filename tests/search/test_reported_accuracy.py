@@ -190,6 +190,27 @@ def test_a_proven_bound_that_leaves_no_precision_asks_for_calibration(scale, is_
     assert about_mean(*both(model, converted, data)) > 40
 
 
+TAILS = {
+    "exponential": "y = Exp (d)",
+    "beside probabilities": "e = Exp (d)  p = Sigmoid (d)  y = Concat <axis = 0> (p, e)",
+    "softplus": "y = Softplus (d)",
+}
+
+
+@pytest.mark.parametrize("scale", [0.04, 0.06, 0.1, 0.2])
+@pytest.mark.parametrize("name", TAILS)
+def test_a_float_tail_is_right_away_from_the_zero_point_or_asks_for_calibration(name, scale):
+    text = f"""g (float[64] x) => (y) {{
+        q = QuantizeLinear (x, s, z)  d = DequantizeLinear (q, s, z)  {TAILS[name]} }}"""
+    model, data = parse(text, s=np.float32(scale), z=np.int8(0)), random((64, 64)) / 3 - 3
+    try:
+        converted = tosa_tools.convert(model, target="ethos-u55")
+    except tosa_tools.ConversionError as error:
+        assert "calibration" in str(error) and scale > 0.05 and name != "softplus"
+    else:
+        assert by_column(model, converted, data).min() > 20
+
+
 def test_an_offset_that_would_take_all_of_16_bits_gets_32():
     text = """g (float[64] x) => (y) {
         q = QuantizeLinear (x, s, z)  d = DequantizeLinear (q, s, z)  y = Add (d, far) }"""

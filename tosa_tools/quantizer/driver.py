@@ -29,7 +29,6 @@ from tosa_tools.quantizer.planning.headroom import expected_ranges
 from tosa_tools.quantizer.planning.precision import GIVEN_SCALES_IN_32_BITS
 from tosa_tools.quantizer.planning.rules import float_states, is_recurrent
 from tosa_tools.quantizer.planning.sharing import shared_scales
-from tosa_tools.quantizer.probabilities import find_probabilities
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Diagnostic
@@ -74,7 +73,6 @@ class _Driver:
         )
         self._fixed = set[Value]().union(*shared)
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
-        self._probabilities: set[Value] = set()  # Among those.
         self._floats: set[Operator] = set()
         self.coarse_outputs: set[str] = set()  # They may do better with 32 bits.
         self.diagnostics: dict[Diagnostic, None] = {}
@@ -104,8 +102,6 @@ class _Driver:
         }
         boundaries.quantize_outputs(graph, record, settled | chosen, config.is_stored_as_integer)
         self._chosen_outputs = {value for name, value in graph.named_outputs() if name in chosen}
-        found = find_probabilities(self._block)
-        self._probabilities = {v for name, v in graph.named_outputs() if outputs.get(name) in found}
 
     def lower(self) -> list[LoweredSubgraph]:
         """Lower every float subgraph that has an integer form.
@@ -167,13 +163,13 @@ class _Driver:
         if self._config.is_calibrated or not (lowered.is_approximate or is_narrowed):
             return lowered
         try:
-            check_accuracy(subgraph, lowered, self._chosen_outputs, self._probabilities)
+            check_accuracy(subgraph, lowered, self._chosen_outputs)
         except NoIntegerForm:
             wider = replace(
                 shared, config=replace(self._config, precisions=GIVEN_SCALES_IN_32_BITS)
             )
             lowered = lower_subgraph(subgraph, wider, self._block.outputs)
-            check_accuracy(subgraph, lowered, self._chosen_outputs, self._probabilities)
+            check_accuracy(subgraph, lowered, self._chosen_outputs)
         return lowered
 
     def _is_wanted(self, subgraph: Subgraph) -> bool:

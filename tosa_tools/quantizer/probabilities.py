@@ -1,6 +1,7 @@
 """Lets an output of probabilities reach 0 and 1, even if no sample came near them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +24,9 @@ def _only_moves(operator: Operator) -> bool:
     return keeps_scale(operator) or operator.kind in ("CONCAT", "CAST")
 
 
-def find_probabilities(block: Block) -> set[Value]:
+def find_probabilities(operators: Iterable[Operator]) -> set[Value]:
     found = set[Value]()
-    for op in block.operators:
+    for op in operators:
         sources = op.inputs[:2] if op.kind == "MUL" else op.data_inputs
         passes_on = (op.kind == "MUL" or _only_moves(op)) and found.issuperset(sources)
         if op.kind == "SIGMOID" or divides_by_own_sum(op) or passes_on:
@@ -68,7 +69,7 @@ def _source_needs(operator: Operator, needed: Range) -> dict[Value, Range]:
 def allow_for_certainty(block: Block, statistics: Statistics) -> Statistics:
     """Extend the ranges of the probabilities that reach an output, and of their logits."""
     probabilities, reaching, needed = (
-        find_probabilities(block),
+        find_probabilities(block.operators),
         set(block.outputs),
         dict[Value, Range](),
     )

@@ -1,7 +1,6 @@
 """Checks that a subgraph which rounds more often than ONNX does still stays within one step."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tosa_tools.ir.budget import budget_for
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
 from tosa_tools.quantizer.errors import MEASURE_IT, NoIntegerForm, TooCoarse
 from tosa_tools.quantizer.lowering.subgraphs import LoweredSubgraph, Subgraph, inputs_of
+from tosa_tools.quantizer.resolution import LEVELS, Resolution, find_pieces
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.support.errors import ExecutionError
 
@@ -18,34 +18,35 @@ from tosa_tools.support.errors import ExecutionError
 _SPREADS = (1.0, 0.25, 0.03, 8.0)
 _INT32_SPAN = (-128, 127)  # Real data is far from this type's limits, where all would saturate.
 _ENOUGH_RESULTS, _MOST_ROUNDS = 2048, 16  # A small subgraph is tried several times.
-_MOST_ERROR = 0.5  # Of such a result on quiet inputs, in what one step of them does.
 _LEAST_STEPS = 128  # That a result must reach, if its scale is our choice.
 
 
-def check_accuracy(
-    subgraph: Subgraph,
-    lowered: LoweredSubgraph,
-    chosen: Collection[Value],
-    probabilities: Collection[Value],
-) -> None:
+def check_accuracy(subgraph: Subgraph, lowered: LoweredSubgraph, chosen: Collection[Value]) -> None:
     """Run both forms on seeded inputs, and raise NoIntegerForm if they differ too much.
 
     `chosen` are the results that the model leaves in float. One of those may be off by a step and
     by a part of what one step of the inputs does to it. It must use eight bits of its range, and
-    its steps must be fine enough to show quiet inputs, unless it is one of the
-    `probabilities`, whose range is no mere bound.
+    its steps must be fine enough to show quiet inputs.
     """
     largest = max(subgraph, key=_largest_tensor)
     budget_for(largest.origin).check_trial(_largest_tensor(largest))
     trial = _Trial(subgraph, lowered)
     peaks = {value: 0.0 for value in lowered.replaced if value in chosen}
-    quiet = {value: _Resolution() for value in peaks if value not in probabilities}
-    for spread, arrays in trial.inputs():
+    pieces = find_pieces(subgraph, map(_source, peaks)) if peaks else {}
+    resolutions = {v: Resolution(pieces[_source(v)], _real_step(v)) for v in peaks}
+
+    def run(arrays: list[Array], level: float | None, is_quiet: bool) -> list[dict[Value, Array]]:
         wanted, got = trial.run_floats(arrays), trial.run_integers(arrays)
         exact = trial.unrounded
         nudged = trial.run_floats(trial.nudge(arrays)) if peaks else wanted
-        for value, resolution in quiet.items() if spread == min(_SPREADS) else ():
-            resolution.add(exact[value], trial.unrounded[value], got[value])
+        for value, each in resolutions.items():
+            each.add_peaks(exact[value])
+            if is_quiet:
+                each.add(level, exact[value], trial.unrounded[value], got[value])
+        return [wanted, got, nudged]
+
+    for spread, arrays in trial.inputs(_SPREADS):
+        wanted, got, nudged = run(arrays, None, spread == min(_SPREADS))
         for value in lowered.replaced:
             allowed = float(_is_rounded(value))
             if value in peaks:
@@ -56,40 +57,32 @@ def check_accuracy(
                 raise _blamed(f"in integers it would be off by {worst:.0f} steps", value)
     for value, peak in peaks.items():
         if peak < _LEAST_STEPS and trial.is_ever_nonzero(value):
-            raise _blamed("its range cannot be bounded closely enough", value, MEASURE_IT)
-    for value, resolution in quiet.items():
+            raise _blamed("its range cannot be bounded closely enough", value)
+    for level in LEVELS if any(each.has_quantities for each in resolutions.values()) else ():
+        for _, arrays in trial.inputs([min(_SPREADS)], level):
+            run(arrays, level, is_quiet=True)
+    for value, resolution in resolutions.items():
         if resolution.is_lost:
             reason = "the bound on its range leaves no precision for usual values"
             raise TooCoarse(reason, value).at(_source(value))
-
-
-@dataclass
-class _Resolution:
-    """Weighs a result's rounding against what one step of the inputs does to it."""
-
-    moved: float = 0.0
-    error: float = 0.0
-
-    def add(self, exact: Array, nudged: Array, got: Array) -> None:
-        self.moved += float(np.square(nudged - exact).sum())
-        self.error += float(np.square(got - exact).sum())
-
-    @property
-    def is_lost(self) -> bool:
-        return self.error > self.moved * _MOST_ERROR**2 > 0
 
 
 def _largest_tensor(operator: Operator) -> int:
     return max(x.size * x.dtype.numpy.itemsize for x in (*operator.inputs, *operator.outputs))
 
 
-def _blamed(reason: str, value: Value, hint: str | None = None) -> NoIntegerForm:
-    return NoIntegerForm(reason, hint).at(_source(value))
+def _blamed(reason: str, value: Value) -> NoIntegerForm:
+    return NoIntegerForm(reason, MEASURE_IT).at(_source(value))
 
 
 def _source(result: Value) -> Value:
     rounding = result.made_by("QUANTIZE")
     return rounding.inputs[0] if rounding else result
+
+
+def _real_step(result: Value) -> float:
+    rounding = result.made_by("QUANTIZE")
+    return rounding.quant_params.scale if rounding else 1.0
 
 
 def _in_steps(result: Value, real: Array) -> Array:
@@ -127,18 +120,23 @@ class _Trial:
         operators = [operator for group in lowered.emitted.values() for operator in group]
         self._integers = Program(Graph([Block(MAIN, self._inputs, outputs, operators)]))
 
-    def inputs(self) -> Iterator[tuple[float, list[Array]]]:
+    def inputs(
+        self, spreads: Collection[float], level: float | None = None
+    ) -> Iterator[tuple[float, list[Array]]]:
+        """Draw inputs around their zero points, or around a `level` in their range, from 0 to 1."""
         size = min((value.size for value in self._results), default=1)
         for _ in range(min(-(-_ENOUGH_RESULTS // size), _MOST_ROUNDS)):
-            for spread in _SPREADS:
-                yield spread, [self._draw(value, spread) for value in self._inputs]
+            for spread in spreads:
+                yield spread, [self._draw(value, spread, level) for value in self._inputs]
 
-    def _draw(self, value: Value, spread: float) -> Array:
+    def _draw(self, value: Value, spread: float, level: float | None) -> Array:
         """Draw a test input. Values that may be indices stay at the zero point."""
         if value.dtype is DType.BOOL:
             return np.asarray(self._rng.random(value.shape) < 0.5)
         center, spread = self._points.get(value, 0), spread if value in self._numbers else 0
         span = _INT32_SPAN if value.dtype is DType.INT32 else value.dtype.limits
+        if spread and level is not None:
+            center = round(span[0] + level * (span[1] - span[0]))
         steps = (self._rng.uniform(*span, value.shape) - center) * spread + center
         return np.asarray(np.rint(steps).clip(*span), value.dtype.numpy)
 
