@@ -177,6 +177,17 @@ def test_a_step_function_keeps_both_sides(name, source, quantize):
     assert np.isclose(got, wanted, atol=0.02).mean() > 0.97
 
 
+def test_a_threshold_that_never_flipped_is_not_called_exact():
+    model = dense(8, 1, "b = Greater (a, zero)  y = Cast <to = 1> (b)", zero=np.float32(0))
+    data = random((1040, 1, 8), seed=1)
+    with pytest.raises(tosa_tools.ConversionError, match="never flipped, but so few samples"):
+        convert(model, data[:40], "int16")
+    converted = convert(model, data[:40])
+    got, wanted = both(model, converted, data[40:])
+    assert converted.snr_db["y"] < 25 and np.abs(got - wanted).sum() < 1.5
+    assert converted.widened[0].snr_db_at_8_bits < 40
+
+
 @pytest.mark.parametrize(("scale", "is_refused"), [(0.13, True), (0.02, False)])
 def test_a_proven_bound_that_leaves_no_precision_asks_for_calibration(scale, is_refused):
     text = """g (float[64] x) => (y) {

@@ -17,8 +17,7 @@ class OutputAccuracy:
     """Gives a quantity a signal-to-noise ratio, and a choice the share that agrees."""
 
     def __init__(self, shape: Shape, roles: OutputRoles) -> None:
-        self.shape, self.roles = shape, roles
-        self._statistics = ElementStatistics(shape, roles.pieces)
+        self.shape, self.roles, self._statistics = shape, roles, ElementStatistics(shape, roles)
         self._noise = np.zeros_like(self._statistics.mean)
         self._signal: Signal | None = None
         self._errors: list[Array] = []  # Of a choice. What agrees is known only at the end.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array, Shape
 
 # A deviation below this share of the mean is only the rounding of fp32.
@@ -13,9 +14,11 @@ _STEADY_SHARE = 0.1  # Of the elements' variance. Quantised probabilities have n
 class ElementStatistics:
     """Holds flat arrays, with one entry for each element."""
 
-    def __init__(self, shape: Shape, pieces: Array | None = None) -> None:
+    def __init__(self, shape: Shape, roles: OutputRoles) -> None:
         self.shape, self.samples, size = shape, 0, int(np.prod(shape))
-        self.pieces = np.zeros(size, np.intp) if pieces is None else pieces.ravel()
+        self.pieces = np.zeros(size, np.intp) if roles.pieces is None else roles.pieces.ravel()
+        # For each piece that only jumps: the least change from one sample to the next.
+        self.least_jumps, self._last = dict.fromkeys(roles.steps, np.inf), np.full(1, np.nan)
         self._sums: list[Array] = []  # Of each piece, for each sample.
         self.mean, self.squares = np.zeros(size), np.zeros(size)  # The squares are about the mean.
         self.count, self.nonzero = np.zeros(size, np.int32), np.zeros(size, np.int32)
@@ -30,6 +33,10 @@ class ElementStatistics:
         self.is_whole &= ~is_counted | (values == np.rint(values))
         self.is_negative |= values < 0
         self._sums.append(np.bincount(self.pieces, values))
+        for piece, least in self.least_jumps.items():
+            jumps = np.abs(values - self._last)[self.pieces == piece]
+            self.least_jumps[piece] = jumps.min(initial=least, where=jumps > 0)
+        self._last = values
         step = values - self.mean
         self.mean += step / np.maximum(self.count, 1)
         self.squares += step * (values - self.mean)

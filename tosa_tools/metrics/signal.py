@@ -72,6 +72,13 @@ class Signal:
         return self.by_part((statistics.squares + offsets) * self._weight)
 
     @property
+    def jumps(self) -> Array:
+        """Return the least by which each part can be wrong, which is 0 unless it only jumps."""
+        pieces, least = self._statistics.pieces, self._statistics.least_jumps
+        found = [least.get(pieces[x[0]], 0) if x.size else 0 for x in self.parts]
+        return np.asarray(np.nan_to_num(found, posinf=0))
+
+    @property
     def deviations(self) -> Array:
         """Return, for each element, the root mean square of its quietest part's signal."""
         found, counts = np.full(self._center.size, np.inf), self.by_part(self._statistics.count)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,22 +13,26 @@ from tosa_tools.quantizer.calibration.folds import RUNS
 from tosa_tools.spec.types import Array
 
 _DB_PER_NEPER = 10 / math.log(10)
+_UNSEEN_FLIPS = 0.5  # Jeffreys' estimate of a count that was 0.
 
 
 @dataclass(frozen=True)
 class QuantityErrors:
     signal: Array  # The energy in each [sample, part].
     noise: Array
+    jumps: Array  # The energy of one flip in each part, if it is the result of a threshold, or 0.
 
     def snr_db(self, errors: float = 0) -> float:
         """Return the ratio of the worst part, less so many standard errors."""
         found = math.inf
-        for signal, noise in zip(self.signal.T, self.noise.T, strict=True):
+        for signal, noise, jump in zip(self.signal.T, self.noise.T, self.jumps, strict=True):
             db = SignalToNoise(float(signal.sum()), float(noise.sum())).db
             if errors and math.isfinite(db):
                 relative = _standard_error(noise / noise.mean() - signal / signal.mean())
                 db -= errors * relative * _DB_PER_NEPER
-            found = min(found, db)
+            # Even where nothing flipped, the next sample might.
+            unseen = SignalToNoise(float(signal.sum()), float(jump) * (_UNSEEN_FLIPS + errors))
+            found = min(found, db, unseen.db)
         return found
 
     def margin(self, goal: Goal, errors: float) -> float:
@@ -37,7 +41,11 @@ class QuantityErrors:
     def without_outliers(self) -> "QuantityErrors":
         noises = self.noise.sum(1)
         kept = np.sort(np.argsort(noises)[: len(noises) - round(len(noises) * OUTLIER_SHARE)])
-        return QuantityErrors(self.signal[kept], self.noise[kept])
+        return QuantityErrors(self.signal[kept], self.noise[kept], self.jumps)
+
+    def as_seen(self) -> "QuantityErrors":
+        """Leave no room for the flips that more samples might show."""
+        return replace(self, jumps=np.zeros_like(self.jumps))
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,8 @@ class ChoiceErrors:
     def without_outliers(self) -> "ChoiceErrors":
         return self
 
+    as_seen = without_outliers
+
 
 Errors = QuantityErrors | ChoiceErrors
 
@@ -74,6 +84,9 @@ class Accuracy:
 
     def without_outliers(self) -> "Accuracy":
         return Accuracy([{n: x.without_outliers() for n, x in run.items()} for run in self.runs])
+
+    def as_seen(self) -> "Accuracy":
+        return Accuracy([{n: x.as_seen() for n, x in run.items()} for run in self.runs])
 
     def worst(self, name: str) -> Errors:
         return min((run[name] for run in self.runs), key=lambda x: x.margin(Goal(1), 0))

@@ -116,5 +116,5 @@ class _Tally:
     def errors(self) -> Errors:
         columns = [np.array(column) for column in zip(*self._rows, strict=True)]
         if self._tolerances is None:
-            return QuantityErrors(*columns)
+            return QuantityErrors(columns[0], columns[1], np.square(self._reference.signal.jumps))
         return ChoiceErrors(columns[0], self._tolerances.size, self._reference.majority)

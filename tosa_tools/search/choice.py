@@ -28,6 +28,8 @@ def shortfalls(accuracy: Accuracy, outputs: list[str], goal: Goal, hint: str) ->
         else:
             got = f"is only {errors.snr_db():.1f} dB above its quantisation noise"
             asked = f"{goal.min_snr:g} dB"
+            if accuracy.as_seen().margin(goal, [name]) >= 0:
+                got = f"never flipped, but so few samples vouch for only {errors.snr_db():.1f} dB"
         message = f"on held-out samples, output '{name}' {got}, and {asked} is asked for"
         found.append(Diagnostic("inaccurate", message, hint=hint))
     return found

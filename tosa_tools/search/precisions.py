@@ -93,10 +93,13 @@ def choose_by_search(
         if whole.margin(aim, outputs) > accuracy.margin(aim, outputs) + _OVERFITTED_DB:
             hint = Message("they go beyond each other, so give more to ", Option("calibration"))
         accuracy, files = accuracy.with_run(whole), [built]
-    if reasons := shortfalls(accuracy, outputs, Goal(options.required_snr), hint):
+    # Where the samples are too few to rule out flips, the search has ended at the most bits.
+    if reasons := shortfalls(accuracy.as_seen(), outputs, goal := Goal(options.required_snr), hint):
         raise cannot_convert([*reasons, *report.worst_losses(best.levels, noise)])
+    unproven = shortfalls(accuracy, outputs, goal, hint)
+    notes = [f"{each.message}, so the file has the most bits" for each in unproven]
     by_node = report.node_precisions(block, best.precisions)
-    return Choice(files[0], accuracy, by_node, report.widenings(best.levels, noise))
+    return Choice(files[0], accuracy, by_node, report.widenings(best.levels, noise), warnings=notes)
 
 
 def most_passes(quantize: str) -> int:

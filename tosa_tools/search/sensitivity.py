@@ -106,6 +106,12 @@ class Sensitivity:
     ) -> None:
         self._graph, self._block, self._statistics = graph, graph.main, statistics
         self._functions, self._weights = find_functions(graph.main.operators), weights
+        # These conditions choose between constants, or become a number themselves.
+        self._steps = {
+            op.inputs[0]
+            for op in graph.main.operators
+            if op.kind in ("SELECT", "CAST") and not any(map(is_run_time_float, op.inputs))
+        }
         self._group_of = {v: g for g in groups if isinstance(g, Activations) for v in g.values}
         self._rng, self._probes, self._held_out_probes = np.random.default_rng(0), 0, 0
         self._of_activations: dict[_Rounding, _Noise] = {}
@@ -203,8 +209,9 @@ class Sensitivity:
             _accumulate(gradients, source, each)
 
     def _decides(self, operator: Operator) -> bool:
-        """Return whether it turns floats into a choice, other than between a table's pieces."""
-        return operator.output not in self._functions or operator.kind == "CAST"
+        """Return whether it turns floats into a choice, other than between a table's curves."""
+        is_inner = operator.output in self._functions and operator.kind != "CAST"
+        return not is_inner or operator.output in self._steps
 
     def _decision_gradients(self, operator: Operator) -> Iterator[tuple[int, Array]]:
         for position, value in enumerate(operator.inputs):
