@@ -152,6 +152,26 @@ def test_a_probability_can_reach_certainty_though_no_sample_did(tail, quantize):
     assert wanted[0, 0] > 0.99 and got[0, 0] > 0.96
 
 
+ALARMS = {
+    "sigmoid": "y = Sigmoid (s)",
+    "hard": "y = HardSigmoid <alpha = 0.06> (s)",
+    "all clear": "p = Sigmoid (s)  y = Sub (one, p)",
+    "per cent": "p = Sigmoid (s)  y = Mul (p, k)",
+    "second level": "t = Add (s, levels)  y = Sigmoid (t)",
+}
+
+
+@pytest.mark.parametrize("name", ALARMS)
+def test_an_alarm_that_is_calibrated_on_normal_data_fires_on_anomalies(name):
+    distance = "d = Sub (x, a)  q = Mul (d, d)  e = ReduceMean (q)  m = Mul (e, k)  s = Sub (m, b)"
+    numbers = {"w": np.full((8, 8), 1 / 8), "k": 100, "b": 6, "one": 1, "levels": [0, 6]}
+    constants = {key: np.float32(x) for key, x in numbers.items()}
+    model = dense(8, 8, f"{distance}  {ALARMS[name]}", **constants)
+    normal = random((64, 1, 1), seed=1) + random((64, 1, 8), seed=2) / 20
+    converted = convert(model, normal, "int16", min_snr=0)
+    assert by_column(model, converted, random((64, 1, 8), seed=3) / 4).min() > 25
+
+
 def test_32_bits_hold_far_more_than_the_samples_showed():
     model, data = dense(tail="y = Relu (a)"), random((32, 1, 64))
     converted = convert(model, data, "int16", io_types={"x": "int32", "y": "int32"})

@@ -8,7 +8,7 @@ from tosa_tools.spec.types import Array, Shape
 _SPREAD_RATIO = 10
 _APART = 2  # Two means are far apart if so many deviations about each do not overlap.
 # A model predicts at most about so many different quantities. More columns are features or bins.
-_MOST_QUANTITIES = 32
+MOST_QUANTITIES = 32
 _FALSE_ALARMS = 0.05
 _DEAD_SHARE = 1e-3  # Of the median spread. Training leaves a few features as good as unused.
 _SUM_TOLERANCE = 0.05  # Quantised probabilities do not sum to 1 exactly.
@@ -17,12 +17,12 @@ _SUM_TOLERANCE = 0.05  # Quantised probabilities do not sum to 1 exactly.
 def column_axes(shape: Shape) -> list[int]:
     """Return the axes along which quantities may differ: the last, the channels, any short one."""
     long = [axis for axis, size in enumerate(shape) if size > 1]
-    return [axis for axis in long if axis in (1, long[-1]) or shape[axis] <= _MOST_QUANTITIES]
+    return [axis for axis in long if axis in (1, long[-1]) or shape[axis] <= MOST_QUANTITIES]
 
 
 def is_short_list(shape: Shape, elements: Array) -> bool:
     """Return whether each of these elements may have a meaning of its own, unlike a pixel."""
-    return elements.size <= _MOST_QUANTITIES and sum(size > 1 for size in shape) == 1
+    return elements.size <= MOST_QUANTITIES and sum(size > 1 for size in shape) == 1
 
 
 def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> Array:
@@ -44,7 +44,7 @@ def group_columns(statistics: ElementStatistics, elements: Array, axis: int) -> 
     is_telling = spreads > FP32_ROUNDING * np.abs(means)
     is_seen = np.bincount(columns, statistics.nonzero[elements]) >= FEWEST_SAMPLES
     is_telling &= is_seen | (spreads == spreads.max())
-    if len(sizes) > _MOST_QUANTITIES:
+    if len(sizes) > MOST_QUANTITIES:
         is_telling &= by_column(statistics.nonzero) > statistics.samples / 2
         is_telling &= spreads > _DEAD_SHARE * np.median(spreads)
     if is_telling.any():
@@ -59,7 +59,7 @@ def _by_mean_and_spread(means: Array, spreads: Array, doubt: float) -> Array:
     ratio = max(_SPREAD_RATIO, 4 * doubt)
     order = np.argsort(means)
     gaps = np.diff(means[order]) / (spreads[order][1:] + spreads[order][:-1]) / doubt
-    widest = np.argsort(-gaps)[: _MOST_QUANTITIES - 1]
+    widest = np.argsort(-gaps)[: MOST_QUANTITIES - 1]
     groups, count = np.zeros(len(means), int), 0
     for members in np.split(order, np.sort(widest[gaps[widest] > _APART]) + 1):
         while members.size:

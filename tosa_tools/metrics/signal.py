@@ -6,11 +6,12 @@ mean spectrum are no signal. Each part has a signal-to-noise ratio of its own, a
 
 import numpy as np
 
-from tosa_tools.metrics.columns import column_axes, group_columns, is_short_list
+from tosa_tools.metrics.columns import MOST_QUANTITIES, column_axes, group_columns, is_short_list
 from tosa_tools.metrics.elements import FEWEST_SAMPLES, FP32_ROUNDING, ElementStatistics
 from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array
 
+_FAR = 10  # Deviations.
 _FEWEST_VALUES = 16  # That show the spread about one mean.
 
 
@@ -70,6 +71,12 @@ class Signal:
         statistics = self._statistics
         offsets = statistics.count * np.square(statistics.mean - self._center)
         return self.by_part((statistics.squares + offsets) * self._weight)
+
+    def is_far_exceeded(self, others: Array) -> bool:
+        """Return whether most of these further samples drive a quantity where it has never been."""
+        moved = np.median(np.abs(others.reshape(len(others), -1) - self._statistics.mean), 0)
+        is_far = moved > np.maximum(_FAR * np.sqrt(self._statistics.variance), self.deviations)
+        return any(x.size and is_far[x].mean() >= 1 / MOST_QUANTITIES for x in self.parts)
 
     @property
     def jumps(self) -> Array:

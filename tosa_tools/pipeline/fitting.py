@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
+from tosa_tools.data.samples import Samples
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.graph import Graph
+from tosa_tools.pipeline.alarms import ranges_on
 from tosa_tools.pipeline.calibration_data import CalibrationData
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.calibration.channels import ChannelObserver
@@ -28,7 +30,7 @@ class Fit:
 
 
 def fit_folds(
-    whole: Fit, data: CalibrationData, quantize: str, passes: Passes
+    whole: Fit, data: CalibrationData, anomalies: Samples | None, quantize: str, passes: Passes
 ) -> tuple[Fit, list[Fit]]:
     """Rewrite the graph so that its values need fewer bits, and measure them."""
     graph, samples, turns = whole.graph, data.samples, data.fold_of_each_sample
@@ -54,8 +56,8 @@ def fit_folds(
         if fit.graph is not graph:
             progress = passes.start(is_expected=False)
             others = observe_folds(fit.graph, samples, turns, progress, for_8_bits, fold)
-        folds[fold] = _calibrated(fit, others)
-    return _calibrated(whole, every), folds
+        folds[fold] = _calibrated(fit, others, anomalies)
+    return _calibrated(whole, every, anomalies), folds
 
 
 def _equalized(
@@ -80,8 +82,8 @@ def _equalized(
     return equalized
 
 
-def _calibrated(fit: Fit, observers: list[Observer]) -> Fit:
-    block = fit.graph.main
+def _calibrated(fit: Fit, observers: list[Observer], anomalies: Samples | None) -> Fit:
+    block, probed = fit.graph.main, ranges_on(fit.graph, anomalies) if anomalies else {}
     statistics = logarithms.without_weight_feedback(block, Observer.statistics(observers))
-    statistics = allow_for_certainty(block, masks.allow_for_masks(block, statistics))
+    statistics = allow_for_certainty(block, masks.allow_for_masks(block, statistics), probed)
     return replace(fit, config=replace(fit.config, statistics=statistics))

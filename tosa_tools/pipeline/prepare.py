@@ -13,6 +13,7 @@ from tosa_tools.metrics.goal import Goal
 from tosa_tools.options import ConvertOptions
 from tosa_tools.passes.order import FLOAT_PASSES
 from tosa_tools.passes.rewriting import run_passes
+from tosa_tools.pipeline.alarms import find_anomalies
 from tosa_tools.pipeline.calibration_data import CalibrationData, read_calibration
 from tosa_tools.pipeline.evaluate import Reference
 from tosa_tools.pipeline.fitting import Fit, fit_folds
@@ -35,6 +36,7 @@ class Prepared:
     data: CalibrationData | None = None
     reference: Reference | None = None  # What accuracy is measured against, if there is data.
     folds: list[Fit] = field(default_factory=list)  # Empty unless two samples differ.
+    has_silent_alarm: bool = False  # A probability rises only on mixtures of the samples.
 
 
 def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared:
@@ -63,13 +65,14 @@ def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared
         data = data.with_inputs_checked(graph)
     data = data.with_states_settled(graph)
     reference = _reference(source, options, imported, data)
-    folds: list[Fit] = []
+    folds, anomalies = list[Fit](), None
     passes.expect(0, len(data.samples))
     if options.quantize:
         data = data.with_outputs_checked(graph, reference)
-        whole, folds = fit_folds(whole, data, options.quantize, passes)
+        anomalies = find_anomalies(graph, reference)
+        whole, folds = fit_folds(whole, data, anomalies, options.quantize, passes)
     warnings = [*imported.warnings, *data.samples.warnings, *data.warnings]
-    return Prepared(whole, is_quantized, warnings, data, reference, folds)
+    return Prepared(whole, is_quantized, warnings, data, reference, folds, anomalies is not None)
 
 
 def _io_types(graph: Graph, options: ConvertOptions, is_quantized: bool) -> dict[str, DType]:

@@ -1,8 +1,9 @@
 """Lets an output of probabilities reach 0 and 1, even if no sample came near them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tosa_tools.quantizer.planning.groups import is_run_time_float, keeps_scale
 
 _UNIT = Range(0, 1)
 _CERTAIN = math.log(255)  # A logit from which a probability is within an 8-bit step of 1.
+_LOGITS = {"SIGMOID": Range.symmetric(_CERTAIN), "CLAMP": _UNIT}  # HardSigmoid ends in a CLAMP.
 
 
 def _only_moves(operator: Operator) -> bool:
@@ -29,7 +31,10 @@ def find_probabilities(operators: Iterable[Operator]) -> set[Value]:
     for op in operators:
         sources = op.inputs[:2] if op.kind == "MUL" else op.data_inputs
         passes_on = (op.kind == "MUL" or _only_moves(op)) and found.issuperset(sources)
-        if op.kind == "SIGMOID" or divides_by_own_sum(op) or passes_on:
+        is_hard = (
+            op.kind == "CLAMP" and tuple(map(op.attributes.get, ("min_val", "max_val"))) == _UNIT
+        )
+        if op.kind == "SIGMOID" or is_hard or divides_by_own_sum(op) or passes_on:
             found.add(op.output)
     return found
 
@@ -51,44 +56,63 @@ def _softmax_needs(quotient: Operator) -> dict[Value, Range]:
     }
 
 
+def _affine(operator: Operator) -> tuple[Value, float, Range] | None:
+    """Describe an operator as its source times a gain, plus some offsets."""
+    kind, sources = operator.kind, list(filter(is_run_time_float, operator.inputs))
+    constants = [value.data for value in operator.inputs[:2] if value.data is not None]
+    if kind not in ("ADD", "SUB", "MUL") or len(sources) != 1 or len(constants) != 1:
+        return None
+    if kind == "MUL":
+        low, high = Range.of_finite(constants[0])
+        return (sources[0], high, Range(0, 0)) if low == high != 0 else None
+    is_first = sources[0] is operator.inputs[0]
+    offsets = -constants[0] if kind == "SUB" and is_first else constants[0]
+    unmasked = Range.of_finite(np.where(offsets > MASKED_SCORE, offsets, 0))
+    return sources[0], -1 if kind == "SUB" and not is_first else 1, unmasked
+
+
 def _source_needs(operator: Operator, needed: Range) -> dict[Value, Range]:
     """Carry the range of some logits back through an operator that only moves or shifts them."""
-    sources = list(filter(is_run_time_float, operator.inputs))
     if _only_moves(operator):
-        return dict.fromkeys(sources, needed)
-    constants = [value.data for value in operator.inputs[:2] if value.data is not None]
-    if operator.kind not in ("ADD", "MUL") or len(sources) != 1 or len(constants) != 1:
+        return dict.fromkeys(filter(is_run_time_float, operator.inputs), needed)
+    if (affine := _affine(operator)) is None:
         return {}
-    if operator.kind == "ADD":
-        low, high = Range.of_finite(np.where(constants[0] > MASKED_SCORE, constants[0], 0))
-        return {sources[0]: Range(needed.low - high, needed.high - low)}
-    low, high = Range.of_finite(constants[0])
-    return {sources[0]: Range.symmetric(needed.peak / high)} if low == high > 0 else {}
+    source, gain, (low, high) = affine
+    return {source: Range.of(np.array([needed.low - high, needed.high - low]) / gain)}
 
 
-def allow_for_certainty(block: Block, statistics: Statistics) -> Statistics:
-    """Extend the ranges of the probabilities that reach an output, and of their logits."""
-    probabilities, reaching, needed = (
-        find_probabilities(block.operators),
-        set(block.outputs),
-        dict[Value, Range](),
-    )
+def probability_ranges(block: Block) -> dict[Value, Range]:
+    """Map what holds probabilities, even as 1 - p or in per cent, to the range from 0 to 1."""
+    found = dict.fromkeys(find_probabilities(block.operators), _UNIT)
+    for op in block.operators:
+        if _only_moves(op) and (sources := [found[v] for v in op.inputs if v in found]):
+            found[op.output] = reduce(Range.joined, sources)
+        elif (affine := _affine(op)) and affine[0] in found:
+            source, gain, offsets = affine
+            found[op.output] = Range.of(np.add.outer(np.multiply(found[source], gain), offsets))
+    return found
+
+
+def allow_for_certainty(
+    block: Block, statistics: Statistics, probed: Mapping[Value, Range]
+) -> Statistics:
+    """Extend the ranges of the probabilities that reach an output, and of their logits.
+
+    Any value is also extended to its `probed` range, which it has while an alarm is on.
+    """
+    full, reaching, needed = probability_ranges(block), set(block.outputs), dict[Value, Range]()
     for op in reversed(block.operators):
         found = _source_needs(op, needed[op.output]) if op.output in needed else {}
-        if op.output in reaching and op.output in probabilities:
-            found = {op.output: _UNIT}
-            if op.kind == "SIGMOID":
-                found[op.inputs[0]] = Range.symmetric(_CERTAIN)
+        if op.output in reaching and op.output in full:
+            found = {op.output: full[op.output]}
+            if op.kind in _LOGITS:
+                found[op.inputs[0]] = _LOGITS[op.kind]
             elif divides_by_own_sum(op):
                 found |= _softmax_needs(op)
             else:
                 reaching.update(op.inputs)
-        elif op.output in reaching and _only_moves(op):
-            reaching.update(op.inputs)
         needed |= {value: each.joined(needed.get(value, each)) for value, each in found.items()}
-    for op in block.operators:  # What is moved must have room for what it is moved from.
-        if op.output in reaching and _only_moves(op) and not needed.keys().isdisjoint(op.inputs):
-            needed.setdefault(op.output, _UNIT)
+    needed |= {value: each.joined(needed.get(value, each)) for value, each in probed.items()}
 
     def extended(ranges: dict[Value, Range]) -> dict[Value, Range]:
         return {value: seen.joined(needed.get(value, seen)) for value, seen in ranges.items()}

@@ -29,6 +29,7 @@ from tosa_tools.support.messages import Message, Option
 _LEAST_GAIN_DB = 2.0  # From clipping, which also takes room from data that was not seen.
 _OVERFITTED_DB = 3.0
 _LOWER = Message("if less will do, lower ", Option("min_snr"))
+_SILENT = Message("no sample sets off its alarm, so add some that do to ", Option("calibration"))
 
 
 def _by_rule(fit: Fit, activations: DType) -> Precisions:
@@ -54,6 +55,7 @@ def choose_by_rule(
     if prepared.folds:
         accuracy = trials.cross_validated(best).with_run(accuracy)
     hint = Message("try ", Option("quantize", "auto"), ", or ", _LOWER)
+    hint = _SILENT if prepared.has_silent_alarm else hint
     if reasons := shortfalls(accuracy, outputs, Goal(options.required_snr), hint):
         raise cannot_convert(reasons)
     return Choice(built, accuracy, report.node_precisions(fit.graph.main, best))
@@ -87,7 +89,7 @@ def choose_by_search(
 
     if (best := search(groups, changes, attempt, outputs, aim)) is None:
         raise errors[0]
-    accuracy, hint = best.accuracy, _LOWER
+    accuracy, hint = best.accuracy, _SILENT if prepared.has_silent_alarm else _LOWER
     if not files:
         built, whole = trials.whole(best.precisions)
         if whole.margin(aim, outputs) > accuracy.margin(aim, outputs) + _OVERFITTED_DB:
