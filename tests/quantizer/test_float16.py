@@ -83,9 +83,12 @@ def test_what_fp16_is_unsafe_for_stays_fp32_without_any_data(body, constants):
 @pytest.mark.parametrize("scale", [1e5, 1e-7])
 def test_a_measured_range_keeps_its_operators_in_fp32(scale):
     inputs = {"x": X["x"] * np.float32(scale)}
-    model = narrowed(dense("c = Tanh (a)  b = Add (c, one)", one=1), inputs, calibration=inputs)
-    assert reasons(model)["first"] == "range" and operand_types(model, "last") == {DType.FP16}
-    assert model.snr_db["y"] > 45 and not model.warnings
+    source = dense("c = Tanh (a)  b = Add (c, one)", one=1)
+    model = narrowed(source, inputs, calibration=inputs)
+    assert reasons(model)["first"] == "range"
+    # In FP16, a tiny signal would be lost beside the 1.
+    assert operand_types(model, "last") == {DType.FP16 if scale > 1 else DType.FP32}
+    assert model.snr_db["y"] > 45 and not (scale > 1 and model.warnings)
 
 
 @pytest.mark.parametrize("trials", [search.MOST_TRIALS, 0])
@@ -107,9 +110,22 @@ def test_the_reported_snr_is_the_real_one_and_the_goal_can_be_raised():
     model = narrowed(source, calibration=X)
     wanted = run_onnxruntime(source, X)["y"]
     real = 10 * np.log10(wanted.var() / np.square(model.run(X)["y"] - wanted).mean())
-    assert model.snr_db["y"] == pytest.approx(real, abs=0.5)
+    assert real - 4 < model.snr_db["y"] < real + 0.5
     exact = narrowed(source, calibration=X, min_snr=100)
     assert exact.warnings == ["no operator could become FP16"]
+
+
+@pytest.mark.parametrize("size", [8, 64])
+@pytest.mark.parametrize("offsets", [np.arange(64) * 10, [1013, 20, 50]], ids=["anchors", "units"])
+def test_one_sample_does_not_take_constants_for_signal(offsets, size):
+    text = f"g (float[1, {size}] x) => (y) {{ a = MatMul (x, w)  y = Add (a, c) }}"
+    source = parse(text, w=W[:size, : len(offsets)].copy(), c=np.float32(offsets))
+    data = random((32, 1, size), seed=1)
+    model = tosa_tools.convert(source, float16=True, calibration={"x": data[0]})
+    wanted = np.array([run_onnxruntime(source, {"x": x})["y"] for x in data])
+    got = np.array([model.run({"x": x})["y"] for x in data])
+    real = 10 * np.log10(wanted.var(0).mean() / np.square(got - wanted).mean())
+    assert real > 45 and model.snr_db["y"] < real + 3
 
 
 @pytest.mark.parametrize("rnn", ["unroll", "loop"])

@@ -1,7 +1,7 @@
 """Holds how close an integer graph came to the float one, sample by sample."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,9 +43,9 @@ class QuantityErrors:
         kept = np.sort(np.argsort(noises)[: len(noises) - round(len(noises) * OUTLIER_SHARE)])
         return QuantityErrors(self.signal[kept], self.noise[kept], self.jumps)
 
-    def as_seen(self) -> "QuantityErrors":
-        """Leave no room for the flips that more samples might show."""
-        return replace(self, jumps=np.zeros_like(self.jumps))
+    def at_peak(self) -> "QuantityErrors":
+        """Keep only the most signal and the most noise that any sample has in each part."""
+        return QuantityErrors(self.signal.max(0)[None], self.noise.max(0)[None], self.jumps)
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,6 @@ class ChoiceErrors:
     def margin(self, goal: Goal, errors: float) -> float:
         return goal.agreement_margin(self.agreement(errors), self.majority)
 
-    def without_outliers(self) -> "ChoiceErrors":
-        return self
-
-    as_seen = without_outliers
-
 
 Errors = QuantityErrors | ChoiceErrors
 
@@ -82,11 +77,19 @@ class Accuracy:
     def with_run(self, other: "Accuracy") -> "Accuracy":
         return Accuracy([*self.runs, *other.runs])
 
+    def with_each(self, change: Callable[[QuantityErrors], QuantityErrors]) -> "Accuracy":
+        """Change the errors of the outputs that are no choices."""
+        runs = (run.items() for run in self.runs)
+        return Accuracy(
+            [{n: change(x) if isinstance(x, QuantityErrors) else x for n, x in r} for r in runs]
+        )
+
     def without_outliers(self) -> "Accuracy":
-        return Accuracy([{n: x.without_outliers() for n, x in run.items()} for run in self.runs])
+        return self.with_each(QuantityErrors.without_outliers)
 
     def as_seen(self) -> "Accuracy":
-        return Accuracy([{n: x.as_seen() for n, x in run.items()} for run in self.runs])
+        """Leave no room for the flips that more samples might show."""
+        return self.with_each(lambda x: replace(x, jumps=np.zeros_like(x.jumps)))
 
     def worst(self, name: str) -> Errors:
         return min((run[name] for run in self.runs), key=lambda x: x.margin(Goal(1), 0))

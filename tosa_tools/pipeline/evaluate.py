@@ -34,8 +34,10 @@ class Reference:
 
     def on_first(self, count: int) -> "Reference":
         size = min(len(self.samples), count)
-        first = replace(self.samples, count=size, read=lambda: islice(self.samples, size))
-        return replace(self, samples=first, _kept=[])
+        return self.on(replace(self.samples, count=size, read=lambda: islice(self.samples, size)))
+
+    def on(self, samples: Samples) -> "Reference":
+        return replace(self, samples=samples, _kept=[])
 
     def run(self) -> Iterator[dict[str, Array]]:
         graph, samples = self.graph, self.samples

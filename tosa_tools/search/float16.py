@@ -7,17 +7,20 @@ import numpy as np
 from tosa_tools.data.samples import Samples
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph, Operator, Value
-from tosa_tools.pipeline.accuracy import Accuracy
+from tosa_tools.metrics.elements import FEWEST_SAMPLES
+from tosa_tools.pipeline.accuracy import Accuracy, QuantityErrors
 from tosa_tools.pipeline.build import build
 from tosa_tools.pipeline.evaluate import Reference, evaluate
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
+from tosa_tools.quantizer.calibration.probes import with_perturbed
 from tosa_tools.quantizer.calibration.running import observe
 from tosa_tools.quantizer.float16 import rules, search
 from tosa_tools.quantizer.float16.narrowing import Narrower
 from tosa_tools.search.choice import Choice
 from tosa_tools.search.precision_report import Fp32Node
 from tosa_tools.spec.types import Array, DType
+from tosa_tools.support.errors import ExecutionError, UsageError
 from tosa_tools.support.messages import Message, Option
 
 _SEARCH_SAMPLES = 8
@@ -31,9 +34,11 @@ def choose_narrowing(prepared: Prepared, passes: Passes) -> Choice:
         peaks = _peaks(graph, reference.samples)
         reasons = {op: "range" for op in candidates if rules.is_out_of_range(op, peaks)} | reasons
     chosen = safe = rules.worthwhile([op for op in candidates if op not in reasons], graph)
-    if reference:
+    if reference and prepared.data:
         ordered = [op for op in candidates if op in safe]
-        chosen, accuracy = _accurate_choice(graph, reference, narrower, ordered, passes)
+        probed = _probed(reference) if prepared.data.folds.distinct < FEWEST_SAMPLES else None
+        full, is_probed = probed or reference, probed is not None
+        chosen, accuracy = _accurate_choice(graph, full, is_probed, narrower, ordered, passes)
         reasons |= dict.fromkeys(safe - chosen, "accuracy")
     else:
         unmeasured = "nothing was measured, so FP16 may overflow or lose accuracy; give data with "
@@ -59,8 +64,22 @@ def _peaks(graph: Graph, samples: Samples) -> dict[Value, float]:
     return peaks
 
 
+def _probed(reference: Reference) -> Reference | None:
+    """Add perturbed samples, which tell signal from constants, unless the model fails on them."""
+    probed = reference.on(with_perturbed(reference.samples, FEWEST_SAMPLES - 1))
+    try:
+        return probed if probed.outputs else None
+    except (ExecutionError, UsageError):
+        return None
+
+
 def _accurate_choice(
-    graph: Graph, full: Reference, narrower: Narrower, safe: list[Operator], passes: Passes
+    graph: Graph,
+    full: Reference,
+    is_probed: bool,
+    narrower: Narrower,
+    safe: list[Operator],
+    passes: Passes,
 ) -> tuple[set[Operator], Accuracy]:
     """Choose operators with which the outputs reach the goal on all the samples.
 
@@ -71,7 +90,9 @@ def _accurate_choice(
 
     def measure(reference: Reference, chosen: set[Operator]) -> Accuracy:
         with np.errstate(all="ignore"):  # A trial may overflow.
-            return evaluate(reference, [finalize(narrower.narrowed(chosen))], passes.start())
+            found = evaluate(reference, [finalize(narrower.narrowed(chosen))], passes.start())
+        # A model may hardly respond to perturbed copies, so they must not thin out a real sample.
+        return found.with_each(QuantityErrors.at_peak) if is_probed else found
 
     def noise(chosen: set[Operator]) -> float:
         margin = measure(quick, chosen).margin(full.goal, outputs)
