@@ -197,6 +197,20 @@ def test_a_step_function_keeps_both_sides(name, source, quantize):
     assert np.isclose(got, wanted, atol=0.02).mean() > 0.97
 
 
+@pytest.mark.parametrize("kind", ["Floor", "Ceil", "Round"])
+def test_a_staircase_that_no_table_follows_is_exact(kind):
+    model, data = parse(f"g (float[64] x) => (y) {{ y = {kind} (x) }}"), random((16, 64)) * 2
+    got, wanted = both(model, convert(model, data, "int16"), data)
+    assert np.isclose(got, wanted, atol=0.01).mean() > 0.995
+
+
+@pytest.mark.parametrize("quantize", ["int16", "auto"])
+def test_a_function_that_no_table_follows_is_named_with_the_way_on(quantize):
+    model = parse("g (float[64] x) => (y) { y = Sin (x) }")
+    with pytest.raises(tosa_tools.ConversionError, match=r"too often.*narrow its input's range"):
+        convert(model, random((16, 64)) * 1000, quantize)
+
+
 def test_a_threshold_that_never_flipped_is_not_called_exact():
     model = dense(8, 1, "b = Greater (a, zero)  y = Cast <to = 1> (b)", zero=np.float32(0))
     data = random((1040, 1, 8), seed=1)

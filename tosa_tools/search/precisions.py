@@ -97,7 +97,9 @@ def choose_by_search(
         accuracy, files = accuracy.with_run(whole), [built]
     # Where the samples are too few to rule out flips, the search has ended at the most bits.
     if reasons := shortfalls(accuracy.as_seen(), outputs, goal := Goal(options.required_snr), hint):
-        raise cannot_convert([*reasons, *report.worst_losses(best.levels, noise)])
+        # What kept a more accurate file from being built is the better explanation.
+        causes = errors[-1].errors if errors else report.worst_losses(best.levels, noise)
+        raise cannot_convert([*reasons, *causes])
     unproven = shortfalls(accuracy, outputs, goal, hint)
     notes = [f"{each.message}, so the file has the most bits" for each in unproven]
     by_node = report.node_precisions(block, best.precisions)

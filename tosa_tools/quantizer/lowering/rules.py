@@ -13,11 +13,13 @@ from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors, sum_windows
 from tosa_tools.quantizer.lowering.quotients import divide
+from tosa_tools.quantizer.params import power_of_two_above
 from tosa_tools.spec.types import DType
 
 # Returns the integer form of a float result, or what replaces a result that is no float.
 Rule = Callable[[Context, Operator], FixedPoint | Value]
 RULES: dict[str, Rule] = {}
+STAIRS = "FLOOR", "CEIL"
 _WIDEST_FACTORS = 256  # The largest over the least, up to which 16 bits hold a constant well.
 
 
@@ -132,6 +134,18 @@ def _negate(context: Context, operator: Operator) -> FixedPoint:
 def _absolute(context: Context, operator: Operator) -> FixedPoint:
     x = context.arithmetic.widen_for_negation(context.operands.any_width(operator.inputs[0]))
     return x.with_value(context.builder.emit("ABS", x.value))
+
+
+@_rule(*STAIRS)
+def _whole(context: Context, operator: Operator) -> FixedPoint:
+    """Round to a step of 1. RESCALE rounds a tie up, so half a step less gives the floor."""
+    arithmetic, x = context.arithmetic, context.operands.unrounded_argument(operator.inputs[0])
+    x = x if operator.kind == "FLOOR" else arithmetic.negate(x)
+    step = power_of_two_above((x.bound + 1) / INT32_STEPS)
+    fine = arithmetic.requantize(x, QuantParams(DType.INT32, step))
+    lowered = fine.with_value(arithmetic.with_scalar("SUB", fine.value, 0.5 / step), INT32_STEPS)
+    floor = arithmetic.requantize(lowered, QuantParams(DType.INT32, 1.0))
+    return floor if operator.kind == "FLOOR" else arithmetic.negate(floor)
 
 
 def _scale_channels(context: Context, operator: Operator) -> FixedPoint | None:

@@ -15,6 +15,7 @@ from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, sample_
 from tosa_tools.quantizer.errors import NoIntegerForm, require_known
 from tosa_tools.quantizer.params import power_of_two_above
 from tosa_tools.spec.types import Array
+from tosa_tools.support.messages import Message, Option
 
 Function = Callable[[Array], Array]
 
@@ -120,7 +121,9 @@ def fit_tables(
         tables.append(Table.of(missing, center, radius))
     even = np.linspace(*domain, 4099)
     if np.std(function(even) - sum(table(even) for table in tables)) > peak / 128:
-        raise NoIntegerForm("its function jumps or swings too often for a table")
+        way_on = "narrow its input's range in the model, or cut the model before it with "
+        reason = "its function jumps or swings too often for a table"
+        raise NoIntegerForm(reason, Message(way_on, Option("outputs")))
     return tables
 
 
