@@ -76,7 +76,7 @@ def test_a_pixel_of_a_mask_and_a_class_need_not_ever_be_on(tail):
 
 def test_equal_samples_share_a_fold():
     samples = [Sample("", {"x": x}) for x in np.tile(X[:32], (2, 1, 1))]
-    folds = Folds.of(samples).by_sample(64)
+    folds = Folds.of(samples).by_sample(range(64))
     assert folds[:32] == folds[32:] and sorted(folds) == sorted([0, 1, 2, 3] * 16)
 
 
@@ -130,6 +130,46 @@ def test_a_state_that_grows_without_end_is_refused(name, monkeypatch):
     monkeypatch.setattr(settling, "_MOST_STEPS", 512)
     with pytest.raises(tosa_tools.ConversionError, match="state 's' still grows"):
         convert(GROWING[name], {"x": X[:16]}, states={"s": "next"})
+
+
+CENTRED = X[:16] - X[:16].mean(0)
+TIMER = "late = Greater (next, at)  n = Neg (x)  y = Where (late, n, x)"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [stateful("next = Add (s, x)"), stateful("next = Add (s, one)", TIMER, at=1e5)],
+    ids=["a sum of centred data", "a timer"],
+)
+def test_growth_that_the_samples_hide_is_refused(model, monkeypatch):
+    monkeypatch.setattr(settling, "_MOST_STEPS", 512)
+    with pytest.raises(tosa_tools.ConversionError, match="state 's' still grows"):
+        convert(model, {"x": CENTRED}, states={"s": "next"})
+
+
+def test_a_leaky_sum_of_centred_data_is_sized_for_where_it_wanders(monkeypatch):
+    monkeypatch.setattr(settling, "_SPARE_STEPS", 512)
+    model = stateful("a = Mul (s, keep)  next = Add (a, x)", keep=0.99)
+    converted = convert(model, {"x": CENTRED}, states={"s": "next"})
+    assert streamed_snr(model, converted, random((400, 1, 8), seed=2)) > 25
+
+
+def test_of_a_long_run_only_the_ends_are_measured_and_the_state_gets_32_bits(monkeypatch):
+    monkeypatch.setattr(settling, "_SPARE_STEPS", 0)
+    monkeypatch.setattr(settling, "_KEPT_STEPS", 32)
+    model, totals = mean_with(0.005), set()
+    options = {"states": {"s": "next"}, "progress": lambda _, total: totals.add(total)}
+    converted = convert(model, {"x": X[:16] + 3}, **options)
+    assert converted.inputs[1].dtype == "INT32" and max(totals) <= 8 * 64
+    assert streamed_snr(model, converted, random((800, 1, 8), seed=2) * 0.8 + 3) > 30
+
+
+def test_a_state_with_a_long_memory_is_updated_with_16_bit_weights(monkeypatch):
+    monkeypatch.setattr(settling, "_SPARE_STEPS", 64)
+    update = "[mix] m = MatMul (x, u)  a = Mul (s, keep)  next = Add (a, m)"
+    model = stateful(update, keep=0.9, u=random((8, 8)))
+    converted = convert(model, {"x": X[:16]}, "auto", states={"s": "next"})
+    assert converted.precision["mix"].weight_bits == 16
 
 
 def test_a_cell_may_grow_once_its_tanh_has_saturated():

@@ -21,6 +21,7 @@ from tosa_tools.pipeline.importing import Source, checked_target, import_onnx
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer import preparation
 from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.quantizer.planning.rules import float_states
 from tosa_tools.spec.types import DType
 from tosa_tools.support.errors import UsageError, nearest_hint, wrong_option
 from tosa_tools.support.messages import Message, Option
@@ -63,7 +64,14 @@ def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared
     graph.record.preprocessing = {name: dict(x) for name, x in data.samples.settings.items()}
     if options.quantize:
         data = data.with_inputs_checked(graph)
-    data = data.with_states_settled(graph)
+    # Only 32 bits can do without a measure of how their rounding builds up over the whole run.
+    states = [
+        end for state in float_states(graph) for end in (state.name, options.states[state.name])
+    ]
+    may_widen = bool(options.quantize) and whole.config.io_types.keys().isdisjoint(states)
+    if (data := data.with_states_settled(graph, may_widen)).settling.is_cut:
+        io_types = {**whole.config.io_types, **dict.fromkeys(states, DType.INT32)}
+        whole = replace(whole, config=replace(whole.config, io_types=io_types))
     reference = _reference(source, options, imported, data)
     folds, anomalies = list[Fit](), None
     passes.expect(0, len(data.samples))

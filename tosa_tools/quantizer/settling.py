@@ -1,14 +1,15 @@
 """Runs a model's states on until they settle, since a stream is longer than its samples."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, repeat
+from itertools import islice
 
 import numpy as np
 
 from tosa_tools.data.samples import Sample, Samples
 from tosa_tools.ir.graph import Graph
 from tosa_tools.metrics.snr import SignalToNoise
+from tosa_tools.quantizer.calibration.folds import RUNS
 from tosa_tools.quantizer.calibration.running import FloatRunner, run_samples
 from tosa_tools.quantizer.planning.rules import downstream, float_states
 from tosa_tools.runtime.states import Run, StateFeedback
@@ -18,75 +19,95 @@ from tosa_tools.support.errors import ExecutionError, UsageError
 _MOVED = 0.25  # Of an element's span, while the steps double. Headroom covers what is left then.
 _NEGLIGIBLE = 1e-4  # Of the state's largest span.
 _MOST_STEPS, _MOST_OPERATIONS, _FEWEST_ROUNDS = 1 << 16, 1 << 21, 8
+# An element shows its range in so many times its memory. Less is tried if it would take longer.
+_MEMORIES, _SPARE_STEPS, _SPARE_OPERATIONS = 32, 1 << 12, 1 << 16
+_SWING = 0.05  # Of an element's peak. A smaller deviation does not bear on its range.
 # Growth is harmless if so much more of it leaves the outputs this close, over so many steps.
-_GROWTH, _UNCHANGED_DB, _TRIAL_STEPS = 16, 60.0, 256
+_GROWTHS, _UNCHANGED_DB, _TRIAL_STEPS = (16, 1 << 16), 60.0, 256
+_LEAK = 1e-4  # A state that loses so much of a disturbance in a trial is bounded.
+_KEPT_STEPS = 2048  # From each end of a long stream.
 
 
 @dataclass(frozen=True)
 class Settling:
-    samples: Samples  # Repeated for as long as the states take to settle.
+    samples: Samples  # A stream that is as long as the states take to settle.
+    order: Sequence[int]  # For each of its steps, the index of the user's sample.
     growing: tuple[str, ...] = ()  # The states that did not settle, in `steps` steps.
     steps: int = 0
+    is_cut: bool = False  # Its middle is left out, so rounding has less time to build up.
+    has_long_memory: bool = False  # Even this stream is short for most of a state.
 
 
-@dataclass(frozen=True)
 class _Course:
-    """Holds where each element of a state has been, and where it is."""
+    """Follows each element of a state: where it has been, and how it has moved of late."""
 
-    low: Array
-    high: Array
-    last: Array
+    def __init__(self, first: Array) -> None:
+        self.low = self.high = self.last = first
+        self._start, self._sums = (first, first, first), np.zeros((4, *first.shape))
+        self.has_moved = self.drifts = self.is_slow = np.ones(first.shape, bool)
 
-    def then(self, value: Array) -> "_Course":
-        return _Course(np.minimum(self.low, value), np.maximum(self.high, value), value)
+    def add(self, value: Array) -> None:
+        self._sums += np.ones_like(value), value, np.square(value), np.square(value - self.last)
+        self.low, self.high = np.minimum(self.low, value), np.maximum(self.high, value)
+        self.last = value
 
-    def moved_since(self, earlier: "_Course") -> Array:
-        """Mark the elements that have gone on beyond where they had been."""
-        span = earlier.high - earlier.low
-        least = np.maximum(_MOVED * span, _NEGLIGIBLE * span.max(initial=0))
-        beyond = np.maximum(self.last - earlier.high, earlier.low - self.last)
-        return np.asarray(~(np.minimum(beyond, np.abs(self.last - earlier.last)) <= least))
+    def end_stretch(self, is_first: bool) -> None:
+        """Mark the elements that went beyond where they had been, and those with a long memory."""
+        (low, high, last), (steps, total, squares, changes) = self._start, self._sums
+        self._start, self._sums = (self.low, self.high, self.last), np.zeros_like(self._sums)
+        floor = _NEGLIGIBLE * (high - low).max(initial=0)
+        beyond = np.minimum(np.maximum(self.last - high, low - self.last), np.abs(self.last - last))
+        variance = squares / steps - np.square(total / steps)
+        swings = np.sqrt(variance) > np.maximum(_SWING * np.maximum(self.high, -self.low), floor)
+        memory = 2 * variance / (changes / steps)  # In steps, as for a decaying average.
+        self.is_slow = swings & (memory * _MEMORIES > steps)
+        has_moved = is_first | ~(beyond <= np.maximum(_MOVED * (high - low), floor))
+        # One move may be chance, but a drift goes on.
+        self.drifts, self.has_moved = has_moved & self.has_moved, has_moved
 
 
-def settle(graph: Graph, samples: Samples) -> Settling:
+def settle(graph: Graph, samples: Samples, may_cut: bool) -> Settling:
     """Go through the samples again and again, twice as often each time, with the states fed back.
 
     The cell of an LSTM may grow for ever, but its tanh has long saturated. Such growth is let be.
     """
+    size = len(samples)
     if not (names := [value.name for value in float_states(graph)]):
-        return Settling(samples)
+        return Settling(samples, range(size))
     assert graph.record
-    states, run = graph.record.states, FloatRunner(graph)
-    most_steps = min(_MOST_STEPS, _MOST_OPERATIONS // (len(graph.main.operators) + 1))
-    most_rounds = max(most_steps // len(samples), _FEWEST_ROUNDS)
-    stream = run_samples(run, graph, _repeated(samples, states, 2 * most_rounds))
+    states, run, cost = graph.record.states, FloatRunner(graph), len(graph.main.operators) + 1
+    most_rounds = max(min(_MOST_STEPS, _MOST_OPERATIONS // cost) // size, _FEWEST_ROUNDS)
+    spare_rounds = min(_SPARE_STEPS, _SPARE_OPERATIONS // cost) // size
+    stream = run_samples(run, graph, _stream(samples, states, 2 * most_rounds, {}).samples)
     inner = {name for name in names if _reaches_result(graph, name, states)}
-    courses: dict[str, _Course] = {}
-    done, rounds, growing = 0, 1, list[str]()
+    courses, done, rounds, growing = dict[str, _Course](), 0, 1, list[str]()
     with np.errstate(all="ignore"):
         while done < most_rounds:
-            earlier = dict(courses)
             try:
-                for outputs in islice(stream, (rounds - done) * len(samples)):
+                for outputs in islice(stream, (rounds - done) * size):
                     for name in names:
                         value = outputs[states[name]].astype(np.float64)
-                        courses[name] = courses.get(name, _Course(value, value, value)).then(value)
+                        courses[name] = courses.get(name) or _Course(value)
+                        courses[name].add(value)
+                for course in courses.values():
+                    course.end_stretch(is_first=not done)
                 carried = {name: outputs[output] for name, output in states.items()}
-                moved = {name: courses[name].moved_since(x) for name, x in earlier.items()}
                 trial = _GrowthTrial(run, states, samples, carried)
-                growing = [
-                    name
-                    for name, x in moved.items()
-                    if x.any() and (name not in inner or trial.matters(name, x))
-                ]
+                growing = [n for n, x in courses.items() if done and trial.grows(n, x, n in inner)]
             except (ExecutionError, UsageError):  # An integer state, such as a position, has ended.
-                return Settling(_repeated(samples, states, done or 1))
-            if done and not growing:
-                return Settling(_repeated(samples, states, rounds if done > 1 else 1))
+                return _stream(samples, states, done or 1, {})
+            is_restless = any((x.is_slow | x.has_moved).any() for x in courses.values())
+            if done and not (growing or (is_restless and 2 * rounds <= spare_rounds)):
+                break
             done, rounds = rounds, 2 * rounds
             if not all(np.isfinite(course.last).all() for course in courses.values()) and growing:
                 break
-    return Settling(samples, tuple(growing), done * len(samples))
+    if growing:
+        return Settling(samples, range(size), tuple(growing), done * size)
+    if may_cut and rounds > 4 * (kept := -(-_KEPT_STEPS // size)):
+        return _stream(samples, states, 2 * kept, {kept * size: carried})
+    is_long = done > 1 and any(x.is_slow.mean() >= 0.5 for x in courses.values())
+    return replace(_stream(samples, states, rounds if done > 1 else 1, {}), has_long_memory=is_long)
 
 
 def _reaches_result(graph: Graph, name: str, states: Mapping[str, str]) -> bool:
@@ -108,23 +129,31 @@ class _GrowthTrial:
     samples: Samples
     start: Mapping[str, Array]
 
-    def matters(self, name: str, is_growing: Array) -> bool:
-        """Return whether the other outputs would change, if these elements grew much further."""
-        state = self.start[name]
-        if not np.isfinite(grown := np.where(is_growing, state * _GROWTH, state)).all():
-            return True
-        plain, changed = (
-            StateFeedback(self.run, self.states, start)
-            for start in (self.start, {**self.start, name: grown})
-        )
-        wanted, got = dict[str, list[Array]](), dict[str, list[Array]]()
-        for sample in islice(_without(self.samples, self.states), _TRIAL_STEPS):
-            for feedback, results in ((plain, wanted), (changed, got)):
-                for output, value in feedback.run(sample.arrays).items():
-                    results.setdefault(output, []).append(value)
+    def grows(self, name: str, course: _Course, is_inner: bool) -> bool:
+        """Return whether it grows without end, and the outputs would show that."""
+        drifts, is_slow, span = course.drifts, course.is_slow, course.high - course.low
+        if is_slow.any():  # With no leak, it is a sum that wanders ever further.
+            push = np.where(is_slow, span * _GROWTHS[0], 0)
+            plain, pushed = (self._run_from(name, x)[self.states[name]][-1] for x in (0, push))
+            drifts = drifts | (is_slow & (np.abs(np.abs(pushed - plain) / push - 1) < _LEAK))
+        if not (drifts.any() and is_inner):
+            return bool(drifts.any())
+        wanted, push = self._run_from(name, 0), np.where(drifts, span, 0)
         judged = [output for output in wanted if output not in self.states.values()]
-        pairs = ((np.array(wanted[x], float), np.array(got[x], float)) for x in judged)
-        return not all(SignalToNoise.of(a - a.mean(0), b - a).db >= _UNCHANGED_DB for a, b in pairs)
+        results = (self._run_from(name, push * growth) for growth in _GROWTHS)
+        pairs = ((wanted[output], got[output]) for got in results for output in judged)
+        return not np.isfinite(push).all() or not all(
+            SignalToNoise.of(a - a.mean(0), b - a).db >= _UNCHANGED_DB for a, b in pairs
+        )
+
+    def _run_from(self, name: str, push: Array | float) -> dict[str, Array]:
+        """Return the course of each output, once a state is pushed further from zero."""
+        state = self.start[name]
+        pushed = np.asarray(state + np.copysign(push, state), state.dtype)
+        feedback = StateFeedback(self.run, self.states, {**self.start, name: pushed})
+        steps = islice(_without(self.samples, self.states), _TRIAL_STEPS)
+        results = [feedback.run(sample.arrays) for sample in steps]
+        return {output: np.array([x[output] for x in results], float) for output in results[0]}
 
 
 def _without(samples: Samples, states: Mapping[str, str]) -> Iterator[Sample]:
@@ -132,11 +161,31 @@ def _without(samples: Samples, states: Mapping[str, str]) -> Iterator[Sample]:
         yield replace(sample, arrays={n: x for n, x in sample.arrays.items() if n not in states})
 
 
-def _repeated(samples: Samples, states: Mapping[str, str], rounds: int) -> Samples:
-    """Repeat the samples. After the first round they hold no states, which are then fed back."""
+def _stream(
+    samples: Samples,
+    states: Mapping[str, str],
+    rounds: int,
+    jumps: Mapping[int, Mapping[str, Array]],
+) -> Settling:
+    """Go through the samples twice, and then draw runs of neighbours from them at random.
+
+    In one fixed order, a sum of centred data would return to zero in every round. After the first
+    round the samples hold no states, which are then fed back. `jumps` sets them anew at some steps.
+    """
+    size, run = len(samples), -(-len(samples) // RUNS)
+    starts = np.random.default_rng(0).integers(size, size=(max(rounds - 2, 0), RUNS, 1))
+    drawn = (starts + np.arange(run)).reshape(-1, RUNS * run)[:, :size] % size
+    order = [*range(size)] * min(rounds, 2) + drawn.ravel().tolist()
 
     def read() -> Iterator[Sample]:
-        later = (_without(each, states) for each in repeat(samples, rounds - 1))
-        return chain(samples, chain.from_iterable(later))
+        yield from samples
+        yield from _without(samples, states) if rounds > 1 else ()
+        held = list(_without(samples, states)) if rounds > 2 else []
+        yield from (held[index] for index in order[2 * size :])
 
-    return replace(samples, count=rounds * len(samples), read=read)
+    def with_jump() -> Iterator[Sample]:
+        for step, sample in enumerate(read()):
+            yield replace(sample, arrays={**sample.arrays, **jumps.get(step, {})})
+
+    stream, is_cut = replace(samples, count=len(order), read=with_jump), bool(jumps)
+    return Settling(stream, order, is_cut=is_cut, has_long_memory=is_cut)

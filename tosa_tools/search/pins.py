@@ -9,12 +9,13 @@ from tosa_tools.ir.graph import Value
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.pipeline.fitting import Fit
 from tosa_tools.quantizer.planning.groups import is_run_time_float
+from tosa_tools.quantizer.planning.rules import fed_back_values
 from tosa_tools.spec.types import DType
 from tosa_tools.support.errors import nearest_hint, wrong_option
 
 
 def pinned_types(
-    fit: Fit, source: onnx.GraphProto, precision: Mapping[str, str]
+    fit: Fit, source: onnx.GraphProto, precision: Mapping[str, str], has_slow_states: bool
 ) -> dict[Value, DType]:
     """A node's type holds for all that it touches. Where two types meet, the wider holds."""
     operators = fit.graph.main.operators
@@ -34,7 +35,8 @@ def pinned_types(
             for value in filter(is_run_time_float, (*operator.inputs, *operator.outputs)):
                 pinned[value] = max(dtype, pinned.get(value, dtype), key=lambda each: each.bits)
     ports, io_types = fit.graph.named_ports(), fit.config.io_types
-    return {value: io_types[name] for name, value in ports if name in io_types} | pinned
+    slow = dict.fromkeys(fed_back_values(fit.graph) if has_slow_states else (), DType.INT32)
+    return {value: io_types[name] for name, value in ports if name in io_types} | pinned | slow
 
 
 def _matches(name: str, pattern: str) -> bool:

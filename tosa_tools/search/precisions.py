@@ -11,7 +11,7 @@ from tosa_tools.pipeline.fitting import Fit
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning import rules
-from tosa_tools.quantizer.planning.groups import Group, find_groups, with_pins
+from tosa_tools.quantizer.planning.groups import Group, find_groups, with_pins, with_wide_feedback
 from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.search import report
@@ -42,10 +42,11 @@ def choose_by_rule(
 ) -> Choice:
     """Plan `int8` or `int16`. Clipped ranges are kept only if they are clearly better."""
     fit, aim = prepared.whole, Goal(options.aimed_snr)
-    assert fit.config.statistics and prepared.reference
+    assert fit.config.statistics and prepared.reference and prepared.data
     outputs, trials = prepared.reference.results, Trials(prepared, fit, passes)
     by_rule = _by_rule(fit, DType(str(options.quantize).upper()))
-    best = with_pins(fit.graph.main, by_rule, pinned_types(fit, source, options.precision))
+    pinned = pinned_types(fit, source, options.precision, prepared.data.settling.is_cut)
+    best = with_pins(fit.graph.main, by_rule, pinned)
     built, accuracy = trials.whole(best)
     if any(best[value].dtype is DType.INT8 for value in fit.config.statistics.clipped):
         other, closer = trials.whole(clipped := best.clipped())
@@ -66,10 +67,13 @@ def choose_by_search(
 ) -> Choice:
     # The predictions need samples that the weights were not fitted to.
     fit, aim = next(iter(prepared.folds), prepared.whole), Goal(options.aimed_snr)
-    assert prepared.reference
+    assert prepared.reference and prepared.data
     block, outputs = fit.graph.main, prepared.reference.results
-    pinned = pinned_types(fit, source, options.precision)
+    pinned = pinned_types(fit, source, options.precision, prepared.data.settling.is_cut)
     groups = find_groups(block, _by_rule(fit, DType.INT8), pinned)
+    if prepared.data.settling.has_long_memory:
+        # A small error can tip such a state onto another course, too seldom to be measured.
+        groups = with_wide_feedback(fit.graph, groups)
     noise = _predicted_noise(prepared, fit, groups, passes)
     changes = rank_changes(block, CostModel(block, fit.config.target), noise)
     trials, errors, files = Trials(prepared, fit, passes), list[ConversionError](), list[Built]()

@@ -25,12 +25,12 @@ class Folds:
     def distinct(self) -> int:
         return max(self.originals) + 1
 
-    def by_sample(self, count: int) -> list[int]:
-        """Return the fold of each of so many samples, which may go through the data repeatedly."""
+    def by_sample(self, order: Iterable[int]) -> list[int]:
+        """Return the fold of each sample at these indices."""
         distinct = self.distinct
         runs = min(distinct, RUNS)
         folds = [(runs - 1 - number * runs // distinct) % FOLDS for number in self.originals]
-        return [folds[index % len(folds)] for index in range(count)]
+        return [folds[index] for index in order]
 
 
 def _digest(sample: Sample) -> bytes:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.ir.groups import DisjointSets
 from tosa_tools.ir.provenance import Origin, merged
 from tosa_tools.quantizer.analysis.filters import has_constant_weights
 from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, find_functions
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
-from tosa_tools.quantizer.planning.rules import is_recurrent
+from tosa_tools.quantizer.planning.rules import fed_back_values, is_recurrent, recurrent_values
 from tosa_tools.quantizer.planning.sharing import shared_scales
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
@@ -104,6 +105,19 @@ def _passes_on(
     if (function := functions.get(operator.output)) and value is not function.argument:
         return True
     return keeps_scale(operator) or defers_rounding(operator) or operator.kind == "CONCAT"
+
+
+def with_wide_feedback(graph: Graph, groups: list[Group]) -> list[Group]:
+    """Leave 16 bits or more to all that the states are updated from, weights included."""
+    operators = graph.main.operators
+    updates = recurrent_values(operators, fed_back_values(graph))
+    read = {v for op in operators if op.output in updates for v in op.inputs} | updates
+
+    def widened(group: Any) -> Any:
+        wide = [x for x in group.levels if (x if isinstance(x, int) else x.dtype.bits) >= 16]
+        return replace(group, levels=wide or group.levels)
+
+    return [group if read.isdisjoint(group.values) else widened(group) for group in groups]
 
 
 def as_precisions(chosen: Mapping[Group, Level]) -> Precisions:

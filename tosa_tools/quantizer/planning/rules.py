@@ -49,7 +49,7 @@ def _passes_width_on(operator: Operator) -> bool:
     return operator.has(Trait.MOVEMENT) or operator.kind in _SUMS_AND_PRODUCTS
 
 
-def _recurrent(operators: Sequence[Operator], fed_back: set[Value]) -> set[Value]:
+def recurrent_values(operators: Sequence[Operator], fed_back: set[Value]) -> set[Value]:
     found = set(fed_back)
     for operator in filter(is_recurrent, operators):
         found.update(operator.outputs)
@@ -115,6 +115,11 @@ def float_states(graph: Graph) -> dict[Value, Value]:
     return {value: outputs[states[value.name]] for value in inputs if value.name in states}
 
 
+def fed_back_values(graph: Graph) -> set[Value]:
+    operators, states = graph.main.operators, float_states(graph)
+    return downstream(operators, states) & _upstream(operators, states.values())
+
+
 def _needs_32_bits(
     operators: Sequence[Operator],
     recurrent: set[Value],
@@ -178,7 +183,7 @@ def _masked_scores(operators: Sequence[Operator], seen: Mapping[Value, Range]) -
 
 
 def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) -> Precisions:
-    block, operators, states = graph.main, graph.main.operators, float_states(graph)
+    block, operators = graph.main, graph.main.operators
     wide = before_steep_functions(operators) | _small_averages(operators, statistics.ranges)
     wide |= statistics.stretched
     wide |= (compared := _compared(block)) | {
@@ -192,8 +197,8 @@ def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) ->
         chosen |= dict.fromkeys(find_powers(operators), Precision(DType.INT32, is_wide=True))
     masked = _masked_scores(operators, statistics.ranges)
     chosen |= dict.fromkeys(masked, Precision(DType.INT16, is_wide=True))
-    fed_back = downstream(operators, states) & _upstream(operators, states.values())
-    recurrent = _recurrent(operators, fed_back)
+    fed_back = fed_back_values(graph)
+    recurrent = recurrent_values(operators, fed_back)
     wide |= _needs_32_bits(operators, recurrent, fed_back, statistics.ranges)
     chosen |= {value: Precision(DType.INT16, is_wide=value in wide) for value in recurrent}
     for operator in operators:  # Moving 16 bits about is no reason to round them to 8.
