@@ -154,6 +154,12 @@ def test_a_leaky_sum_of_centred_data_is_sized_for_where_it_wanders(monkeypatch):
     assert streamed_snr(model, converted, random((400, 1, 8), seed=2)) > 25
 
 
+def test_a_state_that_holds_its_peak_has_room_for_a_higher_one():
+    model = stateful("next = Max (s, x)", "y = Sub (next, x)")
+    converted = convert(model, {"x": X}, "auto", states={"s": "next"})
+    assert streamed_snr(model, converted, random((600, 1, 8), seed=2)) > 22
+
+
 def test_of_a_long_run_only_the_ends_are_measured_and_the_state_gets_32_bits(monkeypatch):
     monkeypatch.setattr(settling, "_SPARE_STEPS", 0)
     monkeypatch.setattr(settling, "_KEPT_STEPS", 32)

@@ -11,7 +11,8 @@ from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.evaluate import Reference
 from tosa_tools.quantizer.calibration.folds import RUNS, Folds
-from tosa_tools.quantizer.settling import Settling, settle
+from tosa_tools.quantizer.calibration.streams import Stream
+from tosa_tools.quantizer.settling import settle
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.states import with_initial_states
 from tosa_tools.spec.types import is_float
@@ -27,17 +28,17 @@ _FOR_STEADY_INPUTS = ("constants", "VALUE"), ("states", "OUTPUT")
 class CalibrationData:
     folds: Folds
     is_waived: bool  # No accuracy is asked for, so a fault of the data is only a warning.
-    settling: Settling
+    stream: Stream
     warnings: tuple[str, ...] = ()
 
     @property
     def samples(self) -> Samples:
         """Return real values, in ONNX's layout. States may be left out."""
-        return self.settling.samples
+        return self.stream.samples
 
     @property
     def fold_of_each_sample(self) -> list[int]:
-        return self.folds.by_sample(self.settling.order)
+        return self.folds.by_sample(self.stream.order)
 
     @property
     def rounds(self) -> int:
@@ -74,11 +75,11 @@ class CalibrationData:
         return self._with_faults(faults)
 
     def with_states_settled(self, graph: Graph, may_cut: bool) -> "CalibrationData":
-        settling = settle(graph, self.samples, may_cut)
+        stream = settle(graph, self.samples, may_cut)
         remedy = "bound it in the model, with a Clip or a decay"
-        growth = f"still grows after {settling.steps:,} steps, so no range can hold it"
-        faults = [(f"state '{name}' {growth}", remedy) for name in settling.growing]
-        return replace(self, settling=settling)._with_faults(faults)
+        growth = f"still grows after {stream.steps:,} steps, so no range can hold it"
+        faults = [(f"state '{name}' {growth}", remedy) for name in stream.growing]
+        return replace(self, stream=stream)._with_faults(faults)
 
     def with_outputs_checked(self, graph: Graph, reference: Reference) -> "CalibrationData":
         """Refuse an output that never varied, such as an alarm that was never on."""
@@ -104,7 +105,7 @@ def read_calibration(graph: Graph, options: ConvertOptions) -> CalibrationData:
         raise wrong_option("calibration", error.headline) from None
     folds = Folds.of(_finite(samples))
     samples = with_initial_states(samples, options.states)
-    return CalibrationData(folds, is_waived, Settling(samples, range(len(samples))))
+    return CalibrationData(folds, is_waived, Stream(samples, range(len(samples))))
 
 
 def _finite(samples: Samples) -> Iterator[Sample]:

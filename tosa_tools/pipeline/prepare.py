@@ -69,7 +69,7 @@ def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared
         end for state in float_states(graph) for end in (state.name, options.states[state.name])
     ]
     may_widen = bool(options.quantize) and whole.config.io_types.keys().isdisjoint(states)
-    if (data := data.with_states_settled(graph, may_widen)).settling.is_cut:
+    if (data := data.with_states_settled(graph, may_widen)).stream.is_cut:
         io_types = {**whole.config.io_types, **dict.fromkeys(states, DType.INT32)}
         whole = replace(whole, config=replace(whole.config, io_types=io_types))
     reference = _reference(source, options, imported, data)

@@ -1,16 +1,16 @@
 """Runs a model's states on until they settle, since a stream is longer than its samples."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from tosa_tools.data.samples import Sample, Samples
+from tosa_tools.data.samples import Samples
 from tosa_tools.ir.graph import Graph
 from tosa_tools.metrics.snr import SignalToNoise
-from tosa_tools.quantizer.calibration.folds import RUNS
 from tosa_tools.quantizer.calibration.running import FloatRunner, run_samples
+from tosa_tools.quantizer.calibration.streams import Stream, repeated, without_states
 from tosa_tools.quantizer.planning.rules import downstream, float_states
 from tosa_tools.runtime.states import Run, StateFeedback
 from tosa_tools.spec.types import Array
@@ -26,16 +26,6 @@ _SWING = 0.05  # Of an element's peak. A smaller deviation does not bear on its 
 _GROWTHS, _UNCHANGED_DB, _TRIAL_STEPS = (16, 1 << 16), 60.0, 256
 _LEAK = 1e-4  # A state that loses so much of a disturbance in a trial is bounded.
 _KEPT_STEPS = 2048  # From each end of a long stream.
-
-
-@dataclass(frozen=True)
-class Settling:
-    samples: Samples  # A stream that is as long as the states take to settle.
-    order: Sequence[int]  # For each of its steps, the index of the user's sample.
-    growing: tuple[str, ...] = ()  # The states that did not settle, in `steps` steps.
-    steps: int = 0
-    is_cut: bool = False  # Its middle is left out, so rounding has less time to build up.
-    has_long_memory: bool = False  # Even this stream is short for most of a state.
 
 
 class _Course:
@@ -66,21 +56,22 @@ class _Course:
         self.drifts, self.has_moved = has_moved & self.has_moved, has_moved
 
 
-def settle(graph: Graph, samples: Samples, may_cut: bool) -> Settling:
+def settle(graph: Graph, samples: Samples, may_cut: bool) -> Stream:
     """Go through the samples again and again, twice as often each time, with the states fed back.
 
     The cell of an LSTM may grow for ever, but its tanh has long saturated. Such growth is let be.
     """
     size = len(samples)
     if not (names := [value.name for value in float_states(graph)]):
-        return Settling(samples, range(size))
+        return Stream(samples, range(size))
     assert graph.record
     states, run, cost = graph.record.states, FloatRunner(graph), len(graph.main.operators) + 1
     most_rounds = max(min(_MOST_STEPS, _MOST_OPERATIONS // cost) // size, _FEWEST_ROUNDS)
     spare_rounds = min(_SPARE_STEPS, _SPARE_OPERATIONS // cost) // size
-    stream = run_samples(run, graph, _stream(samples, states, 2 * most_rounds, {}).samples)
+    stream = run_samples(run, graph, repeated(samples, states, 2 * most_rounds, {}).samples)
     inner = {name for name in names if _reaches_result(graph, name, states)}
-    courses, done, rounds, growing = dict[str, _Course](), 0, 1, list[str]()
+    courses, held = dict[str, _Course](), list[Array]()
+    done, rounds, growing = 0, 1, list[str]()
     with np.errstate(all="ignore"):
         while done < most_rounds:
             try:
@@ -94,8 +85,10 @@ def settle(graph: Graph, samples: Samples, may_cut: bool) -> Settling:
                 carried = {name: outputs[output] for name, output in states.items()}
                 trial = _GrowthTrial(run, states, samples, carried)
                 growing = [n for n, x in courses.items() if done and trial.grows(n, x, n in inner)]
+                if done == 1:  # A state that holds its peak keeps every outlier too.
+                    held = [trial.holds(name, x.high - x.low) for name, x in courses.items()]
             except (ExecutionError, UsageError):  # An integer state, such as a position, has ended.
-                return _stream(samples, states, done or 1, {})
+                return repeated(samples, states, done or 1, {})
             is_restless = any((x.is_slow | x.has_moved).any() for x in courses.values())
             if done and not (growing or (is_restless and 2 * rounds <= spare_rounds)):
                 break
@@ -103,11 +96,14 @@ def settle(graph: Graph, samples: Samples, may_cut: bool) -> Settling:
             if not all(np.isfinite(course.last).all() for course in courses.values()) and growing:
                 break
     if growing:
-        return Settling(samples, range(size), tuple(growing), done * size)
+        return Stream(samples, range(size), tuple(growing), done * size)
     if may_cut and rounds > 4 * (kept := -(-_KEPT_STEPS // size)):
-        return _stream(samples, states, 2 * kept, {kept * size: carried})
-    is_long = done > 1 and any(x.is_slow.mean() >= 0.5 for x in courses.values())
-    return replace(_stream(samples, states, rounds if done > 1 else 1, {}), has_long_memory=is_long)
+        return repeated(samples, states, 2 * kept, {kept * size: carried})
+    marks = [x.is_slow for x in courses.values() if done > 1]
+    is_long = any(x.mean() >= 0.5 for x in (*marks, *held))
+    return replace(
+        repeated(samples, states, rounds if done > 1 else 1, {}), has_long_memory=is_long
+    )
 
 
 def _reaches_result(graph: Graph, name: str, states: Mapping[str, str]) -> bool:
@@ -133,9 +129,7 @@ class _GrowthTrial:
         """Return whether it grows without end, and the outputs would show that."""
         drifts, is_slow, span = course.drifts, course.is_slow, course.high - course.low
         if is_slow.any():  # With no leak, it is a sum that wanders ever further.
-            push = np.where(is_slow, span * _GROWTHS[0], 0)
-            plain, pushed = (self._run_from(name, x)[self.states[name]][-1] for x in (0, push))
-            drifts = drifts | (is_slow & (np.abs(np.abs(pushed - plain) / push - 1) < _LEAK))
+            drifts = drifts | self.holds(name, np.where(is_slow, span, 0))
         if not (drifts.any() and is_inner):
             return bool(drifts.any())
         wanted, push = self._run_from(name, 0), np.where(drifts, span, 0)
@@ -146,46 +140,17 @@ class _GrowthTrial:
             SignalToNoise.of(a - a.mean(0), b - a).db >= _UNCHANGED_DB for a, b in pairs
         )
 
+    def holds(self, name: str, span: Array) -> Array:
+        """Mark the elements that keep a push of many times their span, since nothing leaks."""
+        push = span * _GROWTHS[0]
+        plain, pushed = (self._run_from(name, x)[self.states[name]][-1] for x in (0, push))
+        return np.asarray(np.abs(np.abs(pushed - plain) / push - 1) < _LEAK)
+
     def _run_from(self, name: str, push: Array | float) -> dict[str, Array]:
         """Return the course of each output, once a state is pushed further from zero."""
         state = self.start[name]
         pushed = np.asarray(state + np.copysign(push, state), state.dtype)
         feedback = StateFeedback(self.run, self.states, {**self.start, name: pushed})
-        steps = islice(_without(self.samples, self.states), _TRIAL_STEPS)
+        steps = islice(without_states(self.samples, self.states), _TRIAL_STEPS)
         results = [feedback.run(sample.arrays) for sample in steps]
         return {output: np.array([x[output] for x in results], float) for output in results[0]}
-
-
-def _without(samples: Samples, states: Mapping[str, str]) -> Iterator[Sample]:
-    for sample in samples:
-        yield replace(sample, arrays={n: x for n, x in sample.arrays.items() if n not in states})
-
-
-def _stream(
-    samples: Samples,
-    states: Mapping[str, str],
-    rounds: int,
-    jumps: Mapping[int, Mapping[str, Array]],
-) -> Settling:
-    """Go through the samples twice, and then draw runs of neighbours from them at random.
-
-    In one fixed order, a sum of centred data would return to zero in every round. After the first
-    round the samples hold no states, which are then fed back. `jumps` sets them anew at some steps.
-    """
-    size, run = len(samples), -(-len(samples) // RUNS)
-    starts = np.random.default_rng(0).integers(size, size=(max(rounds - 2, 0), RUNS, 1))
-    drawn = (starts + np.arange(run)).reshape(-1, RUNS * run)[:, :size] % size
-    order = [*range(size)] * min(rounds, 2) + drawn.ravel().tolist()
-
-    def read() -> Iterator[Sample]:
-        yield from samples
-        yield from _without(samples, states) if rounds > 1 else ()
-        held = list(_without(samples, states)) if rounds > 2 else []
-        yield from (held[index] for index in order[2 * size :])
-
-    def with_jump() -> Iterator[Sample]:
-        for step, sample in enumerate(read()):
-            yield replace(sample, arrays={**sample.arrays, **jumps.get(step, {})})
-
-    stream, is_cut = replace(samples, count=len(order), read=with_jump), bool(jumps)
-    return Settling(stream, order, is_cut=is_cut, has_long_memory=is_cut)

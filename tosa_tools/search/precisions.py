@@ -45,7 +45,7 @@ def choose_by_rule(
     assert fit.config.statistics and prepared.reference and prepared.data
     outputs, trials = prepared.reference.results, Trials(prepared, fit, passes)
     by_rule = _by_rule(fit, DType(str(options.quantize).upper()))
-    pinned = pinned_types(fit, source, options.precision, prepared.data.settling.is_cut)
+    pinned = pinned_types(fit, source, options.precision, prepared.data.stream.is_cut)
     best = with_pins(fit.graph.main, by_rule, pinned)
     built, accuracy = trials.whole(best)
     if any(best[value].dtype is DType.INT8 for value in fit.config.statistics.clipped):
@@ -69,9 +69,9 @@ def choose_by_search(
     fit, aim = next(iter(prepared.folds), prepared.whole), Goal(options.aimed_snr)
     assert prepared.reference and prepared.data
     block, outputs = fit.graph.main, prepared.reference.results
-    pinned = pinned_types(fit, source, options.precision, prepared.data.settling.is_cut)
+    pinned = pinned_types(fit, source, options.precision, prepared.data.stream.is_cut)
     groups = find_groups(block, _by_rule(fit, DType.INT8), pinned)
-    if prepared.data.settling.has_long_memory:
+    if prepared.data.stream.has_long_memory:
         # A small error can tip such a state onto another course, too seldom to be measured.
         groups = with_wide_feedback(fit.graph, groups)
     noise = _predicted_noise(prepared, fit, groups, passes)
