@@ -59,6 +59,21 @@ def test_columns_of_different_quantities_are_parts(shape, spread, mean):
     assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((3, 4), 0), ((1, 2, 3, 4), 2)])
+def test_quantities_may_lie_along_any_short_axis(shape, axis):
+    signal, noise = normal(60, *shape), normal(60, *shape, seed=1) / 10
+    np.moveaxis(signal, axis + 1, 0)[:2] *= 800
+    wanted = decibels(signal.take(2, axis + 1), noise.take(2, axis + 1))
+    assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("spread", [0.1, 0.003])
+def test_quantities_whose_means_sum_to_1_are_no_probabilities(spread):
+    signal, noise = normal(60, 2) * [spread, 1e-5] + [1, 4e-4], normal(60, 2, seed=1) * 1e-6
+    wanted = decibels(signal[:, 1], noise[:, 1])
+    assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
+
+
 def test_probabilities_of_classes_are_one_part():
     scores = np.exp(normal(60, 3) + np.array([0, 0, -8]))
     softmax, noise = scores / scores.sum(1, keepdims=True), normal(60, 3, seed=1) / 100
@@ -72,6 +87,15 @@ def test_dead_and_seldom_active_features_are_no_parts():
     signal, noise = normal(60, 64), normal(60, 64, seed=1) / 100
     signal[:, 0], signal[:, 1], signal[:, 2] = 0, signal[:, 1] * 1e-8, (np.arange(60) == 7) / 10
     assert measured(signal, signal + noise).snr_db == pytest.approx(decibels(signal, noise))
+
+
+def test_a_column_that_was_on_once_is_a_part_only_if_it_would_hide_the_others():
+    signal, noise = normal(300, 3), normal(300, 3, seed=1) / 20
+    signal[:, 2], noise[1:, 2] = (np.arange(300) == 0) / 50, 0
+    assert measured(signal, signal + noise).snr_db == pytest.approx(decibels(signal, noise))
+    signal[0, 2] = 1e4
+    wanted = decibels(signal[:, :2], noise[:, :2])
+    assert measured(signal, signal + noise).snr_db == pytest.approx(wanted)
 
 
 def test_labels_agree_only_if_they_are_equal():

@@ -152,6 +152,26 @@ def test_a_probability_can_reach_certainty_though_no_sample_did(tail, quantize):
     assert wanted[0, 0] > 0.99 and got[0, 0] > 0.96
 
 
+ALARMS = {
+    "sigmoid": "y = Sigmoid (s)",
+    "hard": "y = HardSigmoid <alpha = 0.06> (s)",
+    "all clear": "p = Sigmoid (s)  y = Sub (one, p)",
+    "per cent": "p = Sigmoid (s)  y = Mul (p, k)",
+    "second level": "t = Add (s, levels)  y = Sigmoid (t)",
+}
+
+
+@pytest.mark.parametrize("name", ALARMS)
+def test_an_alarm_that_is_calibrated_on_normal_data_fires_on_anomalies(name):
+    distance = "d = Sub (x, a)  q = Mul (d, d)  e = ReduceMean (q)  m = Mul (e, k)  s = Sub (m, b)"
+    numbers = {"w": np.full((8, 8), 1 / 8), "k": 100, "b": 6, "one": 1, "levels": [0, 6]}
+    constants = {key: np.float32(x) for key, x in numbers.items()}
+    model = dense(8, 8, f"{distance}  {ALARMS[name]}", **constants)
+    normal = random((64, 1, 1), seed=1) + random((64, 1, 8), seed=2) / 20
+    converted = convert(model, normal, "int16", min_snr=0)
+    assert by_column(model, converted, random((64, 1, 8), seed=3) / 4).min() > 25
+
+
 def test_32_bits_hold_far_more_than_the_samples_showed():
     model, data = dense(tail="y = Relu (a)"), random((32, 1, 64))
     converted = convert(model, data, "int16", io_types={"x": "int32", "y": "int32"})
@@ -177,6 +197,31 @@ def test_a_step_function_keeps_both_sides(name, source, quantize):
     assert np.isclose(got, wanted, atol=0.02).mean() > 0.97
 
 
+@pytest.mark.parametrize("kind", ["Floor", "Ceil", "Round"])
+def test_a_staircase_that_no_table_follows_is_exact(kind):
+    model, data = parse(f"g (float[64] x) => (y) {{ y = {kind} (x) }}"), random((16, 64)) * 2
+    got, wanted = both(model, convert(model, data, "int16"), data)
+    assert np.isclose(got, wanted, atol=0.01).mean() > 0.995
+
+
+@pytest.mark.parametrize("quantize", ["int16", "auto"])
+def test_a_function_that_no_table_follows_is_named_with_the_way_on(quantize):
+    model = parse("g (float[64] x) => (y) { y = Sin (x) }")
+    with pytest.raises(tosa_tools.ConversionError, match=r"too often.*narrow its input's range"):
+        convert(model, random((16, 64)) * 1000, quantize)
+
+
+def test_a_threshold_that_never_flipped_is_not_called_exact():
+    model = dense(8, 1, "b = Greater (a, zero)  y = Cast <to = 1> (b)", zero=np.float32(0))
+    data = random((1040, 1, 8), seed=1)
+    with pytest.raises(tosa_tools.ConversionError, match="never flipped, but so few samples"):
+        convert(model, data[:40], "int16")
+    converted = convert(model, data[:40])
+    got, wanted = both(model, converted, data[40:])
+    assert converted.snr_db["y"] < 25 and np.abs(got - wanted).sum() < 1.5
+    assert converted.widened[0].snr_db_at_8_bits < 40
+
+
 @pytest.mark.parametrize(("scale", "is_refused"), [(0.13, True), (0.02, False)])
 def test_a_proven_bound_that_leaves_no_precision_asks_for_calibration(scale, is_refused):
     text = """g (float[64] x) => (y) {
@@ -188,6 +233,27 @@ def test_a_proven_bound_that_leaves_no_precision_asks_for_calibration(scale, is_
             tosa_tools.convert(model, target="ethos-u85")
     converted = tosa_tools.convert(model, target="ethos-u85", **options)
     assert about_mean(*both(model, converted, data)) > 40
+
+
+TAILS = {
+    "exponential": "y = Exp (d)",
+    "beside probabilities": "e = Exp (d)  p = Sigmoid (d)  y = Concat <axis = 0> (p, e)",
+    "softplus": "y = Softplus (d)",
+}
+
+
+@pytest.mark.parametrize("scale", [0.04, 0.06, 0.1, 0.2])
+@pytest.mark.parametrize("name", TAILS)
+def test_a_float_tail_is_right_away_from_the_zero_point_or_asks_for_calibration(name, scale):
+    text = f"""g (float[64] x) => (y) {{
+        q = QuantizeLinear (x, s, z)  d = DequantizeLinear (q, s, z)  {TAILS[name]} }}"""
+    model, data = parse(text, s=np.float32(scale), z=np.int8(0)), random((64, 64)) / 3 - 3
+    try:
+        converted = tosa_tools.convert(model, target="ethos-u55")
+    except tosa_tools.ConversionError as error:
+        assert "calibration" in str(error) and scale > 0.05 and name != "softplus"
+    else:
+        assert by_column(model, converted, data).min() > 20
 
 
 def test_an_offset_that_would_take_all_of_16_bits_gets_32():

@@ -6,12 +6,12 @@ mean spectrum are no signal. Each part has a signal-to-noise ratio of its own, a
 
 import numpy as np
 
-from tosa_tools.metrics.columns import column_axes, group_columns
-from tosa_tools.metrics.elements import FP32_ROUNDING, ElementStatistics
+from tosa_tools.metrics.columns import MOST_QUANTITIES, column_axes, group_columns, is_short_list
+from tosa_tools.metrics.elements import FEWEST_SAMPLES, FP32_ROUNDING, ElementStatistics
 from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.spec.types import Array
 
-_FEWEST_SAMPLES = 4  # That show what varies.
+_FAR = 10  # Deviations.
 _FEWEST_VALUES = 16  # That show the spread about one mean.
 
 
@@ -25,12 +25,15 @@ class Signal:
         self._statistics, size = statistics, statistics.mean.size
         self._center, self._weight = np.zeros(size), np.ones(size)
         self.parts: list[Array] = []  # The indices of each part's elements. Parts may overlap.
-        self.steady: set[int] = set()  # The pieces that never varied.
+        self.steady = np.zeros(size, bool)  # What depends on the inputs, but never varied.
         varies = statistics.varies
         for number, elements in _pieces(roles, size).items():
-            if not varies[elements].any():
-                self.steady.add(number)
-            if number in self.steady or are_alike or statistics.samples < _FEWEST_SAMPLES:
+            is_steady = not varies[elements].any()
+            # Each of a few thresholds is an alarm, unless they are the classes of a one-hot code.
+            are_alarms = number in roles.steps and is_short_list(statistics.shape, elements)
+            if is_steady or (are_alarms and not statistics.has_steady_sum(number)):
+                self.steady[elements] = ~varies[elements] & (number not in roles.fixed)
+            if is_steady or are_alike or statistics.samples < FEWEST_SAMPLES:
                 self._center[elements] = self._common_mean(elements)
                 self.parts.append(elements)
                 continue
@@ -68,6 +71,19 @@ class Signal:
         statistics = self._statistics
         offsets = statistics.count * np.square(statistics.mean - self._center)
         return self.by_part((statistics.squares + offsets) * self._weight)
+
+    def is_far_exceeded(self, others: Array) -> bool:
+        """Return whether most of these further samples drive a quantity where it has never been."""
+        moved = np.median(np.abs(others.reshape(len(others), -1) - self._statistics.mean), 0)
+        is_far = moved > np.maximum(_FAR * np.sqrt(self._statistics.variance), self.deviations)
+        return any(x.size and is_far[x].mean() >= 1 / MOST_QUANTITIES for x in self.parts)
+
+    @property
+    def jumps(self) -> Array:
+        """Return the least by which each part can be wrong, which is 0 unless it only jumps."""
+        pieces, least = self._statistics.pieces, self._statistics.least_jumps
+        found = [least.get(pieces[x[0]], 0) if x.size else 0 for x in self.parts]
+        return np.asarray(np.nan_to_num(found, posinf=0))
 
     @property
     def deviations(self) -> Array:

@@ -11,6 +11,7 @@ from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.evaluate import Reference
 from tosa_tools.quantizer.calibration.folds import RUNS, Folds
+from tosa_tools.quantizer.calibration.streams import Stream
 from tosa_tools.quantizer.settling import settle
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.states import with_initial_states
@@ -25,14 +26,19 @@ _FOR_STEADY_INPUTS = ("constants", "VALUE"), ("states", "OUTPUT")
 
 @dataclass(frozen=True)
 class CalibrationData:
-    samples: Samples  # Real values, in ONNX's layout. States may be left out.
     folds: Folds
     is_waived: bool  # No accuracy is asked for, so a fault of the data is only a warning.
+    stream: Stream
     warnings: tuple[str, ...] = ()
 
     @property
+    def samples(self) -> Samples:
+        """Return real values, in ONNX's layout. States may be left out."""
+        return self.stream.samples
+
+    @property
     def fold_of_each_sample(self) -> list[int]:
-        return self.folds.by_sample(len(self.samples))
+        return self.folds.by_sample(self.stream.order)
 
     @property
     def rounds(self) -> int:
@@ -68,14 +74,12 @@ class CalibrationData:
             faults.append((f"input '{name}' is the same in every sample", remedy))
         return self._with_faults(faults)
 
-    def with_states_settled(self, graph: Graph) -> "CalibrationData":
-        settling, remedy = (
-            settle(graph, self.samples),
-            "bound it in the model, with a Clip or a decay",
-        )
-        growth = f"still grows after {settling.steps:,} steps, so no range can hold it"
-        faults = [(f"state '{name}' {growth}", remedy) for name in settling.growing]
-        return replace(self, samples=settling.samples)._with_faults(faults)
+    def with_states_settled(self, graph: Graph, may_cut: bool) -> "CalibrationData":
+        stream = settle(graph, self.samples, may_cut)
+        remedy = "bound it in the model, with a Clip or a decay"
+        growth = f"still grows after {stream.steps:,} steps, so no range can hold it"
+        faults = [(f"state '{name}' {growth}", remedy) for name in stream.growing]
+        return replace(self, stream=stream)._with_faults(faults)
 
     def with_outputs_checked(self, graph: Graph, reference: Reference) -> "CalibrationData":
         """Refuse an output that never varied, such as an alarm that was never on."""
@@ -84,13 +88,10 @@ class CalibrationData:
         rounded, faults = _computed_from_floats(graph.main), []
         remedy = Message("add samples that change it, or leave it out with ", Option("outputs"))
         for name, value in graph.named_outputs():
-            if name in reference.results and value in rounded and value.size:
-                output = reference.outputs[name]
-                if steady := output.signal.steady - output.roles.fixed:
-                    pieces = output.roles.pieces
-                    is_whole = pieces is None or np.isin(pieces, [*steady]).all()
-                    what = "output" if is_whole else "a piece of output"
-                    faults.append((f"{what} '{name}' is the same in every sample", remedy))
+            is_judged = name in reference.results and value in rounded
+            if is_judged and (steady := reference.outputs[name].signal.steady).any():
+                what = "output" if steady.all() else f"element {steady.argmax()} of output"
+                faults.append((f"{what} '{name}' is the same in every sample", remedy))
         return self._with_faults(faults)
 
 
@@ -103,7 +104,8 @@ def read_calibration(graph: Graph, options: ConvertOptions) -> CalibrationData:
     except UsageError as error:
         raise wrong_option("calibration", error.headline) from None
     folds = Folds.of(_finite(samples))
-    return CalibrationData(with_initial_states(samples, options.states), folds, is_waived)
+    samples = with_initial_states(samples, options.states)
+    return CalibrationData(folds, is_waived, Stream(samples, range(len(samples))))
 
 
 def _finite(samples: Samples) -> Iterator[Sample]:

@@ -37,6 +37,7 @@ class Prepared:
     data: "CalibrationData | None" = None
     reference: "Reference | None" = None  # What accuracy is measured against, if there is data.
     folds: list[Fit] = field(default_factory=list)  # Empty unless two samples differ.
+    has_silent_alarm: bool = False  # A probability rises only on mixtures of the samples.
 
 
 def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared:
@@ -75,17 +76,36 @@ def _prepare(
     graph.record.preprocessing = {name: dict(x) for name, x in data.samples.settings.items()}
     if options.quantize:
         data = data.with_inputs_checked(graph)
-    data = data.with_states_settled(graph)
+    whole, data = _settled(whole, data, options)
     reference = _reference(source, options, imported, data)
-    folds: list[Fit] = []
+    folds, anomalies = list[Fit](), None
     passes.expect(0, len(data.samples))
     if options.quantize:
+        from tosa_tools.pipeline.alarms import find_anomalies
         from tosa_tools.pipeline.fitting import fit_folds
 
         data = data.with_outputs_checked(graph, reference)
-        whole, folds = fit_folds(whole, data, options.quantize, passes)
+        anomalies = find_anomalies(graph, reference)
+        whole, folds = fit_folds(whole, data, anomalies, options.quantize, passes)
     warnings = [*imported.warnings, *data.samples.warnings, *data.warnings]
-    return Prepared(whole, is_quantized, warnings, data, reference, folds)
+    return Prepared(whole, is_quantized, warnings, data, reference, folds, anomalies is not None)
+
+
+def _settled(
+    whole: Fit, data: "CalibrationData", options: ConvertOptions
+) -> tuple[Fit, "CalibrationData"]:
+    """Run the states on until they settle, and give 32 bits to those that take too long."""
+    from tosa_tools.quantizer.planning.rules import float_states
+
+    names = [state.name for state in float_states(whole.graph)]
+    ends = [*names, *(options.states[name] for name in names)]
+    may_widen = bool(options.quantize) and whole.config.io_types.keys().isdisjoint(ends)
+    data = data.with_states_settled(whole.graph, may_widen)
+    if not data.stream.is_cut:
+        return whole, data
+    # Only 32 bits can do without a measure of how their rounding builds up over the whole run.
+    io_types = {**whole.config.io_types, **dict.fromkeys(ends, DType.INT32)}
+    return replace(whole, config=replace(whole.config, io_types=io_types)), data
 
 
 def _io_types(graph: Graph, options: ConvertOptions, is_quantized: bool) -> dict[str, DType]:

@@ -150,7 +150,8 @@ def test_no_transposed_convolution_has_a_faulty_stride(is_constant, attributes):
 @pytest.mark.parametrize("quantize", ["int8", "int16"])
 def test_nor_has_a_quantised_one(quantize):
     source, inputs = upsampling(True, strides=[3, 3])
-    model = tosa_tools.convert(source, target="vulkan", quantize=quantize, calibration=inputs)
+    options = {"quantize": quantize, "calibration": inputs, "min_snr": 0}
+    model = tosa_tools.convert(source, target="vulkan", **options)
     assert not transposed_strides(model) and tosa_tools.diff(source, model, inputs=inputs).ok
 
 
