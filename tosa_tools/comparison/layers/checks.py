@@ -15,7 +15,7 @@ from tosa_tools.spec.types import Array
 
 # How many times larger than its largest deviation an error may be. Floats sum in any order.
 _MARGIN, _FLOAT_MARGIN = 2.0, 6.0
-# Of the signal. An element that saturation inside the layer deviations so far is masked out.
+# Of the signal. An element that saturation inside the layer moves so far is masked out.
 _SATURATED_SHARE = 0.01
 _WIDELY_SATURATED = 0.25  # With this share of the elements masked out, the rest is suspect too.
 
@@ -41,7 +41,7 @@ class Check:
         self.compared, self.stored = compared, stored
         self._expected, self._forced = expected, forced
         self.masked_out = 0  # How many elements have an error that only saturation can cause.
-        self._saturation = np.zeros(())  # How far saturation may have deviated each element.
+        self._saturation = np.zeros(())  # How far saturation may have moved each element.
         self._excess, self._deviation = self._beyond_tolerance(), np.zeros(2)
 
     def _real(self) -> Array:

@@ -30,7 +30,8 @@ class Saturation:
         return array
 
     def computed(self, operator: Operator, operands: Sequence[Array], result: Array) -> Array:
-        if not operator.output.dtype.is_integer or operator.output in self._unmoved:
+        is_unmoved = operator.output in self._unmoved and not _limits_range(operator)
+        if is_unmoved or not operator.output.dtype.is_integer:
             return result
         if operator.kind == "TABLE":
             return _beyond_domain(operands[0], operands[1], result)
@@ -41,6 +42,13 @@ class Saturation:
         elif exact is not None and any(x.op_type in _RECTIFYING for x in operator.origins):
             exact = np.maximum(exact, result)
         return result if exact is None else _mirrored(exact, result)
+
+
+def _limits_range(operator: Operator) -> bool:
+    """Return whether it saturates an INT32 tensor, whose range is narrower than its type's."""
+    is_asked = any(x.op_type in (*_RECTIFYING, "Min") for x in operator.origins)
+    is_scaled = any(label.params for label in operator.output.labels)
+    return operator.kind in ("MAXIMUM", "MINIMUM") and is_scaled and not is_asked
 
 
 def _mirrored(exact: Array, stored: Array) -> Array:
