@@ -167,13 +167,15 @@ def test_a_state_that_packs_large_and_small_values_keeps_both():
     inputs = {"x": random((1, 4)), "state": random((2, 4))}
     nodes = [
         node("Split", ["state"], ["h", "c"], num_outputs=2),
-        node("Add", ["c", "x"], ["total"]),
+        node("Mul", ["c", "decay"], ["kept"]),
+        node("Add", ["kept", "x"], ["total"]),
         node("Add", ["h", "x"], ["drive"]),
         node("Mul", ["drive", "small"], ["y"]),
         node("Concat", ["y", "total"], ["next"], axis=0),
     ]
-    model = make_model(nodes, inputs, ["y", "next"], {"small": np.float32(0.01)})
-    # Without data for it, the state is fed back from zero; this one counts up to about 3000.
+    constants = {"small": np.float32(0.01), "decay": np.float32(0.997)}
+    model = make_model(nodes, inputs, ["y", "next"], constants)
+    # Without data for it, the state is fed back from zero; this one settles at about 3000.
     data = {"x": np.abs(samples(400, 1, (1, 4))) * 10}
     converted = calibrated(model, data=data, states={"state": "next"})
     entering, leaving = converted.inputs[1], converted.outputs[1]

@@ -8,12 +8,12 @@ from tosa_tools.ir.provenance import Record
 
 def test_an_invalid_model_is_neither_saved_nor_run(tmp_path):
     model = model_of(file_of(block(op("CLZ", "x", "y"))))
-    (path := tmp_path / "m.tosa").write_bytes(b"old")
+    (path := tmp_path / "m.tosa").write_bytes(old := file_of(block(ABS)))
     for attempt in (lambda: model.save(path), lambda: model.run({"x": [1, 2]})):
         with pytest.raises(tosa_tools.InvalidModelError) as raised:
             attempt()
         assert [diagnostic.code for diagnostic in raised.value.errors] == ["dtype"]
-    assert path.read_bytes() == b"old"
+    assert path.read_bytes() == old
 
 
 def test_paths_work_and_running_ignores_the_level(tmp_path):

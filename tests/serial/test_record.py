@@ -4,7 +4,7 @@ import math
 import pytest
 
 from tests.serial.tables import block, file_of, model_of, op, tensor
-from tosa_tools.ir.provenance import Encoding, Label, Origin, Record, Window
+from tosa_tools.ir.provenance import CacheWindow, Encoding, Label, Origin, Record
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
 from tosa_tools.serial.record import location_text
@@ -35,7 +35,7 @@ def test_everything_survives_a_file():
         {"y": math.inf},
         preprocessing={"x": {"pixel_max": 255.0, "mean": [0.5, 0.25], "bgr": True}},
         agreement={"y": 0.75},
-        windows={"y": Window(1, -2)},
+        windows={"y": CacheWindow(1, -2)},
     )
     again = model_of(model.to_bytes())
     loaded = again.graph.main.operators[0]
