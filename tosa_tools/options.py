@@ -177,7 +177,10 @@ class ValidateOptions(Checked):
 @dataclass(frozen=True, kw_only=True)
 class ExecutorOptions(Checked):
     executor: str = option(
-        "builtin", "What runs the TOSA file: builtin, reference (Arm's model) or vulkan.", "NAME"
+        "builtin",
+        "What runs the TOSA file: builtin, reference (Arm's model), vulkan, or a simulated NPU "
+        "such as ethos-u55-128.",
+        "NAME",
     )
     time_limit: Annotated[float, Within(gt=0, le=_LONGEST_WAIT)] | None = option(
         None, "For each Vulkan run. By default 300.", "SECONDS"
@@ -187,6 +190,10 @@ class ExecutorOptions(Checked):
         super().__post_init__()
         if self.time_limit is not None and self.executor != "vulkan":
             raise _needs("time_limit", Option("executor", "vulkan"))
+
+    @property
+    def limits(self) -> dict[str, int]:
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +208,7 @@ class RunOptions(ExecutorOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.limits and self.executor != "builtin":
+        if self.limits and self.executor in ("reference", "vulkan"):
             raise _needs(next(iter(self.limits)), Option("executor", "builtin"))
 
     @property
@@ -244,6 +251,9 @@ class CompileOptions(Checked):
     )
     sram: Count | None = option(None, "The most SRAM to use, such as 256K.", "SIZE", form="bytes")
     inputs: Any = _data("Its first sample becomes the test vector.")
+    verify: bool = option(
+        True, "Run the firmware on a simulated Ethos-U, and write it only if it is right."
+    )
     vela_flags: list[str] = option(list, "Passed on to Vela.", flag="")
     html: Any = _html("Draw the cycles by node, and list what is in SRAM at the peak.")
     force: bool = _force()

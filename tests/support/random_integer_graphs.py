@@ -208,22 +208,24 @@ STEPS += [cast, clamp, table, binary, binary, scaled_sum, product, unary, shift,
 STEPS += [reduction, reduction, convolution, convolution, pool, matmul, resize, reorder]
 
 
-def random_integer_graph(seed, most_steps=6):
+def small_shape(g):
+    start = g.choose((1, 5, 6), (1, 4, 4), (2, 4, 5), (4,), (3, 4), (1, 2, 4, 3))
+    return *start, g.choose(3, 4, 10)
+
+
+def random_integer_graph(seed, most_steps=6, steps=STEPS, shape=small_shape, most_elements=4000):
     """Return a working graph, and a sample on which nothing in it overflows."""
     g = RandomGraph(seed)
-    shape = (
-        *g.choose((1, 5, 6), (1, 4, 4), (2, 4, 5), (4,), (3, 4), (1, 2, 4, 3)),
-        g.choose(3, 4, 10),
-    )
-    x = g.input(g.choose(I8, I8, I16, I32), *shape)
+    sizes = shape(g)
+    x = g.input(g.choose(I8, I8, I16, I32), *sizes)
     values = [_unsigned(g, x, "input") if x.dtype is not I32 and not g.rng.integers(6) else x]
     outputs, length = [], g.rng.integers(2, most_steps + 1)
     while len(values) <= length:
         count, kept = len(values), len(g.operators)
         with suppress(TosaToolsError):
             source = g.choose(*values[-1:] * 24, *values[-3:])
-            y = g.choose(*STEPS)(g, source)
-            if y is not source and 0 < y.size < 4000:
+            y = g.choose(*steps)(g, source)
+            if y is not source and 0 < y.size < most_elements:
                 Program(finalize(g.graph(y))).run(g.sample)
                 outputs += [values[-1]] if source is not values[-1] else []
                 values.append(y)

@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx
 
-from tosa_tools.api.executors import executor_factory
+from tosa_tools.api.executors import executor_factory, is_firmware, load_firmware
 from tosa_tools.api.model import Model, as_model
 from tosa_tools.comparison.comparing import compare
-from tosa_tools.comparison.pairing import Pair, with_onnx, with_saved, with_tosa
+from tosa_tools.comparison.pairing import Pair, with_firmware, with_onnx, with_saved, with_tosa
 from tosa_tools.comparison.result import Result
 from tosa_tools.data.folders import files_of
 from tosa_tools.data.formats import SUFFIXES
@@ -24,6 +24,7 @@ from tosa_tools.runtime.executors import ExecutorFactory
 from tosa_tools.support.declaring import with_keywords_of
 from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.files import PathLike, identify, is_pipe, read_file, remembering_pipes
+from tosa_tools.support.messages import Message, Option
 from tosa_tools.support.overwriting import check_destination, check_writable, refuse_overwriting
 
 Compared = onnx.ModelProto | Model | Sources
@@ -35,7 +36,8 @@ _ONNX_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"ir(_v|V)ersion"')
 def diff(reference: Compared, candidate: Compared, **keywords: Any) -> Result:
     """Run the reference and the candidate on `inputs`, or on seeded random ones, and compare them.
 
-    One of the two is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs.
+    One of the two is a TOSA file. The other is an ONNX model, a TOSA file, saved outputs, or the
+    TFLite file that Vela made of it.
     """
     options = DiffOptions(**keywords)
     make_executor = executor_factory(options)
@@ -48,7 +50,10 @@ def diff(reference: Compared, candidate: Compared, **keywords: Any) -> Result:
         refuse_overwriting(options.html, *files_of(sources))
         check_destination(options.html, ".html", options.force)
         check_writable(options.html)
-    pair = _pair(first, folder, second, make_executor)
+    if is_firmware(first) or is_firmware(second):
+        pair = _pair_with_firmware(first, second, options)
+    else:
+        pair = _pair(first, folder, second, make_executor)
     if pair.saved is not None and (options.layers or options.save_repro is not None):
         raise wrong_option("layers", "it needs two models; saved outputs have no layers")
     if options.save_repro is not None:
@@ -79,6 +84,16 @@ def _pair(first: Compared, folder: Path | None, second: Compared, make: Executor
     return replace(pair, reference=pair.candidate, candidate=pair.reference)
 
 
+def _pair_with_firmware(first: Compared, second: Compared, options: DiffOptions) -> Pair:
+    if not (isinstance(first, Model) and is_firmware(second)):
+        start = "give the TOSA file first, then its TFLite file. To compare firmware with an ONNX "
+        start += "model, give the ONNX model and the TOSA file, and add "
+        raise UsageError(Message(start, Option("executor", "ethos-u55-128")))
+    if options.layers:
+        raise wrong_option("layers", "firmware has no layers to compare")
+    return with_firmware(*load_firmware(second, options, first.graph))
+
+
 def _title(compared: Compared) -> str:
     if isinstance(compared, str | os.PathLike):
         return Path(compared).name
@@ -90,9 +105,11 @@ def _title(compared: Compared) -> str:
 def _open(source: Compared) -> Compared:
     """Load `source` if it names a model, and validate a TOSA model.
 
-    Anything else is saved outputs.
+    Anything else is firmware or saved outputs.
     """
     if isinstance(source, str | os.PathLike):
+        if is_firmware(source):
+            return os.fspath(source)
         if _is_onnx_path(source):
             return load_onnx(source)
         source = as_model(source) if _is_tosa_path(source) else os.fspath(source)

@@ -1,46 +1,56 @@
 """Implements `run`, for one sample or for a series."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosa_tools.api.executors import executor_factory
+from tosa_tools.api.executors import executor_factory, is_firmware, load_firmware
 from tosa_tools.api.model import Model, as_model
 from tosa_tools.data.reader import Sources, read_samples
 from tosa_tools.data.samples import Progress, Samples
+from tosa_tools.ir.graph import Graph
 from tosa_tools.options import RunOptions
 from tosa_tools.runtime.clipping import Clipping
+from tosa_tools.runtime.executors import Executor
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.stored import expected_inputs, with_signedness
 from tosa_tools.spec.types import Array
 from tosa_tools.support.declaring import with_keywords_of
 from tosa_tools.support.errors import UsageError, wrong_option
-from tosa_tools.support.files import PathLike
+from tosa_tools.support.files import PathLike, remembering_pipes
 from tosa_tools.support.messages import Message, Option
 
 
 @with_keywords_of(RunOptions)
+@remembering_pipes()
 def run(
     model: Model | PathLike, inputs: Mapping[str, ArrayLike], **keywords: Any
 ) -> dict[str, Array]:
-    """Run a model and return its outputs by name. A Model keeps its variables between calls."""
-    options, loaded = RunOptions(**keywords), as_model(model)
-    make_executor = executor_factory(options)
-    loaded.require_valid()
-    executor = loaded if options.executor == "builtin" else make_executor(loaded.graph)
+    """Run a model, or a TFLite file from Vela, and return its outputs by name.
+
+    A Model keeps its variables between calls.
+    """
+    options = RunOptions(**keywords)
+    run_once: Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
+    if isinstance(model, Model) and options.executor == "builtin":
+        model.require_valid()
+        graph, run_once = model.graph, lambda arrays: model.run(arrays, **options.limits)
+    else:
+        graph, executor = prepared(model, options)
+        run_once = executor.run
     if not options.real:
-        return executor.run(inputs, **options.limits)
-    signature = _real_signature(loaded)
+        return with_signedness(graph, run_once(inputs)) if is_firmware(model) else run_once(inputs)
+    signature = _real_signature(graph)
     samples = read_samples(signature.expected, inputs, recorded=signature.record.preprocessing)
     for warning in samples.warnings:  # One run has no result to carry a warning.
         raise wrong_option("inputs", warning.removeprefix("skipped "))
     if len(samples) > 1:
         raise wrong_option("inputs", f"one run takes one sample, not {len(samples)}")
     stored = signature.encode(next(iter(samples)).arrays)
-    return _real(signature, executor.run(stored, **options.limits))
+    return _real(signature, run_once(stored))
 
 
 @dataclass(frozen=True)
@@ -50,20 +60,30 @@ class RunResults:
     device: str | None
 
 
+def prepared(model: Model | PathLike, options: RunOptions) -> tuple[Graph, Executor]:
+    """Return the graph that has a model's inputs and outputs, and what runs the model."""
+    make_executor = executor_factory(options)
+    if is_firmware(model):
+        return load_firmware(model, options)
+    (loaded := as_model(model)).require_valid()
+    return loaded.graph, make_executor(loaded.graph)
+
+
 def run_series(
-    model: Model, inputs: Sources, options: RunOptions, progress: Progress
+    graph: Graph, executor: Executor, inputs: Sources, options: RunOptions, progress: Progress
 ) -> RunResults:
     """Run each sample from fresh variables. Stored outputs are unsigned where ONNX's are."""
-    make_executor = executor_factory(options)
-    model.require_valid()
-    graph, executor, results = model.graph, make_executor(model.graph), []
-    signature = _real_signature(model) if options.real else Signature.of(graph)
+    results: list[dict[str, Array]] = []
+    signature = _real_signature(graph) if options.real else Signature.of(graph)
     clipping, recorded = Clipping([signature]), signature.record.preprocessing
     try:
         if options.real:
             samples = read_samples(signature.expected, inputs, recorded=recorded)
         else:
             samples = read_samples(expected_inputs(graph), inputs)
+        executor.progress = lambda n, parts: progress(
+            len(results) * parts + n, len(samples) * parts
+        )
         for sample in samples:
             executor.reset()
             if options.real:
@@ -85,11 +105,11 @@ def run_series(
     return RunResults(outputs, replace(samples, warnings=warnings), executor.device)
 
 
-def _real_signature(model: Model) -> Signature:
-    if model.graph.record is None:
+def _real_signature(graph: Graph) -> Signature:
+    if graph.record is None:
         reason = "the file has no conversion record, so its scales and layout are unknown"
         raise wrong_option("real", reason)
-    return Signature.of(model.graph)
+    return Signature.of(graph)
 
 
 def _real(signature: Signature, stored: Mapping[str, Array]) -> dict[str, Array]:

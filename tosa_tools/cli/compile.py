@@ -63,6 +63,7 @@ def app(
     done = f"Wrote {', '.join(map(str, written))}"
     say(done if written else "Compiled without -o, so nothing is written", "bold green")
     if compiled.cycles is not None:
+        _show_verification(compiled)
         _show_costs(compiled)
 
 
@@ -80,6 +81,17 @@ def _write(
         contents[Path(options.html)] = render(compiled, path.name, options.inputs).encode()
     write_files(contents)
     return list(contents)
+
+
+def _show_verification(compiled: "Compiled") -> None:
+    if (verified := compiled.verified) is None:
+        say("  Not verified: the firmware was not executed", "yellow")
+        return
+    others = counted(verified.runs - 1, "random input")
+    say(f"  Verified on a simulated {compiled.accelerator}: the test vector and {others}")
+    for repair in verified.repairs:
+        place = f"{repair.op_type} node '{repair.node}'"
+        say(f"  At {place}, Vela's firmware {repair.fault}; {repair.remedy} put that right")
 
 
 def _show_costs(compiled: "Compiled") -> None:

@@ -27,13 +27,16 @@ from tosa_tools.options import DiffOptions, Preprocessing
         "tosa-diff float.tosa int8.tosa --inputs samples.npz",
         "tosa-diff model.tosa device_outputs.npz --inputs device_inputs.npz",
         "tosa-diff model.onnx model.tosa --executor vulkan",
+        "tosa-diff model.onnx net.tosa --executor ethos-u55-128",
+        "tosa-diff net.tosa firmware/net.tflite",
     ],
 )
 def app(reference: str, candidate: str, as_json: bool, **flags: Any) -> None:
     """Compare a TOSA file with its ONNX model, with another TOSA file, or with saved outputs.
 
-    REFERENCE is an ONNX model, a TOSA file or saved outputs. CANDIDATE is a TOSA file, or outputs
-    saved from one. The default tolerances follow the type and the scale of each output.
+    REFERENCE is an ONNX model, a TOSA file or saved outputs. CANDIDATE is a TOSA file, outputs
+    saved from one, or the TFLite file that Vela made of it. The default tolerances follow the type
+    and the scale of each output.
     """
     keywords = keywords_from(DiffOptions, flags)
     from tosa_tools.api.diff import diff

@@ -34,30 +34,36 @@ if TYPE_CHECKING:
         "tosa-run vad.tosa --inputs input=audio.npy --inputs state=zeros.bin -o outputs.npz",
         "tosa-run int8.tosa --inputs image.npy --real",
         "tosa-run model.tosa --inputs inputs.npz --executor vulkan",
+        "tosa-run firmware/net.tflite --inputs inputs.npz -o outputs.npz",
     ],
 )
 def app(
     path: str, inputs: tuple[str, ...], out: str | None, force: bool, as_json: bool, **flags: Any
 ) -> None:
-    """Run a TOSA file. The outputs of several samples are stacked along a new first axis."""
+    """Run a TOSA file, or a TFLite file from Vela on a simulated Ethos-U.
+
+    The outputs of several samples are stacked along a new first axis.
+    """
     data = datasets({"inputs": inputs} if inputs else {}, flags).get("inputs", ())
     options = RunOptions(**keywords_from(RunOptions, flags))
-    from tosa_tools.api.model import load
-    from tosa_tools.api.run import run_series
+    from tosa_tools.api.run import prepared, run_series
     from tosa_tools.data.archive import write_npy, write_npz
+    from tosa_tools.runtime.ports import Signature
 
     suffix = ".npy" if out and out.lower().endswith(".npy") else ".npz"
     destination = (
         None if out is None else checked_destination(out, suffix, path, inputs, force=force)
     )
-    model = load(path)
-    if suffix == ".npy" and len(model.outputs) != 1:
+    with progress("Loading"):
+        graph, executor = prepared(path, options)
+    ports = [port.to_json() for port in Signature.of(graph).outputs]
+    if suffix == ".npy" and len(ports) != 1:
         raise UsageError(
             f"cannot write {out}: an .npy holds one array, and the model has "
-            f"{counted(len(model.outputs), 'output')}; give a name that ends in .npz"
+            f"{counted(len(ports), 'output')}; give a name that ends in .npz"
         )
     with progress("Running") as advance:
-        series = run_series(model, data, options, advance)
+        series = run_series(graph, executor, data, options, advance)
     samples, outputs, device = series.samples, series.outputs, series.device
     show_notes(samples.preprocessing, samples.warnings)
     if destination and suffix == ".npy":
@@ -65,7 +71,6 @@ def app(
     elif destination:
         write_npz(destination, outputs)
     if as_json:
-        ports = [port.to_json() for port in model.outputs]
         summary = {"path": destination, "samples": len(samples), "outputs": ports, "device": device}
         notes = {"preprocessing": samples.preprocessing, "warnings": samples.warnings}
         print_json({"ok": True} | summary | notes)

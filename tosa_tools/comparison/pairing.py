@@ -1,6 +1,6 @@
 """Sets up the reference and the candidate.
 
-One is a TOSA file. The other is an ONNX model, a TOSA file or saved outputs.
+One is a TOSA file. The other is an ONNX model, a TOSA file, its firmware or saved outputs.
 """
 
 from collections.abc import Collection, Mapping
@@ -40,6 +40,7 @@ class Pair:
     source: onnx.ModelProto | None = None
     folder: Path | None = None
     saved: Samples | None = None
+    is_exact: bool = False  # Both run one integer graph, so neither accuracy nor layers matter.
 
     @property
     def signature(self) -> Signature:
@@ -47,7 +48,7 @@ class Pair:
 
     @property
     def is_calibrated(self) -> bool:
-        return any(file.record.quantize for file in self.files)
+        return not self.is_exact and any(file.record.quantize for file in self.files)
 
     @property
     def is_quantized(self) -> bool:
@@ -115,6 +116,13 @@ def with_tosa(reference: Graph, graph: Graph, executor: Executor) -> Pair:
     ]
     runners = TosaRunner(BuiltinExecutor(reference), files[0]), TosaRunner(executor, files[1])
     return Pair(*runners, executor, files, expected, policies, first.warnings + second.warnings)
+
+
+def with_firmware(graph: Graph, executor: Executor) -> Pair:
+    signature = Signature.of(graph)
+    policies = {port.name: Policy(is_exact=True) for port in signature.outputs}
+    runners = TosaRunner.of(graph), TosaRunner(executor, signature)
+    return Pair(*runners, executor, [signature], signature.expected, policies, [], is_exact=True)
 
 
 def with_saved(data: Sources, graph: Graph, executor: Executor) -> Pair:

@@ -38,7 +38,7 @@ class Result:
     by_layer: LayerReport | None = None
     is_quantized: bool = False
     is_unverified: bool = False  # No seeded input let a signal through to the outputs.
-    device: str | None = None  # The Vulkan device that ran the TOSA file.
+    device: str | None = None  # The device that ran the TOSA file, unless that was the CPU.
     preprocessing: list[str] = field(default_factory=list)  # How the data was read.
     clipped_samples: set[str] = field(default_factory=set)  # Clipping is much of their error.
 

@@ -30,7 +30,8 @@ def seeded_inputs(
         start = f"the TOSA file has no {port} and does not say what it was fixed to; "
         raise UsageError(Message(start, "give it, and the other inputs, with ", Option("inputs")))
     fewest = min((x.value.size for x in pair.signature.outputs if x.value.size), default=1)
-    usual = min(-(-_ENOUGH_VALUES // fewest), _MOST_SAMPLES) if pair.is_quantized else 1
+    is_integer = pair.is_quantized or pair.is_exact
+    usual = min(-(-_ENOUGH_VALUES // fewest), _MOST_SAMPLES) if is_integer else 1
     return _drawing(pair).samples(seed, count or (_STEPS_WITH_STATES if states else usual), states)
 
 

@@ -13,9 +13,7 @@ from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import ExecutionError
 from tosa_tools.support.garbage import rare_collections
-
-LOOP_LIMIT = 200_000  # Calls of regions in one run. A loop iteration makes two.
-MEMORY_LIMIT = 2 << 30  # Bytes, not counting constants and inputs.
+from tosa_tools.support.limits import LOOP_LIMIT, MEMORY_LIMIT
 
 
 class Program:

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tosa_tools.devices.ethos_u.adapting import adapted
 from tosa_tools.devices.ethos_u.target import EthosU
 from tosa_tools.devices.ethos_u.vela import reports
 from tosa_tools.devices.ethos_u.vela.interface import check_interface
-from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun
+from tosa_tools.devices.ethos_u.vela.running import VelaRun
 from tosa_tools.devices.ethos_u.vela.settings import (
     NPU_TARGETS,
     is_given,
     vela_options,
     vela_version,
 )
+from tosa_tools.devices.ethos_u.vela.workers import preload
+from tosa_tools.devices.ethos_u.verification.probes import draw_probes
+from tosa_tools.devices.ethos_u.verification.result import Verified
 from tosa_tools.devices.registry import TARGETS
 from tosa_tools.firmware.result import Compiled
 from tosa_tools.firmware.self_test import make_test_vector
@@ -34,18 +38,25 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
     assert isinstance(target, EthosU)
     graph = adapted(graph, target)
     version = vela_version()
+    preload()
     # These import Vela, which may be missing.
-    from tosa_tools.devices.ethos_u.vela.scheduling import schedule
     from tosa_tools.devices.ethos_u.vela.tflite import arena_tensor_bytes, fast_scratch_bytes
+    from tosa_tools.devices.ethos_u.verification.repairs import build_right
+    from tosa_tools.devices.ethos_u.verification.trials import Trial
 
     if sram is not None and is_given("--arena-cache-size", flags):
         raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
-    settings = vela_options(accelerator, flags)
+    trial = Trial(graph, target, tuple(vela_options(accelerator, flags)), sram)
     check_interface(interface := Signature.of(graph))
     # Before Vela, so that bad data fails at once.
     vector = make_test_vector(interface, options.inputs)
-    source = VelaInput(graph)
-    run = schedule(source, settings, sram)
+    if options.verify:
+        probes = draw_probes(graph, vector.inputs)
+        build, repairs = build_right(replace(trial, probes=probes))
+        verified = Verified(len(probes), repairs)
+    else:
+        build, verified = trial.build(), None
+    source, run = build.source, build.run
     tflite, figures = run.tflite, run.figures
     ports = len(interface.inputs + interface.outputs)
     arena = arena_tensor_bytes(tflite) + _INTERPRETER_BYTES + ports * _INTERPRETER_BYTES_PER_PORT
@@ -75,6 +86,7 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
         peak_tensors=reports.tensors_at_peak(run, source),
         warnings=[*vector.warnings, *dict.fromkeys(_warnings(graph, run))],
         preprocessing=list(vector.preprocessing),
+        verified=verified,
         log=run.process.output,
     )
 

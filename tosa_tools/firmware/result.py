@@ -1,10 +1,11 @@
 """Defines what a compilation gives: its files, and what the model costs on an NPU."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tosa_tools.devices.ethos_u.vela.reports import LiveTensor, NodeCost
+from tosa_tools.devices.ethos_u.verification.result import Verified
 from tosa_tools.support.files import PathLike, write_files
 from tosa_tools.support.overwriting import check_destination
 
@@ -29,6 +30,7 @@ class Compiled:
     fast_memory_bytes: int | None = None  # What the driver must be given as the NPU's cache.
     test_vector_bytes: int | None = None  # The flash that firmware adds, if it runs the test.
     vela_version: str | None = None
+    verified: Verified | None = None  # None if the firmware was not executed.
     log: str = ""  # What the compiler printed.
 
     def __repr__(self) -> str:
@@ -48,4 +50,5 @@ class Compiled:
             "files": list(self.files),
             "nodes": [vars(node) for node in self.nodes],
             "peak_tensors": [vars(tensor) for tensor in self.peak_tensors],
+            "verified": self.verified and asdict(self.verified),
         }

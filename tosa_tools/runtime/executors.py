@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tosa_tools.data.samples import Progress
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.runtime.stored import coerce_inputs
 from tosa_tools.spec.types import Array
@@ -21,6 +22,7 @@ class Executor:
     """Runs one valid graph. It may compile the graph first, when it is made."""
 
     device: str | None = None  # The name of the device, once it has run on one.
+    progress: Progress | None = None  # An executor whose runs are long tells it of their parts.
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         raise NotImplementedError

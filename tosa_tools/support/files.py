@@ -26,6 +26,7 @@ MLIR = (
     "MLIR (make a flatbuffer of it with Arm's tosa-tools: `tosa-translate --serialize "
     "--retain-graph-input-output-names model.mlir -o model.tosa`)"
 )
+TFLITE = "a TFLite model"
 GIT_LFS_START = b"version https://git-lfs"
 _MOST_PIPED_BYTES = 2 << 30  # The most that a protobuf or a flatbuffer can hold.
 _pipes: ContextVar[dict[tuple[int, int], bytes]] = ContextVar("pipes")
@@ -89,7 +90,7 @@ def identify(data: Buffer) -> str | None:
     if head[4:8] == b"TOSA":
         return "a TOSA file"
     if head[4:8] == b"TFL3":
-        return "a TFLite model"
+        return TFLITE
     if head.startswith(b"VGF1"):
         return "a VGF file"
     if head[4:8] == b"ORTM":

@@ -68,7 +68,7 @@ def compare_outputs(
 def clipping_of(pair: Pair) -> Clipping:
     """Watch the inputs whose range calibration chose. A model's own scales clip in ONNX too."""
     calibrated = [file for file in pair.files if file.record.quantize]
-    return Clipping(calibrated if pair.saved is None else ())
+    return Clipping(calibrated if pair.is_calibrated and pair.saved is None else ())
 
 
 def _note_clipping(

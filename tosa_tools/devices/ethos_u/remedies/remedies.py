@@ -29,7 +29,7 @@ from tosa_tools.spec.types import DType
 _MOST_ROUNDS = 12  # One remedy can bring other operators together. The validator has the last word.
 
 
-def _copied(builder: Builder, x: Value) -> Value:
+def copied(builder: Builder, x: Value) -> Value:
     """Emit an operator that changes nothing, and that Vela does not remove as it does IDENTITY.
 
     A CLAMP usually costs nothing, since it becomes the activation of the operation before it.
@@ -132,13 +132,13 @@ def _copy_operand(editor: Editor, operator: Operator, operand: int) -> Value:
     x = operator.inputs[operand]
     is_fused = operator.kind == "RESCALE" and not operator.attributes["input_unsigned"]
     source = root(x) if is_fused else x  # Before any RESHAPE, a CLAMP joins its producer for free.
-    copy = editor.reshape(_copied(editor, source), x.shape)
+    copy = editor.reshape(copied(editor, source), x.shape)
     return editor.copy(operator, *operator.inputs[:operand], copy)
 
 
 def _copy_output(editor: Editor, operator: Operator) -> Value:
     result = editor.copy(operator)
-    copy = _copied(editor, result)
+    copy = copied(editor, result)
     for index, output in enumerate(editor.block.outputs):
         if output is operator.output:
             editor.set_output(index, copy)
@@ -152,9 +152,9 @@ def _avoid(
     operator, result = hazard.operator, None
     match hazard.remedy:
         case Remedy.COPY_RESULT:
-            return _copied(editor, editor.copy(operator))
+            return copied(editor, editor.copy(operator))
         case Remedy.MULTIPLY_OR_COPY_RESULT:
-            return _as_product(editor, bounds, operator) or _copied(editor, editor.copy(operator))
+            return _as_product(editor, bounds, operator) or copied(editor, editor.copy(operator))
         case Remedy.MULTIPLY_OR_COPY_OPERAND:
             result = _as_product(editor, bounds, operator)
         case Remedy.RESCALE_LAST:
@@ -165,7 +165,7 @@ def _avoid(
             return split_copy(editor, operator, npu.int32_copy_depth or MAX_AXIS)
         case Remedy.PAD_FIRST:
             pads = operator.attributes["pad"]
-            x = _copied(editor, pad(editor, operator.inputs[0], (0, 0, *pads), operator.inputs[3]))
+            x = copied(editor, pad(editor, operator.inputs[0], (0, 0, *pads), operator.inputs[3]))
             return editor.copy(operator, x, pad=(0,) * len(pads))
         case Remedy.LOWER_RANK:
             a, b = (
@@ -204,7 +204,7 @@ def _copy_boolean_inputs(block: Block) -> None:
                 and output in block.inputs
                 and editor.use_count(output) > 1
             ):
-                editor.set_output(index, _copied(editor, output))
+                editor.set_output(index, copied(editor, output))
 
 
 def avoid_hazards(npu: Npu, block: Block) -> None:

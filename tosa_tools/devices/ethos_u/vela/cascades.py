@@ -7,16 +7,13 @@ there is one depends on the memory, so no search of the graph can tell.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tosa_tools.devices.ethos_u.vela.commands import FeatureMap, Operation
+from tosa_tools.devices.ethos_u.simulator.commands import Operation
+from tosa_tools.devices.ethos_u.simulator.layout import FeatureMap
+from tosa_tools.devices.ethos_u.simulator.traps import TrapError
 
 
-def cascade_fault(operations: Sequence[Operation], owners: Mapping[int, str]) -> str | None:
-    """Say what is wrong with a cascade, in words that follow "Vela", or return None.
-
-    `owners` maps the position of each stripe to the id of the operation that it is a part of.
-    """
-    if any(min(x.feature_map.size) < 1 for each in operations for x in each.inputs):
-        return "makes a stripe of a convolution that reads nothing but padding"
+def check_cascades(operations: Sequence[Operation], owners: Mapping[int, str]) -> None:
+    """`owners` maps the position of each stripe to the id of the operation that it is a part of."""
     stripes = [(owners[each.position], each) for each in operations if each.position in owners]
     remaining = Counter(owner for owner, _ in stripes)
     cascade: list[tuple[str, Operation]] = []
@@ -27,14 +24,13 @@ def cascade_fault(operations: Sequence[Operation], owners: Mapping[int, str]) ->
         (unfinished.add if remaining[owner] else unfinished.discard)(owner)
         if not unfinished:
             if _overwrites_rows(cascade):
-                return "overwrites rows of a rolling buffer before they are read"
+                raise TrapError("overwrites rows of a rolling buffer before they are read")
             cascade = []
-    return None
 
 
 def _rows(x: FeatureMap) -> list[tuple[int, int]]:
     """Identify each row by its region and its address."""
-    return [(x.region, x.row_address(y)) for y in range(x.size[0])]
+    return [(x.region, address) for address in x.row_addresses()]
 
 
 def _overwrites_rows(cascade: Sequence[tuple[str, Operation]]) -> bool:

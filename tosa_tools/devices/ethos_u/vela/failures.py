@@ -3,13 +3,19 @@
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import replace
 
-from tosa_tools.devices.ethos_u.vela.reports import LiveTensor, origin_of, tensors_at_peak
+from tosa_tools.devices.ethos_u.simulator.traps import TrapError
+from tosa_tools.devices.ethos_u.vela.reports import (
+    LiveTensor,
+    operator_at,
+    origin_of,
+    tensors_at_peak,
+)
 from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun, run_vela
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
+from tosa_tools.ir.prefixes import cut_points, prefix
 from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import CompilationError, TosaToolsError, UsageError, wrong_option
@@ -25,6 +31,31 @@ _EXCEPTION = re.compile(r"^\w*(?:Error|Exception): (.*)", re.M | re.S)
 _LONGEST_CAUSE = 300
 
 
+class WrongFirmwareError(CompilationError):
+    """Vela compiled the model, but its firmware traps or gives other bytes than our executor."""
+
+    def __init__(self, reason: str, operator: Operator | None = None) -> None:
+        places = (
+            [_at_node(operator, f"it goes wrong at this node's {operator.kind}")]
+            if operator
+            else []
+        )
+        super().__init__(f"the firmware that Vela wrote {reason}{':' * bool(places)}", places)
+        self.reason, self.operator = reason, operator
+
+
+def trapped(trap: TrapError, run: VelaRun, source: VelaInput) -> WrongFirmwareError:
+    if trap.position is None:
+        return WrongFirmwareError(trap.reason)
+    reason = f"has a command, {trap.command}, that {trap.reason}"
+    return WrongFirmwareError(reason, operator_at(run, source, trap.position))
+
+
+def _at_node(operator: Operator, message: str) -> Diagnostic:
+    origin = origin_of(operator)
+    return Diagnostic(CompilationError.code, message, node=origin.node, op_type=origin.op_type)
+
+
 def failed_allocation(run: VelaRun) -> tuple[int, int] | None:
     """Return the bytes that Vela needed and its limit, if that is why it failed."""
     match = _ALLOCATION_FAILURE.search(run.process.output)
@@ -32,7 +63,7 @@ def failed_allocation(run: VelaRun) -> tuple[int, int] | None:
 
 
 def over_budget(needed: int, budget: int, run: VelaRun, source: VelaInput) -> CompilationError:
-    why = f". In a smaller schedule Vela {run.avoided_fault}" if run.avoided_fault else ""
+    why = f". A smaller schedule {run.avoided_fault}" if run.avoided_fault else ""
     headline = Message(
         f"the model needs {needed:,} bytes of SRAM, and ",
         Option("sram"),
@@ -65,9 +96,7 @@ def explain(run: VelaRun, source: VelaInput, options: Sequence[str]) -> TosaTool
         return UsageError(f"with these settings no model compiles. {headline}")
     if (operator := _first_failing_operator(run, source.graph, options)) is None:
         return CompilationError(headline)
-    origin = origin_of(operator)
-    message = f"the model compiles until this node's {operator.kind}"
-    place = Diagnostic(CompilationError.code, message, node=origin.node, op_type=origin.op_type)
+    place = _at_node(operator, f"the model compiles until this node's {operator.kind}")
     return CompilationError(headline, [place])
 
 
@@ -92,17 +121,11 @@ def _first_failing_operator(
 
     Vela's messages name no tensor, and a crash has no message at all.
     """
-    operators = graph.main.operators
-    # Not every NPU can store an INT48, so a convolution stays with its RESCALE.
-    ends = [
-        index
-        for index, operator in enumerate(operators)
-        if operator.inputs and all(value.dtype is not DType.INT48 for value in operator.outputs)
-    ]
+    operators, ends = graph.main.operators, cut_points(graph)
     runs: dict[int, VelaRun] = {}
 
     def fails_alike(end: int) -> bool:
-        start = VelaInput(_start_of(graph, end))
+        start = VelaInput(prefix(graph, end))
         run = runs[end] = run_vela(start, options, time_limit=10 + 2 * failed.seconds)
         return run.process.status == failed.process.status
 
@@ -111,17 +134,3 @@ def _first_failing_operator(
     if found == len(ends) or (found and runs[ends[found - 1]].process.status != 0):
         return None
     return operators[ends[found]]
-
-
-def _start_of(graph: Graph, end: int) -> Graph:
-    """Cut the main block after an operator. Each result that nothing reads becomes an output."""
-    main = graph.main
-    kept = main.operators[: end + 1]
-    read = {value for operator in kept for value in operator.inputs}
-    kept = [op for op in kept if op.inputs or op.output in read]
-    results = [value for operator in kept for value in operator.outputs]
-    outputs = [v for v in results if v not in read and v.dtype is not DType.INT48]
-    used = {*main.inputs, *read, *results}
-    values = [value for value in main.values if value in used]
-    block = replace(main, operators=kept, outputs=outputs, values=values)
-    return Graph([block, *graph.blocks[1:]])

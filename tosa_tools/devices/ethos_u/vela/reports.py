@@ -56,13 +56,13 @@ def stripe_owners(run: VelaRun) -> dict[int, str]:
     return {int(row["offset"]) // 4: row["scheduled_id"] for row in run.figures.tables["queue"]}
 
 
-def origin_at(run: VelaRun, source: VelaInput, position: int) -> Origin:
-    """Return the node that a word of the command stream belongs to."""
-    tables = run.figures.tables
-    stripe = next(row for row in tables["queue"] if int(row["offset"]) // 4 >= position)
+def operator_at(run: VelaRun, source: VelaInput, position: int) -> Operator | None:
+    """Return the operator of the main block that a word of the command stream belongs to."""
+    tables, position = run.figures.tables, run.edits.position_before(position)
+    stripe = next((row for row in tables["queue"] if int(row["offset"]) // 4 >= position), None)
     sources = {row["id"]: row["source_id"] for row in tables["optimised"]}
-    operator = _source_operators(run, source.graph).get(sources.get(stripe["optimised_id"], ""))
-    return origin_of(operator) if operator else _VELAS_OWN
+    key = sources.get(stripe["optimised_id"], "") if stripe else ""
+    return _source_operators(run, source.graph).get(key)
 
 
 def _source_operators(run: VelaRun, graph: Graph) -> dict[str, Operator]:

@@ -2,18 +2,17 @@
 
 import json
 import re
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
+from tosa_tools.devices.ethos_u.vela.races import Edits
+from tosa_tools.devices.ethos_u.vela.workers import run_in_worker
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.serial.writer import write_graph
-from tosa_tools.support.programs import Finished, run_program, workspace
+from tosa_tools.support.programs import Finished, workspace
 
 _NUMBERED = re.compile(r"t(\d+)_")
-_WORKER = Path(__file__).with_name("worker.py")
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class VelaRun:
     tflite: bytes = b""
     figures: Figures = field(default_factory=Figures)
     avoided_fault: str | None = None  # What was wrong with the schedule that Vela chose first.
+    edits: Edits = field(default_factory=Edits)  # Of the command stream, since Vela wrote it.
 
     @property
     def sram_bytes(self) -> int:
@@ -90,11 +90,8 @@ def _plain(name: str) -> str:
 def run_vela(source: VelaInput, options: Sequence[str], time_limit: float | None = None) -> VelaRun:
     with workspace() as folder:
         (path := folder / "model.tosa").write_bytes(source.serialized())
-        # It runs in the user's folder, where their configuration file is. With -P, Python imports
-        # nothing from the worker's folder.
-        words = [sys.executable, "-P", _WORKER, folder, path, *options, "--verbose-allocation"]
         start = time.monotonic()
-        process = run_program([*map(str, words)], time_limit=time_limit)
+        process = run_in_worker(folder, [str(path), *options, "--verbose-allocation"], time_limit)
         run = VelaRun(process, time.monotonic() - start)
         if process.status != 0 or not (folder / "figures.json").exists():
             return run

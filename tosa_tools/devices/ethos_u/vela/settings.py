@@ -4,18 +4,14 @@ import re
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from tosa_tools.devices.ethos_u.simulator.payload import MAC_COUNTS
 from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.programs import installed_file, missing_extra
 
 _PACKAGE = "ethos-u-vela"
 _OLDEST = (5, 2)  # Earlier releases have other faults than those that we avoid.
-_MAC_COUNTS = {
-    "ethos-u55": (32, 64, 128, 256),
-    "ethos-u65": (256, 512),
-    "ethos-u85": (128, 256, 512, 1024, 2048),
-}
 # Maps each of Vela's accelerator configurations to our target.
-NPU_TARGETS = {f"{npu}-{macs}": npu for npu, counts in _MAC_COUNTS.items() for macs in counts}
+NPU_TARGETS = {f"{npu}-{macs}": npu for npu, counts in MAC_COUNTS.items() for macs in counts}
 # Sections of the vela.ini that comes with Vela.
 _SYSTEMS = {
     "ethos-u55": "Ethos_U55_High_End_Embedded",

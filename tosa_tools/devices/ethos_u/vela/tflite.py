@@ -10,6 +10,7 @@ from ethosu.vela.tflite import QuantizationParameters, Tensor
 from ethosu.vela.tflite.Model import Model
 from ethosu.vela.tflite.TensorType import TensorType
 
+from tosa_tools.devices.ethos_u.simulator.payload import RUN, read_payload
 from tosa_tools.devices.ethos_u.vela.running import VelaInput
 from tosa_tools.runtime.ports import Port, Signature
 from tosa_tools.spec.types import Array
@@ -20,8 +21,6 @@ _TENSORS_FIELD = _DATA_FIELD = 4  # The vtable offsets of SubGraph.tensors and B
 _ELEMENT_BYTES = {TensorType.INT16: 2, TensorType.UINT16: 2, TensorType.INT32: 4}
 _ELEMENT_BYTES |= {TensorType.UINT32: 4, TensorType.INT64: 8}
 _PAYLOAD, _SCRATCH, _FAST_SCRATCH = 0, 2, 3  # Among the inputs of the operator `ethos-u`.
-_CONFIGURE, _RUN = 1, 2  # The driver's actions in the payload.
-_PRODUCTS = ("ethos-u55", "ethos-u65", "ethos-u85")  # By their number in the payload.
 
 
 def _operand(model: Any, index: int) -> int:
@@ -32,54 +31,33 @@ def _operand(model: Any, index: int) -> int:
     return int(graph.Operators(0).Inputs(index))
 
 
-def _payload(model: Any) -> tuple[Array, int, str]:
-    """Return the driver's payload, the index of its action that runs the stream, and the NPU."""
+def _payload(model: Any) -> Array:
+    """Return the driver's payload, as a view of the file."""
     tensor = model.Subgraphs(0).Tensors(_operand(model, _PAYLOAD))
-    words = model.Buffers(tensor.Buffer()).DataAsNumpy().view("<u4")
-    if words[:1].tobytes() != b"COP1":
+    return np.asarray(model.Buffers(tensor.Buffer()).DataAsNumpy().view("<u4"))
+
+
+def require_for_core_driver(tflite: bytes) -> None:
+    if _payload(Model.GetRootAs(tflite))[:1].tobytes() != b"COP1":
         reason = "Arm's core driver takes only --cop-format COP1, without --separate-io-regions"
         raise wrong_option("vela_flags", reason)
-    at, npu = 1, ""
-    while (action := words[at] & 0xFF) != _RUN:
-        if action == _CONFIGURE:
-            npu, at = _PRODUCTS[words[at + 1] >> 28], at + 2
-        at += 1
-    return words, at, npu
-
-
-def command_stream(tflite: bytes) -> tuple[Array, str]:
-    """Return the words of the command stream, and the target that they are for."""
-    words, at, npu = _payload(Model.GetRootAs(tflite))
-    length = words[at] >> 16 | (words[at] & 0xFF00) << 8
-    return words[at + 1 : at + 1 + length], npu
 
 
 def with_command_stream(tflite: bytes, stream: Array) -> bytes:
     """Replace the command stream. A longer one is appended, since nothing in the file can move."""
-    amended = bytearray(tflite)
-    if len(stream) == len(command_stream(tflite)[0]):
-        words, at, _ = _payload(Model.GetRootAs(amended))
-        words[at + 1 : at + 1 + len(stream)] = stream
+    words = _payload(model := Model.GetRootAs(amended := bytearray(tflite)))
+    start = read_payload(memoryview(words.tobytes())).start
+    if len(stream) == len(words) - start:
+        words[start:] = stream
         return bytes(amended)
-    model = Model.GetRootAs(amended)
-    words, at, _ = _payload(model)
-    action = _RUN | len(stream) >> 16 << 8 | (len(stream) & 0xFFFF) << 16
-    payload = words[:at].tobytes() + struct.pack("<I", action) + stream.tobytes()
+    action = RUN | len(stream) >> 16 << 8 | (len(stream) & 0xFFFF) << 16
+    payload = words[: start - 1].tobytes() + struct.pack("<I", action) + stream.tobytes()
     tensor = model.Subgraphs(0).Tensors(_operand(model, _PAYLOAD))
     tensor.ShapeAsNumpy()[-1] = len(payload)
     table = model.Buffers(tensor.Buffer())._tab
     field, gap = table.Pos + table.Offset(_DATA_FIELD), -(len(amended) + 4) % _ALIGNMENT
     struct.pack_into("<I", amended, field, len(amended) + gap - field)
     return bytes(amended) + bytes(gap) + struct.pack("<I", len(payload)) + payload
-
-
-def scratch_bytes(tflite: bytes) -> dict[int, int]:
-    """Return the size of each region that the NPU may write, by its number in the commands."""
-    model = Model.GetRootAs(tflite)
-    tensors = model.Subgraphs(0).Tensors
-    return {
-        index - 1: _bytes(tensors(_operand(model, index))) for index in (_SCRATCH, _FAST_SCRATCH)
-    }
 
 
 def fast_scratch_bytes(tflite: bytes) -> int:

@@ -1,10 +1,12 @@
-"""Runs Vela's command, and saves its figures as JSON: `python worker.py FOLDER ARGUMENTS...`.
+"""Runs Vela's command for each line of JSON that it reads, and prints the status of each.
 
-Vela can crash or hang, so this runs in a process of its own. It imports nothing of our package.
+Vela can crash or hang, so each job has a process of its own. This imports nothing of our package.
 """
 
 import csv
+import ctypes
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -58,7 +60,27 @@ def _rows(table: Any) -> list[dict[str, str]]:
     return [dict(zip(table.header, row, strict=False)) for row in table.data]
 
 
+def _do(directory: str, folder: Path, arguments: list[str]) -> None:
+    with (folder / "log").open("wb") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    os.chdir(directory)
+    if figures := compile_in(folder, arguments):
+        (folder / "figures.json").write_text(json.dumps(figures))
+
+
+def _serve() -> None:
+    """Without fork, this process does one job, and its own status is that of the job."""
+    for line in sys.stdin:
+        directory, folder, arguments = json.loads(line)
+        if sys.platform == "win32" or not (child := os.fork()):
+            _do(directory, Path(folder), arguments)
+            # Python's own clean-up takes as long as a small model does.
+            sys.stdout.flush()
+            ctypes.CDLL(None if sys.platform != "win32" else "ucrtbase").fflush(None)
+            os._exit(0)
+        print("status", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+
 if __name__ == "__main__":
-    output = Path(sys.argv[1])
-    if figures := compile_in(output, sys.argv[2:]):
-        (output / "figures.json").write_text(json.dumps(figures))
+    _serve()

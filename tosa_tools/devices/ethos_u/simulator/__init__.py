@@ -1,0 +1,1 @@
+"""Runs an Ethos-U's command stream, and gives the bytes that the NPU would. It has no timing."""

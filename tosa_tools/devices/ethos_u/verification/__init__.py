@@ -1,0 +1,1 @@
+"""Executes the firmware that Vela wrote, and works around what it got wrong."""
