@@ -32,8 +32,9 @@ def test_it_writes_the_files_and_the_page_into_a_new_folder():
 def test_without_a_folder_it_only_reports():
     result = call("compile", *WORDS, "--", "--memory-mode", "Sram_Only", "--verbose-config")
     lines = result.stdout.splitlines()
-    assert "Sram_Only" in lines[1] and lines[6].split()[2:] == ["Conv", "wide"]
-    assert lines[4] == "  The test vector adds 3.0 KiB of flash"
+    assert lines[1].startswith("  Verified on a simulated ethos-u55-128: the test vector and ")
+    assert "Sram_Only" in lines[2] and lines[7].split()[2:] == ["Conv", "wide"]
+    assert lines[5] == "  The test vector adds 3.0 KiB of flash"
     assert "System Configuration" in result.stderr
     assert os.listdir() == ["net.tosa"]
 

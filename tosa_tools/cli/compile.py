@@ -89,6 +89,8 @@ def _show_verification(compiled: "Compiled") -> None:
         return
     others = counted(verified.runs - 1, "random input")
     say(f"  Verified on a simulated {compiled.accelerator}: the test vector and {others}")
+    for name, (low, high) in verified.narrowed.items():
+        say(f"  Input '{name}' was tried from {low:,} to {high:,}; more can overflow the model")
     for repair in verified.repairs:
         place = f"{repair.op_type} node '{repair.node}'"
         say(f"  At {place}, Vela's firmware {repair.fault}; {repair.remedy} put that right")

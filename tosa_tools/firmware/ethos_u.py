@@ -51,9 +51,9 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
     # Before Vela, so that bad data fails at once.
     vector = make_test_vector(interface, options.inputs)
     if options.verify:
-        probes = draw_probes(graph, vector.inputs)
+        probes, narrowed = draw_probes(graph, vector.inputs)
         build, repairs = build_right(replace(trial, probes=probes))
-        verified = Verified(len(probes), repairs)
+        verified = Verified(len(probes), narrowed, repairs)
     else:
         build, verified = trial.build(), None
     source, run = build.source, build.run

@@ -8,21 +8,14 @@ from tests.support.hazards import CASES
 from tests.support.integer_graphs import I8, I16, I32, adapted, built
 from tosa_tools import CompilationError, InvalidModelError
 from tosa_tools.api.model import Model
-from tosa_tools.devices.ethos_u.vela.cascades import cascade_fault
+from tosa_tools.devices.ethos_u.simulator.commands import Operation, Transfer, Wait
+from tosa_tools.devices.ethos_u.simulator.container import read_firmware
+from tosa_tools.devices.ethos_u.simulator.decoding.stream import read_commands
+from tosa_tools.devices.ethos_u.simulator.registers import Action
 from tosa_tools.devices.ethos_u.vela.checking import run_checked
-from tosa_tools.devices.ethos_u.vela.commands import (
-    KERNEL_WAIT,
-    Operation,
-    Transfer,
-    Wait,
-    edited,
-    read_commands,
-)
-from tosa_tools.devices.ethos_u.vela.races import without_races
-from tosa_tools.devices.ethos_u.vela.reports import stripe_owners
+from tosa_tools.devices.ethos_u.vela.races import Edits
 from tosa_tools.devices.ethos_u.vela.running import VelaInput, run_vela
 from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS, vela_options
-from tosa_tools.devices.ethos_u.vela.tflite import command_stream
 from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.finalize import finalize
 
@@ -37,9 +30,12 @@ def run(runner, model, accelerator, *flags):
     return runner(VelaInput(model.graph), vela_options(accelerator, flags))
 
 
+def payload_of(tflite):
+    return read_firmware(tflite, "the file").payload
+
+
 def commands_of(tflite, *kinds):
-    words, npu = command_stream(tflite)
-    return [each for each in read_commands(words, npu == "ethos-u85") if isinstance(each, kinds)]
+    return [each for each in read_commands(payload_of(tflite)) if isinstance(each, kinds)]
 
 
 def last_blockdep(runner, model, accelerator, *flags):
@@ -99,9 +95,7 @@ def test_a_race_is_reported_and_mended(make, accelerator, words, velas, safe):
 @pytest.mark.parametrize(("make", "accelerator"), [race[:2] for race in RACES])
 def test_the_converter_leaves_no_race_to_mend(make, accelerator):
     model = adapted(*built(make), NPU_TARGETS[accelerator])
-    words, npu = command_stream(run(run_vela, model, accelerator).tflite)
-    mended = without_races(words, list(read_commands(words, npu == "ethos-u85")), npu)
-    assert mended.tolist() == words.tolist()
+    assert run(run_checked, model, accelerator).edits == Edits()
 
 
 def test_a_transfer_waits_for_the_operation_that_reads_its_destination():
@@ -113,16 +107,17 @@ def test_a_transfer_waits_for_the_operation_that_reads_its_destination():
         run(each, model_of(make), "ethos-u85-512").tflite for each in (run_vela, run_checked)
     )
     assert isinstance(commands_of(plain, Transfer, Wait)[0], Transfer)
-    assert commands_of(mended, Transfer, Wait)[0] == Wait(KERNEL_WAIT, 0)
-    old, new = command_stream(plain)[0], command_stream(mended)[0]
     position = commands_of(plain, Transfer)[0].position
+    assert commands_of(mended, Transfer, Wait)[0] == Wait(position, Action.KERNEL_WAIT, 0)
+    old, new = payload_of(plain).words, payload_of(mended).words
     assert np.delete(new, position).tolist() == old.tolist()
     assert mended.index(new.tobytes()) % 16 == 0
 
 
 def test_a_branch_keeps_its_target_when_a_word_is_inserted():
     words = np.array([0x4100, 12, 0x10, 0x7012F, 0x4100, 0], np.uint32)
-    assert edited(words, {3: 2}, {2: 0x12}).tolist() == [0x4100, 16, 0x12, 0x10, 0x2012F, 0x4100, 0]
+    edited = Edits({3: 2}, {2: 0x12}).applied(words)
+    assert edited.tolist() == [0x4100, 16, 0x12, 0x10, 0x2012F, 0x4100, 0]
 
 
 def strided(g, x):
@@ -154,9 +149,9 @@ def stripe_of_padding(g):
     ],
 )
 def test_a_faulty_cascade_is_scheduled_again(make, flag, words):
-    found = run(run_checked, model_of(make), U55, flag)
-    assert words in found.avoided_fault
-    assert cascade_fault(commands_of(found.tflite, Operation), stripe_owners(found)) is None
+    assert words in run(run_checked, model_of(make), U55, flag).avoided_fault
+    compiled = tosa_tools.compile(model_of(make), accelerator=U55, vela_flags=[flag])
+    assert compiled.verified.repairs == []
 
 
 def test_a_sound_cascade_stays():
@@ -179,14 +174,16 @@ def large_average_of_a_batch(g):
 def test_no_operation_writes_past_the_arena(make):
     (error,) = model_of(make).validate(target="ethos-u85").errors
     assert "reserves" in error.message
-    with pytest.raises(CompilationError, match="too little memory") as caught:
+    with pytest.raises(
+        CompilationError, match=r"writes bytes .* of the arena, which has"
+    ) as caught:
         run(run_checked, model_of(make), U85)
     assert [each.node for each in caught.value.errors] == ["tested"]
     assert run(run_checked, adapted(*built(make), "ethos-u85"), U85).tflite
 
 
 def test_an_address_that_vela_itself_complains_of_is_refused():
-    with pytest.raises(CompilationError, match="memory 'shram'"):
+    with pytest.raises(CompilationError, match="of the table"):
         run(run_checked, model_of(CASES["transpose_then_table"].make), "ethos-u55-32")
 
 

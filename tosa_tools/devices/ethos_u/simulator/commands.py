@@ -9,7 +9,7 @@ import numpy as np
 
 from tosa_tools.devices.ethos_u.simulator.layout import FeatureMap, Size
 from tosa_tools.devices.ethos_u.simulator.registers import Action
-from tosa_tools.devices.ethos_u.simulator.weight_order import WeightOrder
+from tosa_tools.devices.ethos_u.simulator.weights.order import WeightOrder
 from tosa_tools.spec.types import Array
 
 

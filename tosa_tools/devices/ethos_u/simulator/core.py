@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tosa_tools.devices.ethos_u.simulator import elementwise, windows
+from tosa_tools.devices.ethos_u.simulator.arithmetic import elementwise, windows
+from tosa_tools.devices.ethos_u.simulator.arithmetic.scaling import finished, require_bits, scaled
 from tosa_tools.devices.ethos_u.simulator.commands import (
     Chain,
     Operand,
@@ -16,10 +17,9 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
 )
 from tosa_tools.devices.ethos_u.simulator.layout import FeatureMap
 from tosa_tools.devices.ethos_u.simulator.memory import Memory
-from tosa_tools.devices.ethos_u.simulator.parameters import decode_kernel, decode_scales
 from tosa_tools.devices.ethos_u.simulator.registers import Action
-from tosa_tools.devices.ethos_u.simulator.scaling import finished, require_bits, scaled
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError, naming, unknown
+from tosa_tools.devices.ethos_u.simulator.weights.parameters import decode_kernel, decode_scales
 from tosa_tools.spec.types import Array
 
 # How the result of a step joins the sums that it starts from.

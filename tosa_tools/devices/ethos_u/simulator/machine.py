@@ -16,7 +16,7 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
 )
 from tosa_tools.devices.ethos_u.simulator.container import Firmware, Tensor
 from tosa_tools.devices.ethos_u.simulator.core import Core
-from tosa_tools.devices.ethos_u.simulator.decoding import read_commands
+from tosa_tools.devices.ethos_u.simulator.decoding.stream import read_commands
 from tosa_tools.devices.ethos_u.simulator.layout import (
     CONSTANTS,
     TABLE_BYTES,

@@ -111,7 +111,8 @@ def _overwrites_input(operation: Operation) -> bool:
     if (output := operation.output) is None:
         return False
     for x, windows, slab in operation.inputs:
-        is_pointwise = windows == NO_WINDOWS and not (slab or operation.is_reordered)
+        sums_channels = slab and x.size[2] > 1
+        is_pointwise = windows == NO_WINDOWS and not (sums_channels or operation.is_reordered)
         if x.is_near(output) and not (is_pointwise and x.coincides(output)) and x.overlaps(output):
             return True
     return False

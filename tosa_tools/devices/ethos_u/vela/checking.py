@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tosa_tools.devices.ethos_u.simulator.commands import Command, Operation
 from tosa_tools.devices.ethos_u.simulator.container import Firmware, read_firmware
-from tosa_tools.devices.ethos_u.simulator.decoding import read_commands
+from tosa_tools.devices.ethos_u.simulator.decoding.stream import read_commands
 from tosa_tools.devices.ethos_u.simulator.machine import check_accesses
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError
 from tosa_tools.devices.ethos_u.vela.cascades import check_cascades

@@ -1,4 +1,4 @@
-"""Runs Vela's command for each line of JSON that it reads, and prints the status of each.
+"""Runs Vela's command for each line of JSON that it reads, and replies with the status of each.
 
 Vela can crash or hang, so each job has a process of its own. This imports nothing of our package.
 """
@@ -79,7 +79,7 @@ def _serve() -> None:
             sys.stdout.flush()
             ctypes.CDLL(None if sys.platform != "win32" else "ucrtbase").fflush(None)
             os._exit(0)
-        print("status", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        os.write(1, b"status %d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 if __name__ == "__main__":

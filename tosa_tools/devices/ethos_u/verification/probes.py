@@ -1,21 +1,24 @@
 """Draws the inputs on which firmware must give our executor's bytes."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from tosa_tools.ir.graph import Graph
+from tosa_tools.executor.plan import Watch
+from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.runtime.executors import BuiltinExecutor
 from tosa_tools.runtime.ports import Port, Signature
 from tosa_tools.spec.types import Array, DType
 from tosa_tools.support.errors import ExecutionError
 
 Inputs = Mapping[str, Array]
-Ranges = Mapping[str, tuple[int, int]]
+Ranges = dict[str, tuple[int, int]]
 
 # A small model gets more probes of each kind, since a wrong rounding shows in few of its elements.
 _ELEMENTS_IN_ALL, _ELEMENTS_PER_OPERATOR, _MOST = 1 << 18, 1 << 10, 8
+_WRAPPING: dict[str, np.ufunc] = {"MUL": np.multiply, "LOGICAL_LEFT_SHIFT": np.left_shift}
 _LOOP_LIMIT = 1 << 12  # A random count must not keep a loop going for minutes.
 
 
@@ -27,22 +30,49 @@ class Probe:
     outputs: Mapping[str, Array]
 
 
-def draw_probes(graph: Graph, vector: Inputs) -> list[Probe]:
-    """Return the test vector, and then inputs from the widest ranges that have a defined result."""
+def draw_probes(graph: Graph, vector: Inputs) -> tuple[list[Probe], Ranges]:
+    """Return the test vector, and then inputs from the widest ranges that have a defined result.
+
+    The ranges that come with them are those of the inputs that had to be narrowed.
+    """
     executor, rng = BuiltinExecutor(graph), np.random.default_rng(0)
     ports, probes = Signature.of(graph).inputs, [Probe(vector, executor.run(vector))]
     work = sum(y.size + _ELEMENTS_PER_OPERATOR for op in graph.operators() for y in op.outputs)
     count = min(max(_ELEMENTS_IN_ALL // (work or 1), 1), _MOST)
-    for draw in (_uniform, _extreme, _quiet):
-        wanted = len(probes) + count
-        for ranges in _narrowing_ranges(ports, vector):
-            for _ in range(wanted - len(probes)):
+    full = {port.name: _full_range(port) for port in ports}
+    for ranges, may_wrap in _narrowing_ranges(ports, full, vector):
+        # After an error, narrower ranges take over from the same draw.
+        with suppress(ExecutionError):
+            for draw in ((_uniform, _extreme, _quiet) * count)[len(probes) - 1 :]:
                 inputs = {x.name: _stored(x, draw(rng, x, *ranges[x.name])) for x in ports}
-                try:
-                    probes.append(Probe(inputs, executor.run(inputs, loop_limit=_LOOP_LIMIT)))
-                except ExecutionError:
-                    break
-    return probes
+                watch = None if may_wrap else _refusing_wraps(graph, inputs)
+                outputs = executor.run(inputs, loop_limit=_LOOP_LIMIT, watch=watch)
+                probes.append(Probe(inputs, outputs))
+            break
+    return probes, {name: ends for name, ends in ranges.items() if ends != full[name]}
+
+
+def _refusing_wraps(graph: Graph, inputs: Inputs) -> Watch:
+    """TOSA keeps the low 32 bits of a product or a shift. What the NPU keeps is unknown."""
+    wrapping = {op.output: op for op in graph.main.operators if _may_wrap(op)}
+    operands = {x for operator in wrapping.values() for x in operator.data_inputs}
+    known = {x: inputs[x.name] for x in graph.main.inputs}
+
+    def watch(y: Value, array: Array) -> None:
+        if y in operands:
+            known[y] = array
+        if operator := wrapping.get(y):
+            a, b = (known[x] if x.data is None else x.data for x in operator.data_inputs)
+            if np.any(_WRAPPING[operator.kind](a, b, dtype=np.int64) != array):
+                raise ExecutionError(f"a {operator.kind} overflows")
+
+    return watch
+
+
+def _may_wrap(operator: Operator) -> bool:
+    if operator.kind not in _WRAPPING or operator.inputs[0].dtype is not DType.INT32:
+        return False
+    return operator.kind != "MUL" or not operator.setting(2).any()
 
 
 def _uniform(rng: np.random.Generator, port: Port, low: int, high: int) -> Array:
@@ -71,17 +101,21 @@ def _full_range(port: Port) -> tuple[int, int]:
     return max(low, limits.min), min(high, limits.max)
 
 
-def _narrowing_ranges(ports: list[Port], vector: Inputs) -> Iterator[Ranges]:
-    """Narrow the inputs of 32 bits first. They can overflow a sum, or be indices."""
-    full = {port.name: _full_range(port) for port in ports}
+def _narrowing_ranges(
+    ports: list[Port], full: Ranges, vector: Inputs
+) -> Iterator[tuple[Ranges, bool]]:
+    """Yield ranges, each with whether the graph may wrap on them.
+
+    Inputs of 32 bits narrow first, since they can overflow or be indices. No other input narrows
+    to avoid a wrap: the firmware must then be right on it.
+    """
     wide = [port.name for port in ports if port.value.dtype is DType.INT32]
-    for bits in range(31, 6, -4) if wide else [31]:
-        yield full | {name: _within(full[name], (1 << bits) - 1) for name in wide}
+    for bits in range(31, 6, -4) if wide else ():
+        yield full | {name: _within(full[name], (1 << bits) - 1) for name in wide}, False
     stored = {port.name: vector[port.name].view(port.stored_dtype) for port in ports}
     seen = {name: (int(x.min()), int(x.max())) for name, x in stored.items()}
-    if wide:
-        yield full | {name: seen[name] for name in wide}
-    yield seen
+    yield full | {name: seen[name] for name in wide}, True
+    yield seen, True
 
 
 def _within(ends: tuple[int, int], peak: int) -> tuple[int, int]:

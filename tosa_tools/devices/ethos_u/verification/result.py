@@ -16,4 +16,5 @@ class Repair:
 @dataclass(frozen=True)
 class Verified:
     runs: int  # In each, the simulated NPU gave our executor's bytes. The first is the test vector.
+    narrowed: dict[str, tuple[int, int]]  # The ranges of inputs that overflow beyond them.
     repairs: list[Repair]

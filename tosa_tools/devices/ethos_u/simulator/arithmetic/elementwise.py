@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from tosa_tools.devices.ethos_u.simulator.arithmetic.scaling import peak, scaled
 from tosa_tools.devices.ethos_u.simulator.commands import Step
-from tosa_tools.devices.ethos_u.simulator.scaling import peak, scaled
 from tosa_tools.devices.ethos_u.simulator.traps import unknown
 from tosa_tools.spec.types import Array
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tosa_tools.devices.ethos_u.simulator.commands import ChannelScales, Weights
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError, unknown
-from tosa_tools.devices.ethos_u.simulator.weight_decoding import decode_fast, decode_standard
-from tosa_tools.devices.ethos_u.simulator.weight_order import PADDING, U85Order, WeightOrder
+from tosa_tools.devices.ethos_u.simulator.weights.encodings import decode_fast, decode_standard
+from tosa_tools.devices.ethos_u.simulator.weights.order import PADDING, U85Order, WeightOrder
 from tosa_tools.spec.types import Array
 
 _ENTRY_BYTES = 10  # For the bias, the multiplier and the shift of one channel.

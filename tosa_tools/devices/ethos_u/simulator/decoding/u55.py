@@ -16,18 +16,18 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
     Table,
     Weights,
 )
-from tosa_tools.devices.ethos_u.simulator.layout import TABLE_BYTES, TABLES, FeatureMap, Size
-from tosa_tools.devices.ethos_u.simulator.operands import (
+from tosa_tools.devices.ethos_u.simulator.decoding.operands import (
     broadcast,
     dtype_of,
     place_of,
     read_operand,
     read_streams,
 )
+from tosa_tools.devices.ethos_u.simulator.decoding.steps import UNARY, StepReader
+from tosa_tools.devices.ethos_u.simulator.layout import TABLE_BYTES, TABLES, FeatureMap, Size
 from tosa_tools.devices.ethos_u.simulator.registers import Action
-from tosa_tools.devices.ethos_u.simulator.steps import UNARY, StepReader
 from tosa_tools.devices.ethos_u.simulator.traps import unknown
-from tosa_tools.devices.ethos_u.simulator.weight_order import Kernel, Traversal, U55Order
+from tosa_tools.devices.ethos_u.simulator.weights.order import Kernel, Traversal, U55Order
 
 ELEMENTWISE_MODES = ("MUL", "ADD", "SUB", "MIN", "MAX", "LRELU", "ABS", "CLZ", "SHR", "SHL")
 _ROUNDINGS = {0: Rounding.DOUBLE, 1: Rounding.TO_ZERO, 2: Rounding.NATURAL}

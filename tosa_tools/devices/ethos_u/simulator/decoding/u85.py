@@ -18,8 +18,7 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
     Table,
     Weights,
 )
-from tosa_tools.devices.ethos_u.simulator.layout import TABLES, FeatureMap, Size
-from tosa_tools.devices.ethos_u.simulator.operands import (
+from tosa_tools.devices.ethos_u.simulator.decoding.operands import (
     broadcast,
     dtype_of,
     is_stored,
@@ -27,11 +26,12 @@ from tosa_tools.devices.ethos_u.simulator.operands import (
     read_operand,
     read_streams,
 )
+from tosa_tools.devices.ethos_u.simulator.decoding.steps import UNARY, StepReader
+from tosa_tools.devices.ethos_u.simulator.decoding.u55 import ELEMENTWISE_MODES
+from tosa_tools.devices.ethos_u.simulator.layout import TABLES, FeatureMap, Size
 from tosa_tools.devices.ethos_u.simulator.registers import Action, signed
-from tosa_tools.devices.ethos_u.simulator.steps import UNARY, StepReader
 from tosa_tools.devices.ethos_u.simulator.traps import unknown
-from tosa_tools.devices.ethos_u.simulator.u55 import ELEMENTWISE_MODES
-from tosa_tools.devices.ethos_u.simulator.weight_order import Kernel, Traversal, U85Order
+from tosa_tools.devices.ethos_u.simulator.weights.order import Kernel, Traversal, U85Order
 
 _POOLS = ("MAX", "AVERAGE", "REDUCE_SUM", "SUM", "NONE", "MIN", "ARGMAX_X", "ARGMAX_Y")
 _ELEMENTWISE = dict(enumerate((*ELEMENTWISE_MODES, "LSR", "DIV")))

@@ -14,11 +14,11 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
     Weights,
     Window,
 )
+from tosa_tools.devices.ethos_u.simulator.decoding.operands import read_operand, read_windows
 from tosa_tools.devices.ethos_u.simulator.layout import Size
-from tosa_tools.devices.ethos_u.simulator.operands import read_operand, read_windows
 from tosa_tools.devices.ethos_u.simulator.registers import Action, Registers
 from tosa_tools.devices.ethos_u.simulator.traps import unknown
-from tosa_tools.devices.ethos_u.simulator.weight_order import Kernel, Traversal
+from tosa_tools.devices.ethos_u.simulator.weights.order import Kernel, Traversal
 
 UNARY = ("LRELU", "ABS", "CLZ", "NOT")
 _ZEROS = 2  # A mode of UPSCALE.

@@ -10,12 +10,12 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
     Step,
     Wait,
 )
+from tosa_tools.devices.ethos_u.simulator.decoding.transfers import read_transfer
+from tosa_tools.devices.ethos_u.simulator.decoding.u55 import U55Reader
+from tosa_tools.devices.ethos_u.simulator.decoding.u85 import U85Reader
 from tosa_tools.devices.ethos_u.simulator.payload import Payload
 from tosa_tools.devices.ethos_u.simulator.registers import Action, Registers, split_commands
-from tosa_tools.devices.ethos_u.simulator.transfers import read_transfer
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError, naming, unknown
-from tosa_tools.devices.ethos_u.simulator.u55 import U55Reader
-from tosa_tools.devices.ethos_u.simulator.u85 import U85Reader
 
 _ACTIONS = {action.value: action for action in Action}
 _LONGEST_CHAIN = 4

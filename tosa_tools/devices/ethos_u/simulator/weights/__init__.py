@@ -1,0 +1,1 @@
+"""Decodes the streams of weights and of scales."""
