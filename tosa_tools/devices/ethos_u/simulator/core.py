@@ -17,9 +17,9 @@ from tosa_tools.devices.ethos_u.simulator.commands import (
 )
 from tosa_tools.devices.ethos_u.simulator.layout import FeatureMap
 from tosa_tools.devices.ethos_u.simulator.memory import Memory
+from tosa_tools.devices.ethos_u.simulator.parameters import decode_kernel, decode_scales
 from tosa_tools.devices.ethos_u.simulator.registers import Action
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError, naming, unknown
-from tosa_tools.devices.ethos_u.simulator.weights.parameters import decode_kernel, decode_scales
 from tosa_tools.spec.types import Array
 
 # How the result of a step joins the sums that it starts from.

@@ -1,1 +1,1 @@
-"""Decodes the streams of weights and of scales."""
+"""Decodes the streams of weights."""
