@@ -1,7 +1,7 @@
-"""Coverage-guided fuzzing with atheris: `python -m tests.fuzz.harness tosa|onnx CORPUS [FLAGS]`.
+"""Coverage-guided fuzzing with atheris: `python -m tests.fuzz.harness KIND CORPUS [FLAGS]`.
 
-CORPUS is a folder, which gets the seeds. The flags are libFuzzer's. A crash is saved and ends the
-run; make it a test.
+KIND is tosa, onnx or tflite. CORPUS is a folder, which gets the seeds. The flags are libFuzzer's.
+A crash is saved and ends the run; make it a test.
 """
 
 import sys

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,16 @@ import tosa_tools.serial.upgrade.linking
 import tosa_tools.serial.writer  # noqa: F401 (loaded on demand, but to be instrumented now)
 from tests.fuzz.seeds import later_models
 from tests.serial.tables import model_of, varied_file
+from tests.support.integer_graphs import I8, I32, built
 from tests.support.onnx_text import parse
+from tosa_tools.api.compile import compile
 from tosa_tools.api.convert import convert
+from tosa_tools.api.model import Model
+from tosa_tools.api.run import run
+from tosa_tools.devices.ethos_u.simulator.container import read_firmware
+from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.dump import dump
+from tosa_tools.ir.finalize import finalize
 from tosa_tools.support.errors import (
     ConversionError,
     ExecutionError,
@@ -51,6 +59,29 @@ def exercise_onnx(data):
             convert(path, budget=0.05).to_bytes()
         except ConversionError as error:
             assert all(each.code != "internal" for each in error.errors), error
+
+
+def exercise_tflite(data):
+    with tempfile.TemporaryDirectory() as work, suppress(TosaToolsError):
+        (path := Path(work, "model.tflite")).write_bytes(data)
+        inputs = read_firmware(data, "the file").inputs
+        if sum(x.nbytes for x in inputs) <= SMALL:
+            ones = {x.name: np.ones(x.shape, x.dtype) for x in inputs}
+            run(path, ones, loop_limit=20, memory_limit=256 * SMALL)
+
+
+@cache
+def tflite_seeds():
+    def make(g):
+        x = g.filtered(g.input(I8, 1, 6, 6, 3), g.data(I8, (20, 3, 3, 3)), pad=(1,) * 4)
+        x = g.looked_up(g.product(g.pooled(x, "AVG_POOL2D", 3, pad=(1,) * 4), x))
+        settings = map(shape_constant, ((4, 2, 4, 2), (-1, -1), (1, 1)))
+        x = g.emit("RESIZE", g.transpose(x, (0, 2, 1, 3)), *settings, mode="NEAREST")
+        return g.emit("REDUCE_SUM", g.scaled(x, I32), axis=3)
+
+    model = Model(finalize(built(make)[0]))
+    npus = "ethos-u55-32", "ethos-u65-512", "ethos-u85-512"
+    return [compile(model, accelerator=npu).files["model.tflite"] for npu in npus]
 
 
 def tosa_seeds():
@@ -101,4 +132,8 @@ def onnx_seeds():
     return [model.SerializeToString() for model in (*models, *later_models())]
 
 
-TARGETS = {"tosa": (exercise_tosa, tosa_seeds), "onnx": (exercise_onnx, onnx_seeds)}
+TARGETS = {
+    "tosa": (exercise_tosa, tosa_seeds),
+    "onnx": (exercise_onnx, onnx_seeds),
+    "tflite": (exercise_tflite, tflite_seeds),
+}

@@ -1,4 +1,4 @@
-"""Seeded damage to 0.80 and ONNX files."""
+"""Seeded damage to 0.80 files, ONNX files and firmware."""
 
 import struct
 
@@ -7,7 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.fuzz.targets import exercise_onnx, exercise_tosa, onnx_seeds
+from tests.fuzz.targets import (
+    exercise_onnx,
+    exercise_tflite,
+    exercise_tosa,
+    onnx_seeds,
+    tflite_seeds,
+)
 from tests.serial.tables import model_of
 from tests.serial.upgrade.cases import CASES
 from tests.serial.upgrade.files import SCHEMA, file_of
@@ -72,3 +78,9 @@ def test_a_damaged_onnx_file_is_converted_or_refused(random):
 def test_the_onnx_seeds_convert():
     for seed in onnx_seeds():
         assert convert(onnx.load_from_string(seed)).validate().ok
+
+
+@settings(max_examples=10 * settings().max_examples)
+@given(st.randoms(use_true_random=True))
+def test_damaged_firmware_runs_or_is_refused(random):
+    exercise_tflite(mutated(random.choice(tflite_seeds()), random))

@@ -78,6 +78,8 @@ def table_hazards(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
     if table.kind == "TABLE":
         search = _chained_tables if fusion.npu.is_u85 else _table_in_transpose
         yield from search(fusion, table)
+        if not fusion.npu.is_u85:
+            yield from _lost_table(fusion, table)
 
 
 def _table_in_transpose(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
@@ -89,6 +91,23 @@ def _table_in_transpose(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
         yield Hazard(table.operator, reason, Remedy.REORDER_LAST)
     elif source and has_depth_multiplier(source.operator):
         yield Hazard(table.operator, reason)
+
+
+def _lost_table(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
+    """Report a TABLE that Vela takes to be loaded still, after a transpose or a MATMUL.
+
+    Any other operation makes it load the table again, so a copy of the first result is enough.
+    """
+    sources, entries = [table.inputs[0].value], table.operator.setting(1)
+    for value in sources:
+        if (writer := fusion.writer(value)) is None:
+            continue
+        if writer.kind in ("TRANSPOSE", "MATMUL"):
+            sources += {x.value: None for x in writer.inputs if x.value not in sources}
+        elif writer.kind == "TABLE" and value is not sources[0]:
+            if np.array_equal(writer.operator.setting(1), entries):
+                reason = "uses this TABLE again, after an NPU of 32 or 64 MACs has overwritten it"
+                yield Hazard(writer.last, reason, Remedy.COPY_RESULT)
 
 
 def _chained_tables(fusion: Fusion, table: Operation) -> Iterator[Hazard]:

@@ -26,6 +26,7 @@ _ZEROS = 2  # A mode of UPSCALE.
 
 class StepReader(ABC):
     MODES: ClassVar[Mapping[Action, Mapping[int, str]]]
+    POOLS_OF_INT32: ClassVar[tuple[str, ...]]
     WIDE_SUM_BITS: ClassVar[int]
 
     def __init__(self, registers: Registers) -> None:
@@ -63,7 +64,7 @@ class StepReader(ABC):
         sums_channels = step.action is Action.CONV or step.mode == "REDUCE_SUM"
         depth = registers.size("IFM_DEPTH") if sums_channels else step.size[2]
         x = read_operand(registers, "IFM", (height, width, depth))
-        if x.dtype.itemsize > (4 if step.mode == "REDUCE_SUM" else 2):
+        if x.dtype.itemsize > (4 if step.mode in self.POOLS_OF_INT32 else 2):
             raise unknown(f"has an input of {x.dtype.name}")
         if step.action is Action.POOL and max(window.dilation for window in windows) > 1:
             raise unknown("is dilated")

@@ -46,6 +46,7 @@ class U55Reader(StepReader):
         Action.POOL: {0: "MAX", 1: "AVERAGE", 2: "REDUCE_SUM"},
         Action.ELEMENTWISE: dict(enumerate(ELEMENTWISE_MODES)),
     }
+    POOLS_OF_INT32 = ("REDUCE_SUM",)
     WIDE_SUM_BITS = 40
 
     def read(self, position: int, action: Action, parameter: int) -> Step:

@@ -57,6 +57,7 @@ class U85Reader(StepReader):
         Action.ELEMENTWISE: _ELEMENTWISE,
         Action.RESIZE: {0: "BILINEAR", 2: "NEAREST"},
     }
+    POOLS_OF_INT32 = ("REDUCE_SUM", "MAX", "MIN")
     WIDE_SUM_BITS = 48
 
     def summing(self, step: Step) -> Step:
