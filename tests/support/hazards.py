@@ -370,3 +370,19 @@ def two_tables_in_a_chain(g):
 )
 def transpose_then_table(g):
     return g.looked_up(g.transpose(g.input(I8, 4, 6, 8), (1, 0, 2)))
+
+
+@case(U55, "has overwritten it", count_is(3))
+def table_again_after_a_transpose(g):
+    entries = constant(g.data(I16, 513) // 2)
+
+    def looked_up(x):
+        return g.scaled(g.emit("TABLE", x, entries), I16, 2**-7)
+
+    return looked_up(g.transpose(looked_up(g.input(I16, 4, 6, 8)), (1, 0, 2)))
+
+
+@case(ALL, "does not copy it in", count_is(6))
+def unsigned_input_of_a_padded_convolution(g):
+    x = g.scaled(g.input(I8, 1, 8, 8, 2), I8, 1, (-128, 0), input_unsigned=True)
+    return g.convolved(x, 2, pad=(1, 1, 0, 4), dilation=(1, 3))

@@ -102,12 +102,12 @@ def _lost_table(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
     for value in sources:
         if (writer := fusion.writer(value)) is None:
             continue
+        is_same = writer.kind == "TABLE" and np.array_equal(writer.operator.setting(1), entries)
         if writer.kind in ("TRANSPOSE", "MATMUL"):
             sources += {x.value: None for x in writer.inputs if x.value not in sources}
-        elif writer.kind == "TABLE" and value is not sources[0]:
-            if np.array_equal(writer.operator.setting(1), entries):
-                reason = "uses this TABLE again, after an NPU of 32 or 64 MACs has overwritten it"
-                yield Hazard(writer.last, reason, Remedy.COPY_RESULT)
+        elif is_same and value is not sources[0]:
+            reason = "uses this TABLE again, after an NPU of 32 or 64 MACs has overwritten it"
+            yield Hazard(writer.last, reason, Remedy.COPY_RESULT)
 
 
 def _chained_tables(fusion: Fusion, table: Operation) -> Iterator[Hazard]:

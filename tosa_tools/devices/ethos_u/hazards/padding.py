@@ -104,6 +104,8 @@ def padding_hazards(npu: Npu, convolution: Operation) -> Iterator[Hazard]:
     operator, x = convolution.operator, convolution.inputs[0]
     if operator.kind not in FILTERS or operator.kind == "TRANSPOSE_CONV2D":
         return
+    if x.unsigned and pads_by_copying(operator):
+        yield Hazard(operator, "pads this convolution's unsigned input, but does not copy it in")
     if pad := pad_of_zeros(operator, x.value):
         if x.zero_point:
             reason = "folds the PAD of 0 before this convolution into it, and drops the zero point"

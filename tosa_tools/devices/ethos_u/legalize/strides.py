@@ -14,7 +14,7 @@ from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.spec.shapes import with_size
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, DType
 
 _WINDOWED = ("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D")
 
@@ -102,11 +102,19 @@ def fold_strides(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
 
 
 def thin_out_afterwards(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Compute the windows at a stride that the NPU supports, and keep only the wanted ones."""
-    if not exceeds_max_stride(operator, "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D"):
+    """Compute the windows at a stride that the NPU supports, and keep only the wanted ones.
+
+    No operator moves an INT48, so such sums are thinned out after their RESCALE.
+    """
+    is_after_sums = operator.kind == "RESCALE" and operator.inputs[0].dtype is DType.INT48
+    windowed = (is_after_sums and operator.inputs[0].producer) or operator
+    if not exceeds_max_stride(windowed, "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D"):
         return None
-    stride = operator.attributes["stride"]
-    y = editor.copy(operator, stride=tuple(map(_native_part, stride)))
+    if operator.output.dtype is DType.INT48:
+        return None
+    stride = windowed.attributes["stride"]
+    y = editor.copy(windowed, stride=tuple(map(_native_part, stride)))
+    y = editor.copy(operator, y) if is_after_sums else y
     for axis, step in enumerate(stride, 1):
         y = every_nth(editor, y, axis, range(0, y.shape[axis], step // _native_part(step)))
     return y
