@@ -1,4 +1,4 @@
-"""The smallest graph for each kind of fault of Vela, and what shows the fault in its commands."""
+"""The smallest graph for each kind of fault of Vela."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,340 +13,292 @@ U55, U85, ALL = ("ethos-u55", "ethos-u65"), ("ethos-u85",), ("ethos-u55", "ethos
 class Case(NamedTuple):
     targets: tuple[str, ...]
     words: str  # Part of the validator's message.
-    is_wrong: Callable | None  # Judges the command stream. None means that Vela fails.
+    flags: tuple[str, ...]  # Of Vela, if the fault needs them.
     make: Callable
 
 
 CASES: dict[str, Case] = {}
 
 
-def case(targets, words, is_wrong):
-    return lambda make: CASES.setdefault(make.__name__, Case(targets, words, is_wrong, make))
-
-
-def has(**wanted):
-    """Look for an operation with these register fields, written with `__` for the dot."""
-    fields = {name.replace("__", "."): value for name, value in wanted.items()}
-    return lambda stream: any(fields.items() <= operation.items() for operation in stream)
-
-
-def ends_with(**wanted):
-    return lambda stream: has(**wanted)(stream[-1:])
-
-
-def count_is(count):
-    return lambda stream: len(stream) == count
+def case(targets, words, *flags):
+    return lambda make: CASES.setdefault(make.__name__, Case(targets, words, flags, make))
 
 
 def unsigned(g, x):
     return g.scaled(x, x.dtype, 1, (0, 1 << (x.dtype.bits - 1)), output_unsigned=True)
 
 
-CLAMPED_TO_INT8 = ends_with(ACTIVATION_MAX__clip_boundary=127)
 CLAMPS = "clamps the result to the input's type"
 
 
-@case(U85, CLAMPS, CLAMPED_TO_INT8)
+@case(U85, CLAMPS)
 def pool_then_widen(g):
     return g.scaled(g.reshape(g.pooled(g.input(I8, 1, 4, 4, 8)), (9, 8)), I16, 128)
 
 
-@case(ALL, CLAMPS, CLAMPED_TO_INT8)
+@case(ALL, CLAMPS)
 def rescale_then_unsigned(g):
     return unsigned(g, g.scaled(g.convolved(g.input(I8, 1, 4, 4, 8)), I8, 0.003))
 
 
-@case(U85, CLAMPS, CLAMPED_TO_INT8)
+@case(U85, CLAMPS)
 def select_then_unsigned(g):
     inputs = g.input(DType.BOOL, 4, 8), g.input(I8, 4, 8), g.input(I8, 4, 8)
     return unsigned(g, g.emit("SELECT", *inputs))
 
 
-@case(ALL, "no longer saturates", count_is(1))
+@case(ALL, "no longer saturates")
 def saturate_then_move(g):
     return g.scaled(g.scaled(g.input(I16, 4, 8), I8, 0.01), I8, 1, (0, 50))
 
 
-@case(ALL, "no longer saturates", count_is(1))
+@case(ALL, "no longer saturates")
 def saturate_then_widen_and_clamp(g):
     return g.clamp(g.scaled(g.scaled(g.input(I16, 4, 8), I8, 0.01), I16), -999, 999)
 
 
-@case(ALL, "does not saturate", count_is(1))
+@case(ALL, "does not saturate")
 def saturate_then_widen_and_add(g):
     x = g.scaled(g.scaled(g.input(I32, 4, 8), I16), I32)
     return g.emit("ADD", x, filled(5, I32, 2))
 
 
-@case(
-    U85,
-    "does not saturate",
-    ends_with(ACTIVATION__activation_clip_range="ACTIVATION_CLIP_RANGE_NONE"),
-)
+@case(U85, "does not saturate")
 def widen_then_saturate(g):
     return g.scaled(g.cast(g.input(I16, 4, 8), I32), I8)
 
 
-@case(U55, "drops this CLAMP", ends_with(ACTIVATION_MAX__clip_boundary=127))
+@case(U55, "drops this CLAMP")
 def widen_then_saturate_and_clamp(g):
     return g.clamp(g.scaled(g.cast(g.input(I16, 4, 8), I32), I8), 0, 1)
 
 
-@case(U85, "no longer wraps", count_is(1))
+@case(U85, "no longer wraps")
 def wrap_then_rescale(g):
     return g.scaled(g.cast(g.input(I32, 4, 8), I8), I8, 0.5)
 
 
-@case(ALL, "has other channels", count_is(1))
+@case(ALL, "has other channels")
 def channels_of_a_reshape(g):
     sums = g.reshape(g.convolved(g.input(I8, 1, 4, 4, 8)), (2, 4))
     return g.rescale(sums, I8, [1 << 30] * 4, [38, 39, 40, 41])
 
 
-@case(U85, "which cannot apply it", count_is(1))
+@case(U85, "which cannot apply it")
 def long_multiplier_for_int48(g):
     return g.scaled(g.scaled(g.convolved(g.input(I16, 1, 4, 4, 8)), I32), I16, 0.003)
 
 
-@case(U55, "cannot apply it", None)
+@case(U55, "cannot apply it")
 def minimum_then_widen(g):
     return g.scaled(g.emit("REDUCE_MIN", g.input(I8, 3, 4, 8), axis=1), I16)
 
 
-@case(U55, "cannot apply it", None)
+@case(U55, "cannot apply it")
 def uint16_to_int32(g):
     return g.cast(g.scaled(g.input(I16, 4, 8), I16, 1, (32768, 0), input_unsigned=True), I32)
 
 
-@case(U55, "cannot apply it", None)
+@case(U55, "cannot apply it")
 def long_mean(g):
     x = g.scaled(g.input(I8, 2, 65537), I32, 1, (5, 0))
     return g.scaled(g.emit("REDUCE_SUM", x, axis=1), I8, 0.001)
 
 
-@case(U55, "factors 3 and 5", has(IFM_PRECISION__scale_mode="IFM_SCALE_MODE_OPA_32"))
+@case(U55, "factors 3 and 5")
 def unequal_whole_factors(g):
     terms = (g.scaled(g.input(I8, 4, 8), I32, factor) for factor in (3, 5))
     return g.scaled(g.emit("ADD", *terms), I8, 0.1)
 
 
-@case(U55, "it reads a SLICE", ends_with(OFM_DEPTH_M1__depth_m1=23))
+@case(U55, "it reads a SLICE")
 def slice_then_rescale(g):
     return g.scaled(g.sliced(g.input(I32, 4, 24), (0, 8), (4, 8)), I8, 0.001)
 
 
-@case(U55, "it reads a SLICE", ends_with(OFM_DEPTH_M1__depth_m1=23))
+@case(U55, "it reads a SLICE")
 def slice_then_enlarge(g):
     return g.scaled(g.sliced(g.input(I32, 4, 24), (0, 8), (4, 8)), I32, 3.7)
 
 
-@case(
-    U55,
-    "SLICEs read it",
-    lambda stream: sum(has(OFM_DEPTH_M1__depth_m1=23)([each]) for each in stream) == 2,
-)
+@case(U55, "SLICEs read it")
 def rescale_then_slices(g):
     x = g.scaled(g.input(I32, 4, 24), I32, 0.3)
     return g.emit("ADD", *(g.sliced(x, (0, start), (4, 12)) for start in (0, 12)))
 
 
-def _products_overwrite_each_other(stream):
-    addresses = [operation["OFM_BASE0.addr"] for operation in stream if operation["OP"] == "MUL"]
-    return len(set(addresses)) < len(addresses)
-
-
-@case(U55, "a CONCAT or PAD reads it", _products_overwrite_each_other)
+@case(U55, "a CONCAT or PAD reads it")
 def rescale_then_concat(g):
     return g.emit("CONCAT", *(g.scaled(g.input(I32, 4, 8), I8, 0.001) for _ in "ab"), axis=1)
 
 
-@case(U55, "each part of the CONCAT", _products_overwrite_each_other)
+@case(U55, "each part of the CONCAT")
 def concat_then_rescale(g):
     return g.scaled(g.emit("CONCAT", g.input(I32, 4, 8), g.input(I32, 4, 8), axis=1), I8, 0.001)
 
 
-@case(U85, "wrong part of the next CONCAT", has(OP="ABS", OFM_STRIDE_X__addr=64))
+@case(U85, "wrong part of the next CONCAT")
 def chained_abs_then_concat(g):
     x = g.input(I32, 1, 4, 4, 16)
     return g.emit("CONCAT", x, g.emit("ABS", g.emit("ADD", x, g.input(I32, *x.shape))), axis=3)
 
 
-def _sums_land_on_the_first_part(stream):
-    first_part = stream[-1]["OFM_BASE0.addr"]
-    return has(OP="REDUCE_SUM", OFM_BASE0__addr=first_part)(stream)
-
-
-@case(U55, "MATMUL write to the wrong part of the next CONCAT", _sums_land_on_the_first_part)
+@case(U55, "MATMUL write to the wrong part of the next CONCAT")
 def matmul_then_concat(g):
     sums = g.emit("MATMUL", g.input(I8, 1, 3, 4), g.input(I8, 1, 4, 2), zero(I8), zero(I8))
     product = g.reshape(g.scaled(sums, I8, 0.003), (1, 1, 3, 2))
     return g.emit("CONCAT", g.input(I8, 1, 1, 3, 2), product, axis=2)
 
 
-def _drops_zero_point(stream):
-    return has(OP="CONV", IFM_ZERO_POINT__zero_point=0, IFM_PAD_TOP__pad=1)(stream)
-
-
-@case(ALL, "drops the zero point", _drops_zero_point)
+@case(ALL, "drops the zero point")
 def pad_then_convolve(g):
     return g.convolved(g.padded(g.input(I8, 1, 4, 4, 8), (0, 0, 1, 1, 1, 1, 0, 0)), point=9)
 
 
-@case(ALL, "folds this SLICE wrongly", has(OP="CONV", IFM_PAD_TOP__pad=0))
+@case(ALL, "folds this SLICE wrongly")
 def slice_then_padded_batch(g):
     x = g.sliced(g.input(I8, 2, 4, 4, 8), (0, 0, 0, 4), (2, 4, 4, 4))
     return g.convolved(x, pad=(1, 1, 1, 1))
 
 
-@case(U55, "folds this SLICE wrongly", None)
+@case(U55, "folds this SLICE wrongly")
 def slice_of_another_rank(g):
     x = g.sliced(g.input(I8, 1, 2, 24, 1, 6), (0, 0, 0, 0, 3), (1, 2, 24, 1, 3))
     return g.convolved(g.reshape(x, (2, 24, 1, 3)), 2, pad=(1, 0, 1, 1))
 
 
-@case(ALL, "folds this SLICE wrongly", has(KERNEL_WIDTH_M1__width_m1=11))
+@case(ALL, "folds this SLICE wrongly")
 def slice_then_reduce(g):
     return g.emit("REDUCE_MAX", g.sliced(g.input(I8, 3, 4, 12), (0, 0, 4), (3, 4, 5)), axis=2)
 
 
-@case(U55, "shape that a RESHAPE gives", ends_with(OFM_DEPTH_M1__depth_m1=23))
+@case(U55, "shape that a RESHAPE gives")
 def minimum_then_reshape(g):
     return g.reshape(g.emit("REDUCE_MIN", g.input(I8, 3, 4, 8), axis=1), (24,))
 
 
-@case(U55, "first is a scalar", has(IFM2_BROADCAST__operand_order="IFM2_OPERAND_ORDER_ORDER_B"))
+@case(U55, "first is a scalar")
 def scalar_first_at_rank_5(g):
     return g.emit("SUB", filled(2, I32, 5), g.input(I32, 1, 1, 4, 3, 4))
 
 
-@case(ALL, "never writes its output", count_is(1))
+@case(ALL, "never writes its output")
 def output_between_transposes(g):
     first = g.transpose(g.input(I8, 4, 6, 8), (1, 0, 2))
     return first, g.transpose(first, (1, 0, 2))
 
 
-@case(ALL, "never writes its output", lambda stream: stream[1]["OP"] not in ("AVERAGE", "SUM"))
+@case(ALL, "never writes its output")
 def output_into_matmul(g):
     output = g.transpose(g.input(I8, 1, 1, 6, 8), (0, 1, 3, 2))
     matrices = g.input(I8, 1, 3, 8), g.reshape(output, (1, 8, 6))
     return output, g.emit("MATMUL", *matrices, zero(I8), zero(I8))
 
 
-@case(U85, CLAMPS, CLAMPED_TO_INT8)
+@case(U85, CLAMPS)
 def pool_then_transposes_that_cancel(g):
     x = g.transpose(g.pooled(g.input(I8, 1, 4, 5, 8)), (0, 2, 1, 3))
     return g.scaled(g.transpose(x, (0, 2, 1, 3)), I16, 128)
 
 
-@case(U85, "stores true as 1", lambda stream: [each["OP"] for each in stream].count("AND") == 2)
+@case(U85, "stores true as 1")
 def mask_that_is_an_output(g):
     a, b = g.input(I32, 4, 8), g.input(I32, 4, 8)
     return (mask := g.emit("GREATER", a, b)), g.emit("SELECT", mask, a, b)
 
 
-@case(U85, "clamps as if signed", CLAMPED_TO_INT8)
+@case(U85, "clamps as if signed")
 def unsigned_then_transpose(g):
     return g.transpose(unsigned(g, g.input(I8, 4, 6, 8)), (1, 0, 2))
 
 
-@case(U55, "only the first 32768", count_is(1))
+@case(U55, "only the first 32768")
 def deep_int32_copy(g):
     return g.sliced(g.input(I32, 1, 40003), (0, 3), (1, 40000))
 
 
-@case(U55, "saturates in a narrowing CAST", count_is(1))
+@case(U55, "saturates in a narrowing CAST")
 def narrowing_cast(g):
     return g.cast(g.input(I32, 4, 8), I8)
 
 
-@case(U55, "always rounds", has(OP="SHR", OFM_PRECISION__round_mode="ROUND_MODE_DBL"))
+@case(U55, "always rounds")
 def shift_that_rounds_down(g):
     return g.emit("ARITHMETIC_RIGHT_SHIFT", g.input(I32, 4, 8), filled(3, I32, 2), round=False)
 
 
-@case(
-    U55,
-    "no REVERSE of INT32",
-    has(OP="AVERAGE", IFM_PRECISION__activation_precision="ACTIVATION_PRECISION_B32"),
-)
+@case(U55, "no REVERSE of INT32")
 def reverse_int32(g):
     return g.emit("REVERSE", g.input(I32, 4, 8), axis=0)
 
 
-@case(U85, "needs constant weights", None)
+@case(U85, "needs constant weights")
 def conv3d_with_run_time_weights(g):
     operands = g.input(I8, 1, 3, 4, 4, 2), g.input(I8, 2, 2, 3, 3, 2), constant([5], I32)
     window = {"pad": (0,) * 6, "stride": (1, 1, 1), "dilation": (1, 1, 1)}
     return g.emit("CONV3D", *operands, zero(I8), zero(I8), acc_type=I32, **window)
 
 
-@case(U85, "at least one stride", None)
+@case(U85, "at least one stride")
 def cropped_transposed_convolution(g):
     window = {"stride": (3, 1), "out_pad": (-1, 0, 0, 0)}
     return g.convolved(g.input(I8, 1, 1, 4, 2), kind="TRANSPOSE_CONV2D", **window)
 
 
-LOSES_BIT_7 = has(KERNEL_WIDTH_M1__width_m1=128, IFM_PAD_LEFT__pad=0, IFM_WIDTH0_M1__width_m1=39)
-
-
-@case(ALL, "high bits of the padding [0, 0, 128, 0]", LOSES_BIT_7)
+@case(ALL, "high bits of the padding [0, 0, 128, 0]")
 def causal_convolution(g):
     return g.filtered(g.input(I8, 1, 1, 40, 2), g.data(I8, (2, 1, 129, 2)), pad=(0, 0, 128, 0))
 
 
-@case(ALL, "high bits of the padding [0, 0, 128, 0]", LOSES_BIT_7)
+@case(ALL, "high bits of the padding [0, 0, 128, 0]")
 def long_pad_then_convolve(g):
     x = g.padded(g.input(I8, 1, 1, 40, 2), (0, 0, 0, 0, 128, 0, 0, 0))
     return g.filtered(x, g.data(I8, (2, 1, 129, 2)))
 
 
-@case(ALL, "high bits of the padding [0, 0, 0, 256]", has(OP="MAX", IFM_PAD_RIGHT__pad=0))
+@case(ALL, "high bits of the padding [0, 0, 0, 256]")
 def pool_with_long_padding(g):
     return g.pooled(g.input(I8, 1, 1, 40, 2), kernel=(1, 257), pad=(0, 0, 0, 256))
 
 
-@case(ALL, "stripes that read nothing but padding", has(IFM_PAD_TOP__pad=3))
+@case(ALL, "stripes that read nothing but padding", "--optimise=Size")
 def rows_of_padding(g):
-    return g.convolved(g.input(I8, 1, 4, 4, 2), pad=(3, 0, 0, 0))
+    x = g.filtered(g.input(I8, 1, 24, 16, 3), g.data(I8, (32, 3, 3, 3)))
+    return g.filtered(x, g.data(I8, (4, 1, 1, 32)), pad=(2, 2, 0, 0))
 
 
-@case(U85, "this kernel needs [0, 0, 128, 128]", LOSES_BIT_7)
+@case(U85, "this kernel needs [0, 0, 128, 128]")
 def long_transposed_convolution(g):
     operands = g.input(I8, 1, 1, 40, 2), constant(g.data(I8, (2, 1, 129, 2))), constant([5], I32)
     window = {"stride": (1, 1), "out_pad": (0,) * 4}
     return g.emit("TRANSPOSE_CONV2D", *operands, zero(I8), zero(I8), acc_type=I32, **window)
 
 
-@case(U85, "above the kernel", has(OP="CONV", OFM_HEIGHT_M1__height_m1=10))
+@case(U85, "above the kernel")
 def transposed_stride_above_kernel(g):
-    return g.convolved(g.input(I8, 1, 4, 4, 2), 2, kind="TRANSPOSE_CONV2D", stride=(3, 3))
+    return g.convolved(g.input(I8, 1, 140, 4, 2), 2, kind="TRANSPOSE_CONV2D", stride=(3, 3))
 
 
-def _share_one_bias(stream):
-    sources = {(each["SCALE_BASE.addr"], each.get("DMA0_SRC.addr", 0)) for each in stream}
-    return len(sources) < len(stream)
-
-
-@case(ALL, "another one with the same weights", _share_one_bias)
+@case(ALL, "another one with the same weights")
 def same_weights_other_bias(g):
     x, weights = g.input(I8, 1, 2, 2, 4), g.data(I8, (4, 1, 1, 4)).clip(-127, 127)
     weights.flat[:2] = -127, 127  # That leaves room for one other zero point, and not for two.
     return tuple(g.filtered(x, weights, bias) for bias in (0, 900, -900))
 
 
-@case(ALL, "another one with the same weights", _share_one_bias)
+@case(ALL, "another one with the same weights")
 def same_weights_other_zero_point(g):
     x, weights = g.input(I8, 1, 2, 2, 4), g.data(I8, (1, 1, 4, 1))
     return tuple(g.filtered(x, weights, 0, point, "DEPTHWISE_CONV2D") for point in (0, 9))
 
 
-@case(U85, "the first channel's scale", count_is(2))
+@case(U85, "the first channel's scale")
 def matmul_then_rescale_by_channel(g):
     sums = g.emit("MATMUL", g.input(I8, 1, 3, 4), g.input(I8, 1, 4, 2), zero(I8), zero(I8))
     return g.rescale(sums, I8, [1 << 30] * 2, [38, 40])
 
 
-@case(U85, "the first channel's scale", ends_with(OP="CONV"))
+@case(U85, "the first channel's scale")
 def run_time_weights_then_rescale_by_channel(g):
     operands = g.input(I8, 1, 1, 3, 4), g.input(I8, 2, 1, 1, 4), constant([5, 6], I32)
     window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1)}
@@ -354,25 +306,17 @@ def run_time_weights_then_rescale_by_channel(g):
     return g.rescale(sums, I8, [1 << 30] * 2, [38, 40])
 
 
-@case(U85, "reads this one's entries", count_is(2))
+@case(U85, "reads this one's entries")
 def two_tables_in_a_chain(g):
     return g.looked_up(g.product(g.input(I16, 4, 16), g.looked_up(g.input(I16, 4, 16))))
 
 
-@case(
-    U55,
-    "no room for it",
-    has(
-        OFM_WIDTH_M1__width_m1=5,
-        OFM_STRIDE_X__addr=32,
-        ACTIVATION__activation_function="ACTIVATION_FUNCTION_TABLE_0",
-    ),
-)
+@case(U55[:1], "no room for it")
 def transpose_then_table(g):
     return g.looked_up(g.transpose(g.input(I8, 4, 6, 8), (1, 0, 2)))
 
 
-@case(U55, "has overwritten it", count_is(3))
+@case(U55[:1], "has overwritten it")
 def table_again_after_a_transpose(g):
     entries = constant(g.data(I16, 513) // 2)
 
@@ -382,7 +326,7 @@ def table_again_after_a_transpose(g):
     return looked_up(g.transpose(looked_up(g.input(I16, 4, 6, 8)), (1, 0, 2)))
 
 
-@case(ALL, "does not copy it in", count_is(6))
+@case(ALL, "does not copy it in")
 def unsigned_input_of_a_padded_convolution(g):
     x = g.scaled(g.input(I8, 1, 8, 8, 2), I8, 1, (-128, 0), input_unsigned=True)
     return g.convolved(x, 2, pad=(1, 1, 0, 4), dilation=(1, 3))

@@ -1,44 +1,37 @@
 """Arm's Vela compiler, as the judge of what an Ethos-U takes."""
 
-import multiprocessing
-import os
 import re
-import sys
 import tempfile
 from pathlib import Path
+
+from tosa_tools import TosaToolsError
+from tosa_tools.devices.ethos_u.executor import FirmwareExecutor
+from tosa_tools.devices.ethos_u.simulator.commands import Operation
+from tosa_tools.devices.ethos_u.simulator.container import read_firmware
+from tosa_tools.devices.ethos_u.simulator.decoding.stream import read_commands
+from tosa_tools.devices.ethos_u.simulator.payload import MAC_COUNTS
+from tosa_tools.devices.ethos_u.vela.running import VelaInput, run_vela
+from tosa_tools.devices.ethos_u.vela.settings import vela_options
+from tosa_tools.devices.ethos_u.vela.workers import run_in_worker
+from tosa_tools.devices.ethos_u.verification.probes import draw_probes
+from tosa_tools.firmware.self_test import make_test_vector
+from tosa_tools.runtime.ports import Signature
 
 ACCELERATORS = {
     "ethos-u55": "ethos-u55-128",
     "ethos-u65": "ethos-u65-256",
     "ethos-u85": "ethos-u85-256",
 }
-# Vela can crash, so each run has its own process. Importing it takes longer than most runs.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["pytest", "ethosu.vela.vela"])
 
 
-def _main(arguments, log):
-    from ethosu.vela import vela
-
-    with log.open("w") as file:
-        for stream in (1, 2):
-            os.dup2(file.fileno(), stream)
-    sys.exit(vela.main(arguments))
-
-
-def _run(path, accelerator, timeout, *flags):
+def _run(path, accelerator, timeout):
     """Return whether every operator is on the NPU, and what Vela printed."""
-    options = ["--accelerator-config", ACCELERATORS.get(accelerator, accelerator), *flags]
+    arguments = [str(path), "--accelerator-config", ACCELERATORS.get(accelerator, accelerator)]
     with tempfile.TemporaryDirectory() as folder:
-        log, arguments = Path(folder, "log"), [str(path), *options, "--output-dir", folder]
-        process = _PROCESSES.Process(target=_main, args=(arguments, log))
-        process.start()
-        process.join(timeout)
-        if process.is_alive():
-            process.kill()
-            raise TimeoutError(f"Vela took more than {timeout} s")
-        printed = log.read_text(errors="replace")
-    return process.exitcode == 0 and "CPU operators = 0 " in printed, printed
+        done = run_in_worker(Path(folder), arguments, timeout)
+    if done.status is None:
+        raise TimeoutError(f"Vela took more than {timeout} s")
+    return done.status == 0 and "CPU operators = 0 " in done.output, done.output
 
 
 def vela_takes(path, accelerator, timeout=60):
@@ -55,19 +48,28 @@ def compile_for_npu(path, accelerator, timeout=60):
     return int(re.search(r"NPU operators = (\d+)", printed)[1])
 
 
-def command_stream(path, accelerator, timeout=60):
-    """Return the registers as each NPU operation finds them, or None if Vela fails.
+def _firmware(graph, target, flags=()):
+    """Return what Vela writes for the target's smallest NPU, or None if it fails."""
+    accelerator = f"{target}-{MAC_COUNTS[target][0]}"
+    tflite = run_vela(VelaInput(graph), vela_options(accelerator, flags)).tflite
+    return read_firmware(tflite, "Vela's file") if tflite else None
 
-    A key such as `OFM_SCALE.shift` names a register and a field. `OP` is the operation's mode.
-    """
-    compiled, printed = _run(path, accelerator, timeout, "--verbose-register-command-stream")
-    registers, operations = {}, []
-    for verb, name, rest in re.findall(r"- NPU_(SET|OP)_(\w+)(.*)", printed):
-        fields = dict(re.findall(r"(\w+) = (\w+)", rest))
-        if verb == "SET":
-            for field, text in fields.items():
-                registers[f"{name}.{field}"] = int(text, 0) if text[0].isdigit() else text
-        elif name in ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE", "RESIZE"):
-            mode = fields.get("elementwise_mode") or fields.get("pooling_mode") or name
-            operations.append(registers | {"OP": mode.rpartition("MODE_")[2]})
-    return operations if compiled else None
+
+def count_steps(graph, target):
+    commands = read_commands(_firmware(graph, target).payload)
+    return sum(len(each.steps) for each in commands if isinstance(each, Operation))
+
+
+def vela_is_right(graph, target, flags=()):
+    """Return whether Vela's own file gives our executor's bytes on the simulated NPU."""
+    if (firmware := _firmware(graph, target, flags)) is None:
+        return False
+    probes, _ = draw_probes(graph, make_test_vector(Signature.of(graph), None).inputs)
+    try:
+        executor = FirmwareExecutor(firmware, graph)
+        pairs = [(executor.run(probe.inputs), probe.outputs) for probe in probes]
+    except TosaToolsError:
+        return False
+    return all(
+        y.tobytes() == got[name].tobytes() for got, right in pairs for name, y in right.items()
+    )

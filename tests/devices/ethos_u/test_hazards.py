@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.hazards import ALL, CASES, U55
 from tests.support.integer_graphs import I8, I16, I32, built
-from tests.support.vela import command_stream
+from tests.support.vela import count_steps, vela_is_right
 from tosa_tools.api.model import Model
-from tosa_tools.ir.builder import constant, zero
+from tosa_tools.ir.builder import constant, filled, zero
 from tosa_tools.ir.finalize import finalize
 
 
@@ -15,17 +15,15 @@ def model_of(make):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_is_reported_where_vela_has_the_fault(name, tmp_path):
+def test_it_is_reported_where_vela_has_the_fault(name):
     case = CASES[name]
     model = model_of(case.make)
-    model.save(tmp_path / "case.tosa")
     assert model.validate(target="generic").ok
     for target in case.targets:
         errors = model.validate(target=target).errors
         assert {error.code for error in errors} == {"target"}
         assert any(case.words in error.message for error in errors)
-        stream = command_stream(tmp_path / "case.tosa", target)
-        assert case.is_wrong(stream) if case.is_wrong else stream is None
+        assert not vela_is_right(model.graph, target, case.flags)
 
 
 def summed(dtype, *factors, kind="ADD"):
@@ -61,12 +59,9 @@ def table(g):
     return g.scaled(y, I16, 2**-7)
 
 
-def normalized(g):
-    x = g.input(I32, 4, 16)
-    zeros = g.emit("CLZ", x)
-    return g.emit(
-        "ARITHMETIC_RIGHT_SHIFT", g.emit("LOGICAL_LEFT_SHIFT", x, zeros), zeros, round=True
-    )
+def shifted(g):
+    x = g.emit("LOGICAL_LEFT_SHIFT", g.emit("CLZ", g.input(I32, 4, 16)), filled(20, I32, 2))
+    return g.emit("ARITHMETIC_RIGHT_SHIFT", x, filled(22, I32, 2), round=True)
 
 
 def shortcut(g):
@@ -88,7 +83,7 @@ SAFE = {
     "int16 product": (1, multiplied(I16)),
     "table": (1, table),
     "average": (1, lambda g: g.pooled(g.input(I8, 1, 4, 4, 8), "AVG_POOL2D")),
-    "shifts": (3, normalized),
+    "shifts": (3, shifted),
     "sliced sum into concat": (2, sliced_sum_into_concat),
     "convolutions into concat": (2, convolutions_into_concat),
     "pool then widen": (2, lambda g: g.scaled(g.pooled(g.input(I8, 1, 4, 4, 8)), I16, 128, (5, 0))),
@@ -114,38 +109,30 @@ SAFE = {
 
 
 @pytest.mark.parametrize("name", SAFE)
-def test_what_vela_fuses_rightly_is_not_reported(name, tmp_path):
+def test_what_vela_fuses_rightly_is_not_reported(name):
     count, make = SAFE[name]
     model = model_of(make)
     assert [model.validate(target=target).errors for target in ALL] == [[], [], []]
-    model.save(tmp_path / "case.tosa")
-    assert len(command_stream(tmp_path / "case.tosa", U55[0])) == count
+    assert count_steps(model.graph, U55[0]) == count and vela_is_right(model.graph, U55[0])
 
 
 @pytest.mark.parametrize(("fill", "is_folded"), [(0, True), (9, False)])
-def test_vela_folds_a_pad_of_0_and_not_one_of_the_zero_point(fill, is_folded, tmp_path):
+def test_vela_folds_a_pad_of_0_and_not_one_of_the_zero_point(fill, is_folded):
     def make(g):
         x = g.padded(g.input(I8, 1, 8, 8, 4), (0, 0, 2, 2, 2, 2, 0, 0), fill)
         return g.convolved(x, 4, 9, stride=(4, 4))
 
     model = model_of(make)
-    model.save(tmp_path / "case.tosa")
     messages = [error.message for error in model.validate(target=U55[0]).errors]
     assert any("stride" in message for message in messages) == is_folded
-    assert (command_stream(tmp_path / "case.tosa", U55[0]) is None) == is_folded
+    assert vela_is_right(model.graph, U55[0]) != is_folded
 
 
 @pytest.mark.parametrize("target", ALL)
-def test_a_mul_with_a_shift_above_31_would_round_twice(target, tmp_path):
+def test_a_mul_with_a_shift_above_31_would_round_twice(target):
     model = model_of(lambda g: g.multiply(g.input(I32, 4, 8), g.input(I32, 4, 8), 33))
-    model.save(tmp_path / "case.tosa")
-    (error,), (operation,) = (
-        model.validate(target=target).errors,
-        command_stream(tmp_path / "case.tosa", target),
-    )
-    assert "rounds twice" in error.message
-    mode = operation.get("OFM_SCALE.round_mode") or operation["OFM_PRECISION.round_mode"]
-    assert mode in ("ROUND_MODE_DBL", "ROUND_MODE_OFM_DOUBLE_SYMMETRIC")
+    (error,) = model.validate(target=target).errors
+    assert "rounds twice" in error.message and not vela_is_right(model.graph, target)
 
 
 def test_a_faulty_graph_is_not_searched_for_hazards():

@@ -85,3 +85,12 @@ def test_a_product_that_wraps_on_ordinary_inputs_is_refused():
 def test_random_graphs_need_no_repair(kind, seed):
     outcome, details = hunt(kind, seed)
     assert outcome not in FINDINGS, details
+
+
+def test_sums_that_a_schedule_loses_are_repaired():
+    def make(g):
+        x = g.input(I16, 1, 13, 13, 40)
+        return g.scaled(g.convolved(x, 3, 0, "DEPTHWISE_CONV2D", 1, stride=(5, 5)), I16, 0.01)
+
+    (repair,) = compiled(make, U85).verified.repairs
+    assert "goes on from sums" in repair.fault and repair.remedy.startswith("Vela's --disable-")

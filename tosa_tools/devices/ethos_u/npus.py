@@ -63,6 +63,7 @@ class Npu:
     is_u85: bool = True  # If not, Vela lowers a RESCALE from or to INT32 to a MUL.
     int48_multiplier_bits: int = 31  # Of the scale that an INT48 sum can be given.
     int32_copy_depth: int | None = None  # The longest last axis of an INT32 copy.
+    keeps_tables: bool = True  # If not, its small sizes need the tables' memory for their sums.
     truncates: bool = True  # If not, a narrowing CAST saturates, and a right shift always rounds.
 
     def saturates(self, source: DType, result: DType) -> bool:
@@ -211,7 +212,8 @@ U55 = Npu(
     any_axis=False,
     is_u85=False,
     int32_copy_depth=MAX_AXIS // 2,
+    keeps_tables=False,
     truncates=False,
 )
-U65 = replace(U55, name="Ethos-U65")  # It is faster, but has the same operators.
+U65 = replace(U55, name="Ethos-U65", keeps_tables=True)  # It has the same operators.
 U85 = Npu("Ethos-U85", constant_weights=("CONV3D", "TRANSPOSE_CONV2D"), int48_multiplier_bits=15)

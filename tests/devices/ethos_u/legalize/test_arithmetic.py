@@ -8,7 +8,7 @@ import pytest
 import tosa_tools
 from tests.support.integer_graphs import I8, I16, I32, adapted, built
 from tests.support.models import make_model, node, random, single
-from tests.support.vela import command_stream, compile_for_npu
+from tests.support.vela import compile_for_npu, count_steps
 from tosa_tools.ir.builder import constant, filled
 from tosa_tools.spec.types import DType
 
@@ -100,7 +100,7 @@ def test_a_shift_rounds_down_by_any_amount(dtype):
     np.testing.assert_array_equal(adapted(graph, sample, U55).run(sample)["y0"], x >> amounts)
 
 
-def test_what_cannot_overflow_takes_one_operation(tmp_path):
+def test_what_cannot_overflow_takes_one_operation():
     def compared(g, a, b):
         return g.emit("GREATER", g.scaled(a, I32), g.scaled(b, I32))
 
@@ -108,8 +108,7 @@ def test_what_cannot_overflow_takes_one_operation(tmp_path):
         return g.cast(g.emit("ARITHMETIC_RIGHT_SHIFT", x, filled(25, I32, 1), round=True), I8)
 
     for model in (check(compared, I8, I8), check(narrowed, I32)):
-        model.save(tmp_path / "case.tosa")
-        assert len(command_stream(tmp_path / "case.tosa", U55)) == 1
+        assert count_steps(model.graph, U55) == 1
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(2, np.uint8), (4, np.uint16)])

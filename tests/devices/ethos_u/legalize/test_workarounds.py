@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support.hazards import ALL, CASES
-from tests.support.integer_graphs import I8, I32, adapted, built
-from tests.support.random_integer_graphs import random_integer_graph
-from tests.support.vela import command_stream, compile_for_npu
+from tests.support.integer_graphs import I8, I16, I32, adapted, built
+from tests.support.vela import compile_for_npu, count_steps, vela_is_right
 from tosa_tools.api.model import Model
 from tosa_tools.devices.ethos_u.hazards.padding import kernel_spans
 from tosa_tools.devices.registry import TARGETS
@@ -15,18 +14,13 @@ from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.finalize import finalize
 
 U55 = "ethos-u55"
-# These rewrites keep the commands that show the fault, and make them right by other means.
-SAME_COMMANDS = ("pad_then_convolve",)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_fault_is_gone_from_the_commands(name, tmp_path):
+def test_the_fault_is_gone_from_velas_own_firmware(name):
     case = CASES[name]
     for target in case.targets:
-        adapted(*built(case.make), target).save(tmp_path / "case.tosa")
-        stream = command_stream(tmp_path / "case.tosa", target)
-        assert stream
-        assert not case.is_wrong or case.is_wrong(stream) == (name in SAME_COMMANDS)
+        assert vela_is_right(adapted(*built(case.make), target).graph, target, case.flags)
 
 
 @pytest.mark.parametrize(
@@ -39,16 +33,17 @@ def test_the_fault_is_gone_from_the_commands(name, tmp_path):
         ("concat_then_rescale", U55, 2),
     ],
 )
-def test_the_way_round_takes_few_operations(name, target, count, tmp_path):
-    adapted(*built(CASES[name].make), target).save(tmp_path / "case.tosa")
-    assert len(command_stream(tmp_path / "case.tosa", target)) <= count
+def test_the_way_round_takes_few_operations(name, target, count):
+    assert count_steps(adapted(*built(CASES[name].make), target).graph, target) <= count
 
 
-@pytest.mark.parametrize("name", ["pool_then_widen", "chained_abs_then_concat"])
+@pytest.mark.parametrize(
+    "name", ["pool_then_widen", "chained_abs_then_concat", "transpose_then_table"]
+)
 def test_another_npu_pays_nothing(name):
     graph, _ = built(CASES[name].make)
     before = list(graph.main.operators)
-    TARGETS[U55].avoid_hazards(graph)
+    TARGETS["ethos-u65"].avoid_hazards(graph)
     assert graph.main.operators == before
 
 
@@ -61,14 +56,17 @@ DEEP_COPIES = {
 
 
 @pytest.mark.parametrize("name", DEEP_COPIES)
-def test_a_deep_int32_copy_moves_every_element(name, tmp_path):
+def test_a_deep_int32_copy_moves_every_element(name):
     model = adapted(*built(lambda g: DEEP_COPIES[name](g, g.input(I32, 1, 40000))), U55)
-    model.save(tmp_path / "case.tosa")
-    written = 0
-    for operation in command_stream(tmp_path / "case.tosa", U55):
-        sizes = [operation[f"OFM_{n.upper()}_M1.{n}_m1"] + 1 for n in ("height", "width", "depth")]
-        written += np.prod(sizes) * int(operation["OFM_PRECISION.activation_precision"][-2:])
-    assert written >= 32 * model.graph.main.outputs[0].size
+    assert vela_is_right(model.graph, U55)
+
+
+def test_wide_sums_are_thinned_out_after_their_rescale():
+    def make(g):
+        x = g.input(I16, 1, 13, 13, 40)
+        return g.scaled(g.convolved(x, 3, 0, "DEPTHWISE_CONV2D", 1, stride=(5, 5)), I16, 0.01)
+
+    assert vela_is_right(adapted(*built(make), U55).graph, U55)
 
 
 def test_an_argmax_over_many_pixels_stays_a_few_operations(tmp_path):
@@ -84,13 +82,6 @@ def test_a_long_shift_of_a_mul_is_split_within_one_step():
     TARGETS[U55].avoid_hazards(graph)
     assert all(op.setting(2) <= 31 for op in graph.operators() if op.kind == "MUL")
     assert np.abs(Program(finalize(graph)).run({"x0": ends, "x1": ends})["y0"] - exact).max() <= 1
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_a_random_graph_keeps_its_results_and_compiles(seed, tmp_path):
-    for target in (ALL[seed % 2], ALL[2]):
-        adapted(*random_integer_graph(seed), target).save(tmp_path / "case.tosa")
-        compile_for_npu(tmp_path / "case.tosa", target)
 
 
 @pytest.mark.parametrize("kind", ["GATHER", "SCATTER"])

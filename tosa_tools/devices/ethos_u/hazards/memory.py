@@ -75,11 +75,11 @@ def _possible_writers(fusion: Fusion, value: Value) -> Iterator[Operation]:
 
 
 def table_hazards(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
-    if table.kind == "TABLE":
-        search = _chained_tables if fusion.npu.is_u85 else _table_in_transpose
-        yield from search(fusion, table)
-        if not fusion.npu.is_u85:
-            yield from _lost_table(fusion, table)
+    if table.kind == "TABLE" and fusion.npu.is_u85:
+        yield from _chained_tables(fusion, table)
+    elif table.kind == "TABLE" and not fusion.npu.keeps_tables:
+        yield from _table_in_transpose(fusion, table)
+        yield from _lost_table(fusion, table)
 
 
 def _table_in_transpose(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
