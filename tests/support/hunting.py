@@ -99,7 +99,10 @@ def main(first, count, *kinds):
     tally = Counter()
     for seed in range(int(first), int(first) + int(count)):
         for kind in kinds or KINDS:
-            outcome, details = hunt(kind, seed)
+            try:
+                outcome, details = hunt(kind, seed)
+            except Exception as error:  # One defect of ours must not end a long hunt.
+                outcome, details = "crashed", repr(error)
             tally[kind, outcome] += 1
             if outcome in FINDINGS:
                 print(kind, seed, outcome, " ".join(details.split()), flush=True)
