@@ -16,6 +16,7 @@ import onnxruntime
 
 import tosa_tools
 from benchmarks import networks
+from benchmarks.firmware import firmware
 from benchmarks.measuring import Row, best_costs, best_seconds, native, script
 from tosa_tools.spec.types import Array
 
@@ -163,4 +164,5 @@ def start(folder: Path) -> Iterator[Row]:
         yield Row(f"`{name}` against the bare imports", measured, "2x or less", ratio <= 2)
 
 
-WORKLOADS = {f.__name__: f for f in (inference, runtime, conversion, scaling, memory, start)}
+_ALL = inference, runtime, conversion, scaling, memory, start, firmware
+WORKLOADS = {f.__name__: f for f in _ALL}

@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -87,3 +88,15 @@ def test_an_interrupt_stops_vela_and_leaves_nothing(tmp_path):
         [],
         False,
     )
+
+
+def test_vela_does_not_outlive_a_command_that_is_killed(tmp_path):
+    os.mkfifo("wait.ini")
+    flags = ["--", "--config=wait.ini", "--system-config=A", "--memory-mode=B"]
+    process = start(flags=flags, env=os.environ | {"TMPDIR": str(tmp_path)})
+    with open_once_read("wait.ini", process) as pipe:
+        process.kill()
+        process.communicate()
+        waiting = select.poll()
+        waiting.register(pipe, 0)  # It wakes when the pipe has no reader.
+        assert waiting.poll(60_000)

@@ -6,6 +6,7 @@ A seed alone decides the graph and the settings, so a count of 1 repeats a case.
 """
 
 import os
+import signal
 import sys
 from collections import Counter
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from tosa_tools.ir.finalize import finalize
 
 MEMORY_MODES = {"ethos-u55": "Sram_Only", "ethos-u65": "Dedicated_Sram"}
 MEMORY_MODES["ethos-u85"] = "Dedicated_Sram"
+MOST_SECONDS = 4
 FINDINGS = ("repaired", "wrong", "crashed")
 
 
@@ -95,14 +97,32 @@ def hunt(kind, seed):
     return "repaired" if repairs else "right", f"{case.settings['accelerator']}: {repairs}"
 
 
+class TooSlow(BaseException):
+    """Vela makes an operation for each image of a batch, and takes minutes over 65,536 of them."""
+
+
+def _give_up(*_):
+    raise TooSlow
+
+
+def _within_time(kind, seed):
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(MOST_SECONDS)
+    try:
+        return hunt(kind, seed)
+    except TooSlow:
+        return "too slow", ""
+    except Exception as error:  # One defect of ours must not end a long hunt.
+        return "crashed", repr(error)
+    finally:
+        signal.alarm(0)
+
+
 def main(first, count, *kinds):
     tally = Counter()
     for seed in range(int(first), int(first) + int(count)):
         for kind in kinds or KINDS:
-            try:
-                outcome, details = hunt(kind, seed)
-            except Exception as error:  # One defect of ours must not end a long hunt.
-                outcome, details = "crashed", repr(error)
+            outcome, details = _within_time(kind, seed)
             tally[kind, outcome] += 1
             if outcome in FINDINGS:
                 print(kind, seed, outcome, " ".join(details.split()), flush=True)

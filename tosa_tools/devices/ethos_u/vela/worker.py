@@ -7,6 +7,8 @@ import csv
 import ctypes
 import json
 import os
+import select
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -73,12 +75,17 @@ def _serve() -> None:
     """Without fork, this process does one job, and its own status is that of the job."""
     for line in sys.stdin:
         directory, folder, arguments = json.loads(line)
+        ended, alive = os.pipe()
         if sys.platform == "win32" or not (child := os.fork()):
             _do(directory, Path(folder), arguments)
             # Python's own clean-up takes as long as a small model does.
             sys.stdout.flush()
             ctypes.CDLL(None if sys.platform != "win32" else "ucrtbase").fflush(None)
             os._exit(0)
+        os.close(alive)
+        if ended not in select.select([ended, 0], [], [])[0]:  # Whoever asked has been killed.
+            os.kill(child, signal.SIGKILL)
+        os.close(ended)
         os.write(1, b"status %d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
