@@ -330,3 +330,16 @@ def table_again_after_a_transpose(g):
 def unsigned_input_of_a_padded_convolution(g):
     x = g.scaled(g.input(I8, 1, 8, 8, 2), I8, 1, (-128, 0), input_unsigned=True)
     return g.convolved(x, 2, pad=(1, 1, 0, 4), dilation=(1, 3))
+
+
+@case(U55, "for each reader, in the wrong shape")
+def rescale_read_twice_at_another_rank(g):
+    x = g.reshape(g.scaled(g.input(I32, 8, 4), I16, 0.1), (1, 8, 4))
+    return tuple(g.product(x, g.input(I16, 1, 8, 4)) for _ in "ab")
+
+
+@case(U55[:1], "has overwritten it")
+def table_again_after_a_sum_of_rows(g):
+    entries = constant(g.data(I8, 256))
+    x = g.scaled(g.emit("TABLE", g.input(I8, 1, 4, 4, 4), entries), I32)
+    return g.emit("TABLE", g.scaled(g.emit("REDUCE_SUM", x, axis=2), I8, 0.5), entries)

@@ -95,7 +95,7 @@ def long_pad(g, x):
 def lookup(g, x):
     batches, depth = g.choose(1, x.shape[0]), x.shape[-1] if x.rank > 2 else 1
     x = g.reshape(x, (batches, x.size // batches // depth, depth))
-    rows = g.choose(1, 5, near_power(g, 4, 8, 16))
+    rows = min(g.choose(1, 5, near_power(g, 4, 8, 16)), (1 << 20) // x.shape[0])
     return g.emit("GATHER", x, constant(g.rng.integers(x.shape[1], size=(x.shape[0], rows)), I32))
 
 

@@ -92,6 +92,7 @@ CASES = {
     "transposed by 3": (ONLY_U85, conv((2, 3, 3, 4), TRANSPOSED, stride=(3, 3)), IMAGE),
     "transposed, 16 bits": (ONLY_U85, conv((2, 3, 3, 4), TRANSPOSED), IMAGE16),
     "transposed, run-time": (NONE, conv(None, TRANSPOSED), IMAGE, (I8, (2, 1, 1, 4))),
+    "deep pool": (NONE, pool("MAX", 2), (I8, (1, 2, 2, 65537))),
     "average of 8": (ALL, pool("AVG", 8, pad=1), IMAGE),
     "average of 9": (ONLY_U85, pool("AVG", 9, pad=1), IMAGE),
     "padded pool, stride 4": (ONLY_U85, pool("MAX", 4, 4, pad=2), IMAGE),

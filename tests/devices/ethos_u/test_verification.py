@@ -94,3 +94,13 @@ def test_sums_that_a_schedule_loses_are_repaired():
 
     (repair,) = compiled(make, U85).verified.repairs
     assert "goes on from sums" in repair.fault and repair.remedy.startswith("Vela's --disable-")
+
+
+def test_a_dilation_that_divides_the_stride_is_taken_out_of_its_cascade():
+    def make(g):
+        x = g.filtered(g.input(I8, 1, 10, 9, 1), g.data(I8, (130, 1, 3, 1)))
+        window = {"stride": (3, 1), "pad": (3, 6, 0, 0), "dilation": (3, 1)}
+        return g.filtered(x, g.data(I8, (16, 3, 3, 130)), **window)
+
+    (repair,) = compiled(make, vela_flags=["--optimise=Size"]).verified.repairs
+    assert "values wrong" in repair.fault

@@ -93,6 +93,11 @@ def _stride(npu: Npu, operator: Operator) -> Reasons:
         yield f"takes a stride of at most {MAX_STRIDE} with padding or dilation, not {longest}"
 
 
+def _channels(npu: Npu, operator: Operator) -> Reasons:
+    if (count := operator.inputs[0].shape[-1]) > MAX_AXIS:
+        yield f"takes at most {MAX_AXIS} channels, not {count}"
+
+
 def _depth(npu: Npu, operator: Operator) -> Reasons:
     if not npu.deep_kernels and (depth := operator.inputs[1].shape[1]) > 1:
         yield f"takes a kernel depth of 1, not {depth}"
@@ -211,8 +216,9 @@ _RULES: dict[str, tuple[Callable[[Npu, Operator], Reasons], ...]] = {
     **dict.fromkeys(FILTERS, (_weights, _stride)),
     "CONV3D": (_weights, _stride, _depth),
     "TRANSPOSE_CONV2D": (_weights, transpose_conv_limits),
-    "AVG_POOL2D": (_stride, _average),
-    "MAX_POOL2D": (_stride,),
+    "DEPTHWISE_CONV2D": (_weights, _stride, _channels),
+    "AVG_POOL2D": (_stride, _channels, _average),
+    "MAX_POOL2D": (_stride, _channels),
     "MATMUL": (_matmul,),
     "GATHER": (_lookup,),
     "SCATTER": (_lookup,),

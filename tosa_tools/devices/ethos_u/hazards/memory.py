@@ -103,7 +103,7 @@ def _lost_table(fusion: Fusion, table: Operation) -> Iterator[Hazard]:
         if (writer := fusion.writer(value)) is None:
             continue
         is_same = writer.kind == "TABLE" and np.array_equal(writer.operator.setting(1), entries)
-        if writer.kind in ("TRANSPOSE", "MATMUL"):
+        if writer.kind in ("TRANSPOSE", "MATMUL", "REDUCE_SUM"):  # A sum may need a transpose.
             sources += {x.value: None for x in writer.inputs if x.value not in sources}
         elif is_same and value is not sources[0]:
             reason = "uses this TABLE again, after an NPU of 32 or 64 MACs has overwritten it"

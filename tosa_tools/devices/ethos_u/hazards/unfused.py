@@ -128,6 +128,15 @@ def _consumers(fusion: Fusion, value: Value) -> Iterator[tuple[Operation, int, b
             yield from ((*each, True) for each in fusion.readers(part))
 
 
+def _changes_shape(fusion: Fusion, rescale: Operation) -> bool:
+    """As a MUL, even another rank is too much: Vela then takes it for a broadcast."""
+    x, y = rescale.inputs[0].value, rescale.output.value
+    if fusion.flow.is_reshaped(y) or not same_layout(x.shape, y.shape):
+        return True
+    ranks = {use.value.rank for use in fusion.flow.uses(y)}
+    return _is_multiplied(fusion.npu, rescale) and ranks != {y.rank}
+
+
 def _with_consumers(fusion: Fusion, bounds: Bounds, rescale: Operation) -> Iterator[Hazard]:
     npu, operator, y = fusion.npu, rescale.operator, rescale.output.value
     if rescale.output.unsigned or fusion.flow.is_output(y):
@@ -151,9 +160,7 @@ def _with_consumers(fusion: Fusion, bounds: Bounds, rescale: Operation) -> Itera
             "repeats this RESCALE for each SLICE, with the wrong scales",
             Remedy.COPY_RESULT,
         )
-    elif is_repeated and (
-        fusion.flow.is_reshaped(y) or not same_layout(rescale.inputs[0].value.shape, y.shape)
-    ):
+    elif is_repeated and _changes_shape(fusion, rescale):
         yield Hazard(
             rescale.last,
             "repeats this RESCALE for each reader, in the wrong shape",

@@ -38,7 +38,9 @@ def run_checked(source: VelaInput, options: Sequence[str]) -> VelaRun:
         try:
             commands = read_commands(firmware.payload)
             check_accesses(commands, firmware)
-            check_cascades([x for x in commands if isinstance(x, Operation)], stripe_owners(run))
+            if precaution != _PRECAUTIONS[-1]:  # An operation that Vela repeats looks like stripes.
+                operations = [x for x in commands if isinstance(x, Operation)]
+                check_cascades(operations, stripe_owners(run))
         except TrapError as trap:
             faults.append(trapped(trap, run, source))
         else:
