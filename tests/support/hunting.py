@@ -87,8 +87,12 @@ def hunt(kind, seed):
     try:
         case = draw_case(kind, seed)
         repairs = tosa_tools.compile(case.model, **case.settings).verified.repairs
-    except (tosa_tools.ConversionError, tosa_tools.InvalidModelError) as error:
-        return "beyond the NPU", str(error)
+    except (
+        tosa_tools.ConversionError,
+        tosa_tools.InvalidModelError,
+        tosa_tools.UsageError,
+    ) as error:
+        return "refused", str(error)
     except WrongFirmwareError as error:
         return "wrong", f"{case.settings['accelerator']}: {error}"
     except tosa_tools.CompilationError as error:

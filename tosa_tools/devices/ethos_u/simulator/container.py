@@ -25,7 +25,7 @@ from tosa_tools.support.files import Buffer
 _ALIGNMENT = 16  # Of each tensor in TFLite Micro's arena.
 _TYPES = ("BOOL", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64")
 _PLAN_HEADER_WORDS = 3
-_MOST_AXES = 32
+_MOST_AXES, _LARGEST = 32, 1 << 40  # An address has 40 bits.
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,8 @@ class _Reader:
         table = self._table(index)
         if table["type"] not in _TYPES:
             raise DamageError(f"tensor {index} has the type {table['type']}, which no NPU has")
-        if len(table["shape"]) > _MOST_AXES or min(table["shape"], default=0) < 0:
+        sizes = [size for size in table["shape"][: _MOST_AXES + 1] if size]
+        if len(table["shape"]) > _MOST_AXES or min(sizes, default=0) < 0 or prod(sizes) > _LARGEST:
             raise DamageError(f"tensor {index} has an impossible shape")
         return np.dtype(table["type"].lower()), tuple(table["shape"])
 
