@@ -35,6 +35,10 @@ def _html(purpose: str) -> Any:
     return option(None, purpose, "FILE")
 
 
+def _budget(memory: str) -> Any:
+    return option(None, f"The most {memory} to use, such as 256K.", "SIZE", form="bytes")
+
+
 def _force() -> Any:
     return option(False, "Replace a file of any kind, unless it is an input.")
 
@@ -96,6 +100,20 @@ class ConvertOptions(Checked):
         list, "Start the model at this ONNX tensor, which becomes an input.", "TENSOR", flag="from"
     )
     target: str = option("generic", f"The kind of device: {TARGET_NAMES}.", "NAME")
+    accelerator: str | None = option(
+        None,
+        f"Ask Vela for the fastest file on this NPU, and imply its target: {NPU_NAMES}.",
+        "NAME",
+    )
+    sram: Count | None = _budget("SRAM")
+    flash: Count | None = _budget("flash")
+    vela_flags: list[str] = option(list, "Passed on to Vela.", flag="")
+    stream: dict[str, tuple[int, int]] = option(
+        dict,
+        "The input's window slides along this axis by HOP. The file takes only the new frames.",
+        "INPUT=AXIS:HOP",
+        form="stream",
+    )
     rnn: Literal["auto", "unroll", "loop"] = option(
         "auto", "Whether recurrent layers are unrolled, or become a WHILE_LOOP."
     )
@@ -151,6 +169,9 @@ class ConvertOptions(Checked):
             raise _needs("min_snr", quantize)
         if self.precision and not self.quantize:
             raise _needs("precision", quantize)
+        for keyword in ("sram", "flash", "vela_flags") if self.accelerator is None else ():
+            if getattr(self, keyword):
+                raise _needs(keyword, Option("accelerator"))
 
     @property
     def aimed_snr(self) -> float:
@@ -249,7 +270,7 @@ class CompileOptions(Checked):
     name: str | None = option(
         None, "The stem of the files and the prefix in C. By default the model's stem.", "NAME"
     )
-    sram: Count | None = option(None, "The most SRAM to use, such as 256K.", "SIZE", form="bytes")
+    sram: Count | None = _budget("SRAM")
     inputs: Any = _data("Its first sample becomes the test vector.")
     verify: bool = option(
         True, "Run the firmware on a simulated Ethos-U, and write it only if it is right."

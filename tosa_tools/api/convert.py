@@ -17,6 +17,7 @@ from tosa_tools.pipeline.prepare import Prepared, prepare
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import GIVEN_SCALES
 from tosa_tools.search.choice import Choice
+from tosa_tools.search.finishing import Finisher
 from tosa_tools.support.declaring import with_keywords_of
 from tosa_tools.support.errors import VerificationError, reporting_bugs
 from tosa_tools.support.files import PathLike, remembering_pipes
@@ -60,7 +61,8 @@ def _converted(model: PathLike | onnx.ModelProto, options: ConvertOptions) -> Mo
         passes.expect(most_passes(options.quantize))
     with limited(Limits(options.budget)), reporting_bugs():
         prepared = prepare(source, options, passes)
-        choice = _choose(prepared, source, options, passes)
+        finisher = Finisher(prepared.whole, options, passes)
+        choice = finisher.finish(_choose(prepared, source, options, passes, finisher))
     passes.finish()
     graph = choice.built.graph
     if graph.record and (accuracy := choice.accuracy):
@@ -73,11 +75,16 @@ def _converted(model: PathLike | onnx.ModelProto, options: ConvertOptions) -> Mo
         widened=choice.widened,
         fp32_nodes=choice.fp32_nodes,
         preprocessing=list(prepared.data.samples.preprocessing) if prepared.data else [],
+        rewrites=list(choice.built.rewrites),
+        cost=choice.cost,
+        trials=choice.trials,
         is_known_valid=True,
     )
 
 
-def _choose(prepared: Prepared, source: Source, options: ConvertOptions, passes: Passes) -> Choice:
+def _choose(
+    prepared: Prepared, source: Source, options: ConvertOptions, passes: Passes, finisher: Finisher
+) -> Choice:
     if options.float16:
         from tosa_tools.search.float16 import choose_narrowing
 
@@ -85,8 +92,9 @@ def _choose(prepared: Prepared, source: Source, options: ConvertOptions, passes:
     if options.quantize:
         from tosa_tools.search.precisions import choose_by_rule, choose_by_search
 
-        choose = choose_by_search if options.quantize == "auto" else choose_by_rule
-        return choose(prepared, source.model.graph, options, passes)
+        if options.quantize == "auto":
+            return choose_by_search(prepared, source.model.graph, options, passes, finisher)
+        return choose_by_rule(prepared, source.model.graph, options, passes)
     return Choice(build(prepared.whole, GIVEN_SCALES if prepared.is_quantized else None))
 
 

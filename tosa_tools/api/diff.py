@@ -18,9 +18,11 @@ from tosa_tools.data.formats import SUFFIXES
 from tosa_tools.data.reader import Sources
 from tosa_tools.frontend.reading.external_data import external_files, locate_external_data
 from tosa_tools.frontend.reading.loading import load_onnx
+from tosa_tools.ir.graph import Graph
 from tosa_tools.options import DiffOptions
 from tosa_tools.reference.repro import check_folder
-from tosa_tools.runtime.executors import ExecutorFactory
+from tosa_tools.runtime.executors import BuiltinExecutor, Executor, ExecutorFactory
+from tosa_tools.runtime.windows import WindowExecutor, is_streamed, unrolled
 from tosa_tools.support.declaring import with_keywords_of
 from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.files import PathLike, identify, is_pipe, read_file, remembering_pipes
@@ -72,9 +74,10 @@ def diff(reference: Compared, candidate: Compared, **keywords: Any) -> Result:
 def _pair(first: Compared, folder: Path | None, second: Compared, make: ExecutorFactory) -> Pair:
     if isinstance(second, Model):
         if isinstance(first, onnx.ModelProto):
-            return with_onnx(first, folder, second.graph, make(second.graph))
+            return with_onnx(first, folder, *_on_windows(second.graph, make))
         if isinstance(first, Model):
-            return with_tosa(first.graph, second.graph, make(second.graph))
+            reference = unrolled(first.graph) if is_streamed(first.graph) else first.graph
+            return with_tosa(reference, *_on_windows(second.graph, make))
         return with_saved(first, second.graph, make(second.graph))
     if not isinstance(first, Model):
         raise UsageError("one of the two must be a TOSA file, and neither is")
@@ -82,6 +85,16 @@ def _pair(first: Compared, folder: Path | None, second: Compared, make: Executor
         raise UsageError("give the ONNX model first, then the TOSA file")
     pair = with_saved(second, first.graph, make(first.graph))
     return replace(pair, reference=pair.candidate, candidate=pair.reference)
+
+
+def _on_windows(graph: Graph, make: ExecutorFactory) -> tuple[Graph, Executor]:
+    """Return a graph that takes whole windows, and what runs it. A device runs the step itself."""
+    executor = make(graph)
+    if not is_streamed(graph):
+        return graph, executor
+    window = unrolled(graph)
+    is_ours = isinstance(executor, BuiltinExecutor)
+    return window, make(window) if is_ours else WindowExecutor(executor, graph)
 
 
 def _pair_with_firmware(first: Compared, second: Compared, options: DiffOptions) -> Pair:

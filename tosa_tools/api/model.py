@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from tosa_tools.ir.graph import Graph
-from tosa_tools.ir.provenance import Origin
+from tosa_tools.ir.provenance import Origin, Rewrite
 from tosa_tools.options import ValidateOptions
 from tosa_tools.runtime.executors import BuiltinExecutor
 from tosa_tools.runtime.ports import Port, Signature
+from tosa_tools.search.log import Cost, LoggedTrial
 from tosa_tools.search.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array
@@ -38,6 +39,9 @@ class Model:
     widened: list[Widening] = field(default_factory=list)  # By the search, the most needed first.
     fp32_nodes: list[Fp32Node] = field(default_factory=list)  # What FP16 left alone.
     preprocessing: list[str] = field(default_factory=list)  # How the calibration data was read.
+    rewrites: list[Rewrite] = field(default_factory=list)  # The exact ones, for an Ethos-U.
+    cost: Cost | None = None  # Vela's figures, if `convert` was given an accelerator.
+    trials: list[LoggedTrial] = field(default_factory=list)  # All files that Vela measured.
     verification: "Result | None" = None  # Set by `convert`, if it is asked to verify.
     is_known_valid: bool = False
 
@@ -51,6 +55,11 @@ class Model:
     @property
     def outputs(self) -> list[Port]:
         return Signature.of(self.graph).outputs
+
+    @property
+    def states(self) -> dict[str, str]:
+        """Map each input that is a state to the output that feeds it."""
+        return Signature.of(self.graph).states
 
     @property
     def snr_db(self) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Implements `tosa-convert`, which converts an ONNX model to a TOSA file."""
 
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from tosa_tools.cli.declared import flags_of, keywords_from
 from tosa_tools.cli.destinations import checked_destination, spare_external_data
 from tosa_tools.cli.display import counted, format_size, show_comparison
 from tosa_tools.cli.layer_display import show_divergence
-from tosa_tools.cli.search_display import show_fp32_nodes, show_search
+from tosa_tools.cli.search_display import show_fp32_nodes, show_search, show_speed
 from tosa_tools.cli.terminal import (
     print_json,
     progress,
@@ -23,7 +24,8 @@ from tosa_tools.options import (
     ConvertOptions,
     Preprocessing,
 )
-from tosa_tools.support.errors import InvalidModelError, UsageError, VerificationError
+from tosa_tools.search.log import Cost
+from tosa_tools.support.errors import InvalidModelError, UsageError, VerificationError, abridged
 from tosa_tools.support.files import is_tosa_file
 from tosa_tools.support.overwriting import suffix_of_model
 
@@ -31,9 +33,12 @@ if TYPE_CHECKING:
     from tosa_tools.api.model import Model
     from tosa_tools.comparison.result import Result
 
+_MOST_STATES = 4
+
 
 @command(
     click.Argument(["source"], metavar="MODEL"),
+    click.Argument(["vela_flags"], metavar="[-- VELA_FLAGS...]", nargs=-1),
     out_flag("FILE", "Where to write, by default MODEL with .tosa. A .mlir file gets MLIR text."),
     *flags_of(ConvertOptions),
     click.Option(["--dry-run"], is_flag=True, help="Do everything but write."),
@@ -44,16 +49,26 @@ if TYPE_CHECKING:
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
         "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
         "tosa-convert model.onnx --target ethos-u85 --quantize auto --calibration samples.npz",
+        "tosa-convert int8.onnx --accelerator ethos-u55-128 --sram 256K --stream frames=1:8",
         "tosa-convert net.onnx --quantize int8 --calibration photos --mean 0.5 --std 0.25",
         "tosa-convert model.onnx -o model.mlir",
         "tosa-convert model.onnx --dry-run",
     ],
 )
 def app(
-    source: str, out: str | None, dry_run: bool, force: bool, as_json: bool, **flags: Any
+    source: str,
+    vela_flags: tuple[str, ...],
+    out: str | None,
+    dry_run: bool,
+    force: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Convert an ONNX model to TOSA 1.0, or save a TOSA file again. The result is validated."""
     keywords, is_tosa = keywords_from(ConvertOptions, flags), is_tosa_file(source)
+    if vela_flags and not vela_flags[0].startswith("-"):
+        raise UsageError(f"only one model can be given, and {vela_flags[0]} is a second")
+    keywords |= {"vela_flags": [*vela_flags]} if vela_flags else {}
     if out is None and not dry_run and not os.path.isfile(source):
         raise UsageError(f"{source} is no file to name the result after; give a name with -o")
     out = str(Path(source).with_suffix(".tosa")) if out is None else out
@@ -122,6 +137,10 @@ def _summary(
         "operators": sum(operator.kind not in ("CONST", "CONST_SHAPE") for operator in operators),
         "weight_bytes": sum(value.dtype.byte_size(value.size) for value in weights),
         "requires": model.validate().requires.to_json(),
+        "states": model.states,
+        **(vars(model.cost) if model.cost else dict.fromkeys(x.name for x in fields(Cost))),
+        "rewrites": [vars(each) for each in model.rewrites],
+        "trials": [each.to_json() for each in model.trials],
         "snr_db": model.snr_db,
         "agreement": model.agreement,
         "precision": {node: vars(each) for node, each in model.precision.items()},
@@ -148,6 +167,8 @@ def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | 
         for direction in ("input", "output")
         for tensor in summary[f"{direction}s"]
     )
+    if states := summary["states"]:
+        say(f"  Feed back: {abridged((f'{y} to {x}' for x, y in states.items()), _MOST_STATES)}")
     size, requires = format_size(summary["weight_bytes"]), summary["requires"]
     needs = ", ".join([*requires["profiles"], *requires["extensions"]])
     operators = counted(summary["operators"], "operator")
@@ -160,6 +181,7 @@ def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | 
     show_fp32_nodes(summary["fp32_nodes"])
     if quantize == "auto":
         show_search(summary["precision"], summary["widened"])
+    show_speed(summary)
     if comparison:
         show_comparison(comparison)
         show_divergence(comparison.first_divergence)

@@ -73,6 +73,11 @@ def _range(text: str) -> tuple[int, int]:
     return int(low), int(high)
 
 
+def _stream(text: str) -> tuple[int, int]:
+    axis, hop = text.split(":")
+    return int(axis), _dimension(hop.strip())
+
+
 def _shape(text: str) -> tuple[int, ...]:
     if not text:
         raise ValueError(text)
@@ -116,6 +121,7 @@ FORMS = {
     "size": Form(_dimension, "NAME=SIZE, such as batch=1"),
     "constant": Form(_constant, "NAME=16000, NAME=true or NAME=[1,2]"),
     "range": Form(_range, "INPUT=LOW,HIGH, such as ids=0,30521"),
+    "stream": Form(_stream, "INPUT=AXIS:HOP, such as frames=1:8"),
     "numbers": Form(_numbers, "one number or several, such as 0.5,0.4,0.3"),
     "bytes": Form(_bytes, "a size such as 512M or 4G"),
 }

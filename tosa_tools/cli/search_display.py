@@ -1,10 +1,10 @@
-"""Shows what `--quantize auto` and `--float16` chose."""
+"""Shows what `--quantize auto`, `--float16` and `--accelerator` chose."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tosa_tools.cli.display import counted
+from tosa_tools.cli.display import counted, format_size
 from tosa_tools.cli.terminal import say
 
 _MOST_LISTED = 10
@@ -37,3 +37,15 @@ def show_fp32_nodes(nodes: Sequence[Mapping[str, Any]]) -> None:
             if len(types) > _MOST_LISTED:
                 listed.append("...")
             say(f"  FP32 {words}: {', '.join(listed)}")
+
+
+def show_speed(summary: Mapping[str, Any]) -> None:
+    if names := Counter(rewrite["name"] for rewrite in summary["rewrites"]):
+        listed = (
+            name if count == 1 else f"{name} ({count} times)" for name, count in names.items()
+        )
+        say(f"  Exact rewrites: {', '.join(listed)}")
+    if summary["cycles"] is not None:
+        sram, flash = (format_size(summary[f"{memory}_bytes"]) for memory in ("sram", "flash"))
+        figures = f"{summary['cycles']:,} cycles, {sram} of SRAM, {flash} of flash"
+        say(f"  Vela's estimate, best of {counted(len(summary['trials']), 'file')}: {figures}")

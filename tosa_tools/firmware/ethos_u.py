@@ -11,7 +11,6 @@ from tosa_tools.devices.ethos_u.vela.interface import check_interface
 from tosa_tools.devices.ethos_u.vela.running import VelaRun
 from tosa_tools.devices.ethos_u.vela.settings import (
     NPU_TARGETS,
-    is_given,
     vela_options,
     vela_version,
 )
@@ -25,7 +24,6 @@ from tosa_tools.firmware.source import Platform, c_files
 from tosa_tools.ir.graph import Graph
 from tosa_tools.options import CompileOptions
 from tosa_tools.runtime.ports import Signature
-from tosa_tools.support.errors import wrong_option
 
 # Besides the tensors, TFLite Micro keeps its own tables in the arena, and plans its memory there.
 # A 64-bit build of it needed at most 1,120 bytes for two ports, and 110 for each further one.
@@ -44,9 +42,7 @@ def compile_for_npu(graph: Graph, stem: str, options: CompileOptions) -> Compile
     from tosa_tools.devices.ethos_u.verification.repairs import build_right
     from tosa_tools.devices.ethos_u.verification.trials import Trial
 
-    if sram is not None and is_given("--arena-cache-size", flags):
-        raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
-    trial = Trial(graph, target, tuple(vela_options(accelerator, flags)), sram)
+    trial = Trial(graph, target, tuple(vela_options(accelerator, flags, sram)), sram)
     check_interface(interface := Signature.of(graph))
     # Before Vela, so that bad data fails at once.
     vector = make_test_vector(interface, options.inputs)

@@ -32,6 +32,18 @@ def clone(graph: Graph) -> tuple[Graph, dict[Value, Value]]:
     return replace(graph, blocks=blocks, record=deepcopy(graph.record)), copies
 
 
+def working_copy(finalized: Graph) -> tuple[Graph, dict[Value, Value]]:
+    """Undo `finalize`, as far as the passes need it."""
+    graph, twins = clone(finalized)
+    graph.output_names = [value.name for value in graph.main.outputs]
+    for block in graph.blocks:
+        for operator in block.operators:
+            if operator.kind in ("CONST", "CONST_SHAPE"):
+                operator.output.producer = None
+        block.operators = [op for op in block.operators if op.kind not in ("CONST", "CONST_SHAPE")]
+    return graph, twins
+
+
 def counterparts(graph: Graph, other: Graph) -> dict[Value, Value]:
     """Pair the values of two graphs that differ only in what their constants hold."""
     found = dict(zip(graph.main.inputs, other.main.inputs, strict=True))

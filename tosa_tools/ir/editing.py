@@ -61,6 +61,9 @@ class Editor(Builder):
         producer = value.made_by(*kinds)
         return producer if producer and self.use_count(value) <= 1 else None
 
+    def sole_reader(self, value: Value) -> Operator | None:
+        return next(iter(self._uses[value])) if self.use_count(value) == 1 else None
+
     def insert_before(self, anchor: Operator | None) -> None:
         """Move the insertion point before one of the block's operators, or with None to the end."""
         if self.operators:

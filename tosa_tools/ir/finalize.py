@@ -90,7 +90,7 @@ class _Finalizer:
         if value in self._wanted_names and not value.variable:
             return self._wanted_names[value]
         for label in value.labels:
-            if label.shuffle.is_identity and label.tensor not in self._taken:
+            if label.shuffle.is_identity and not label.parts and label.tensor not in self._taken:
                 self._taken.add(label.tensor)
                 return label.tensor
         return self._fresh(kind.lower())

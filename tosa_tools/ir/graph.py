@@ -6,7 +6,7 @@ constants are values with `data` and no operator, and only its inputs have names
 A graph that was read from a file may be wrong in any way, until the validator has passed it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -51,6 +51,11 @@ class Value:
     def made_by(self, *kinds: str) -> "Operator | None":
         """Return the producer if it is of one of these kinds, and otherwise None."""
         return self.producer if self.producer and self.producer.kind in kinds else None
+
+    def labels_of_part(self, axis: int, indices: Sequence[int]) -> tuple[Label, ...]:
+        """Return the labels for a value that holds only these indices along an axis."""
+        found = (label.of_part(self.shape, axis, indices) for label in self.labels)
+        return tuple(label for label in found if label)
 
     def __repr__(self) -> str:
         return f"{self.name or 'value'}: {self.type_text}"

@@ -1,14 +1,17 @@
 """Records how a converted graph relates to the ONNX model that it came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from tosa_tools.ir.parts import Part
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.shapes import with_size
+from tosa_tools.spec.types import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ def merged(*groups: Iterable[Origin]) -> tuple[Origin, ...]:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """Names a form that some nodes were given, in which the NPU runs them faster."""
+
+    name: str
+    setting: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Label:
     """Says that a TOSA value stands for an ONNX tensor, and how to get the one from the other.
 
@@ -38,11 +50,28 @@ class Label:
     shuffle: Shuffle = field(default_factory=Shuffle)
     params: QuantParams | None = None  # Set if integers stand for a float tensor.
     offset: int = 0  # Added to the stored values to give those of an unsigned tensor.
+    parts: tuple[Part, ...] = ()  # Where set, the value stands for only these of the elements.
 
     def after(self, shuffle: Shuffle) -> "Label | None":
         """Return the label of a value that `shuffle` turns into this label's value, or None."""
         both = shuffle.then(self.shuffle)
         return None if both is None else replace(self, shuffle=both)
+
+    def of_part(self, shape: Shape, axis: int, indices: Sequence[int]) -> "Label | None":
+        """Return the label of some indices along an axis of this label's value, or None."""
+        if len(indices) == shape[axis]:
+            return self
+        if (perm := self.shuffle.as_perm(shape)) is None:
+            return None
+        inner = prod(shape[later] for later in perm[perm.index(axis) + 1 :])
+        params = self.params
+        if params and len(params.channel_scales) > 1 and axis == len(shape) - 1:
+            params = replace(
+                params, channel_scales=tuple(params.channel_scales[i] for i in indices)
+            )
+        shuffle = Shuffle.of(with_size(shape, axis, len(indices)), perm)
+        parts = *self.parts, Part.of(shape[axis], inner, indices)
+        return replace(self, shuffle=shuffle, params=params, parts=parts)
 
     def read(self, stored: Array) -> Array:
         """Convert the stored array to the ONNX tensor's elements, flattened."""
@@ -72,6 +101,18 @@ class CacheWindow:
     start: int
 
 
+@dataclass(frozen=True)
+class Stream:
+    """Says that an input takes the `hop` newest frames of ONNX's window of `length`."""
+
+    axis: int  # ONNX's.
+    hop: int
+    length: int
+
+    def stored_axis(self, encoding: Encoding) -> int:
+        return encoding.perm.index(self.axis) if encoding.perm else self.axis
+
+
 @dataclass
 class Record:
     """Records how the file was converted, so that a comparison needs no flag repeated."""
@@ -88,3 +129,5 @@ class Record:
     # By input, the keywords of `Dataset` with which its calibration data was read.
     preprocessing: dict[str, dict[str, Any]] = field(default_factory=dict)
     agreement: dict[str, float] = field(default_factory=dict)  # By output, from 0 to 1.
+    streams: dict[str, Stream] = field(default_factory=dict)  # By input.
+    stream_states: list[str] = field(default_factory=list)  # The states that ONNX's model lacks.

@@ -1,16 +1,18 @@
 """Builds a valid file from a prepared graph and a plan. It changes neither."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tosa_tools.devices.ethos_u.target import npu_of
+from tosa_tools.devices.target import Target
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.budget import counting
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
-from tosa_tools.ir.provenance import Origin
+from tosa_tools.ir.provenance import Origin, Rewrite
 from tosa_tools.ir.qdq import QDQ
 from tosa_tools.passes.order import INTEGER_PASSES
 from tosa_tools.passes.rewriting import run_passes
@@ -29,34 +31,67 @@ _MOST_LISTED = 20
 @dataclass(frozen=True, repr=False)
 class Built:
     graph: Graph  # Finalised, and valid for its target.
+    working: Graph  # What exact rewrites start from. Vela's hazards are still in it.
+    fit: Fit
+    precisions: Precisions | None
     float_nodes: list[Origin]  # What stays float in a model that is quantised.
     warnings: list[str]
+    rewrites: tuple[Rewrite, ...] = ()
 
 
-def build(fit: Fit, precisions: Precisions | None = None) -> Built:
-    """Lower the graph to these precisions. Without any, it stays as it is."""
+def build(fit: Fit, precisions: Precisions | None = None, as_step: bool = False) -> Built:
+    """Lower the graph to these precisions. Without any, it stays as it is.
+
+    A graph that is to be streamed takes whole windows, unless it is built `as_step`.
+    """
     with counting(fit.graph.operators()):
-        return _build(fit, precisions)
+        return _build(fit, precisions, as_step)
 
 
-def _build(fit: Fit, precisions: Precisions | None) -> Built:
+def _build(fit: Fit, precisions: Precisions | None, as_step: bool) -> Built:
     target, graph, reasons = fit.config.target, fit.graph, list[Diagnostic]()
+    rewrites: list[Rewrite] = []
     if precisions:
         lowered = _lowered(fit, precisions)
         graph, reasons = lowered.graph, lowered.diagnostics
         run_passes(graph, *INTEGER_PASSES)
-        target.legalize(graph)  # Some rules need to know the integer types.
-    elif target.legalizes_floats:
-        graph, _ = clone(graph)
     float_nodes = _float_nodes(graph, precisions is not None)
     if precisions:
         _expand_qdq(graph, fit.config.is_calibrated)
+    if as_step:
+        from tosa_tools.rewrites.streaming.steps import make_step
+
+        make_step(graph := clone(graph)[0])
+        run_passes(graph, *INTEGER_PASSES)
+    if npu_of(target):
+        from tosa_tools.rewrites.exact.catalog import make_sure_rewrites
+
+        rewrites = make_sure_rewrites(graph.main)
+    if precisions:
+        target.legalize(graph)  # Some rules need to know the integer types.
+    finished = _finished(graph, target)
+    warnings = [_staying_float(float_nodes, reasons)] if float_nodes else []
+    warnings += target.advice(finished)
+    return Built(finished, graph, fit, precisions, float_nodes, warnings, tuple(rewrites))
+
+
+def rebuild(built: Built, target: Target, change: Callable[[Graph], Iterable[Rewrite]]) -> Built:
+    """Build again from a copy of the working graph that `change` has rewritten."""
+    graph, _ = clone(built.working)
+    with counting(graph.operators()):
+        rewrites = *built.rewrites, *change(graph)
+        run_passes(graph, *INTEGER_PASSES)
+        target.legalize(graph)
+        return replace(built, graph=_finished(graph, target), working=graph, rewrites=rewrites)
+
+
+def _finished(working: Graph, target: Target) -> Graph:
+    graph = clone(working)[0] if npu_of(target) or target.legalizes_floats else working
     target.avoid_hazards(graph)
     graph = finalize(graph)
     if not (report := validate_graph(graph, device=target)).ok:
         raise ConversionError(f"the result would not be valid for '{target.name}':", report.errors)
-    warnings = [_staying_float(float_nodes, reasons)] if float_nodes else []
-    return Built(graph, float_nodes, [*warnings, *target.advice(graph)])
+    return graph
 
 
 def build_for_trial(fit: Fit, precisions: Precisions) -> Graph:

@@ -14,10 +14,18 @@ from tosa_tools.frontend.node import LoweringOptions
 from tosa_tools.frontend.pins import pin_inputs
 from tosa_tools.frontend.ranges.options import PortOptions
 from tosa_tools.ir.graph import Graph
+from tosa_tools.ir.provenance import Stream
 from tosa_tools.options import ConvertOptions
 from tosa_tools.passes.layout.io import put_channels_last
+from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.states import check_states
-from tosa_tools.support.errors import UnreadableFileError, UsageError, nearest_hint, wrong_option
+from tosa_tools.support.errors import (
+    UnreadableFileError,
+    UsageError,
+    check_choice,
+    nearest_hint,
+    wrong_option,
+)
 from tosa_tools.support.messages import Message, Option
 
 
@@ -30,6 +38,13 @@ class Source:
 def checked_target(options: ConvertOptions) -> Target:
     """Return the target, unless the other options do not suit it or each other."""
     target, float16 = target_named(options.target), Option("float16", True)
+    if options.accelerator is not None:
+        from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS
+
+        check_choice("accelerator", options.accelerator, [*NPU_TARGETS])
+        if target.name not in ("generic", implied := NPU_TARGETS[options.accelerator]):
+            raise wrong_option("target", f"{options.accelerator} needs '{implied}', or none")
+        target = target_named(implied)
     if options.rnn == "loop" and not target.has_control_flow:
         reason = f"target '{target.name}' has no WHILE_LOOP; use "
         raise UsageError(Message(reason, Option("rnn", "unroll")))
@@ -58,6 +73,7 @@ def import_onnx(source: Source, options: ConvertOptions, target: Target) -> Impo
     if options.io_layout == "nhwc":
         put_channels_last(imported.graph)
     _record_states(imported.graph, options.states)
+    _record_streams(imported.graph, options.stream)
     return replace(imported, warnings=pins.warnings + imported.warnings)
 
 
@@ -89,3 +105,23 @@ def _record_states(graph: Graph, states: dict[str, str]) -> None:
         raise wrong_option("states", "an output can feed only one input")
     assert graph.record
     graph.record.states = dict(states)
+
+
+def _record_streams(graph: Graph, streams: dict[str, tuple[int, int]]) -> None:
+    assert graph.record
+    shapes = {port.name: port.real_shape for port in Signature.of(graph).inputs}
+    for name, (axis, hop) in streams.items():
+        if name not in shapes:
+            raise wrong_option(
+                "stream", f"no input is named '{name}'; {nearest_hint(name, shapes)}"
+            )
+        if name in graph.record.states:
+            raise wrong_option("stream", f"'{name}' is a state, so it is no window")
+        if not -len(shape := shapes[name]) <= axis < len(shape):
+            raise wrong_option(
+                "stream", f"'{name}' has the shape {list(shape)}, and no axis {axis}"
+            )
+        if not 1 <= hop <= shape[axis]:
+            reason = f"'{name}' has {shape[axis]} frame(s) along axis {axis}, so no hop of {hop}"
+            raise wrong_option("stream", reason)
+        graph.record.streams[name] = Stream(axis % len(shape), hop, shape[axis])

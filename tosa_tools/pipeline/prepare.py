@@ -71,6 +71,10 @@ def _prepare(
     if is_quantized or target.legalizes_floats:
         target.legalize(graph)
         run_passes(graph, *FLOAT_PASSES)
+    if options.stream:
+        from tosa_tools.rewrites.streaming.timelines import Plan
+
+        Plan(graph)  # It refuses a model that has no step, before the samples are run.
     if data is None:
         return Prepared(whole, is_quantized, imported.warnings)
     graph.record.preprocessing = {name: dict(x) for name, x in data.samples.settings.items()}

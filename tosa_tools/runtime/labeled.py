@@ -8,6 +8,7 @@ from math import inf, prod
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Value
+from tosa_tools.ir.parts import picked, whole_size
 from tosa_tools.ir.provenance import Label
 from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams
 from tosa_tools.ir.shuffle import Shuffle, invert
@@ -16,7 +17,10 @@ from tosa_tools.spec.types import Array, DType, Shape, is_float
 
 @dataclass(frozen=True, eq=False)
 class LabeledValue:
-    """Pairs a TOSA value with the label that says which ONNX tensor it holds, and how."""
+    """Pairs a TOSA value with the label that says which ONNX tensor it holds, and how.
+
+    If it holds only a part, its methods take and give that part, which `part_of` picks.
+    """
 
     value: Value
     label: Label
@@ -41,6 +45,21 @@ class LabeledValue:
     def is_lossless(self) -> bool:
         is_narrow_float = self.value.dtype.is_float and self.value.dtype is not DType.FP32
         return self.label.params is None and not is_narrow_float
+
+    @property
+    def tensor_size(self) -> int:
+        return whole_size(self.value.size, self.label.parts) or 0
+
+    def part_of(self, tensor: Array) -> Array:
+        return picked(tensor, self.label.parts)
+
+    def with_part(self, tensor: Array, part: Array) -> Array:
+        """Return the whole tensor, with `part` in place of the elements that the value holds."""
+        if not self.label.parts:
+            return np.asarray(part, tensor.dtype)
+        whole = tensor.flatten()
+        whole[self.part_of(np.arange(whole.size))] = part
+        return whole
 
     def read(self, stored: Array) -> Array:
         return self.label.read(stored.view(f"u{stored.itemsize}") if self.is_unsigned else stored)
@@ -85,7 +104,7 @@ def rounded_for(tensor: Array, holders: Sequence[LabeledValue]) -> Array:
     """Round and clip a tensor so that all `holders` can represent it, the coarsest scale last."""
     for labeled in sorted(holders, key=lambda holder: holder.step):
         if not labeled.is_lossless:
-            tensor = np.asarray(labeled.read(labeled.store(tensor)), tensor.dtype)
+            tensor = labeled.with_part(tensor, labeled.read(labeled.store(labeled.part_of(tensor))))
     return tensor
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.pipeline.build import Built
+from tosa_tools.search.log import Cost, LoggedTrial
 from tosa_tools.search.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.support.diagnostics import Diagnostic
 
@@ -20,6 +21,8 @@ class Choice:
     widened: list[Widening] = field(default_factory=list)
     fp32_nodes: list[Fp32Node] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    cost: Cost | None = None  # If there is an accelerator.
+    trials: list[LoggedTrial] = field(default_factory=list)
 
 
 def shortfalls(accuracy: "Accuracy", outputs: list[str], goal: Goal, hint: str) -> list[Diagnostic]:

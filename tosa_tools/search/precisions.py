@@ -18,6 +18,7 @@ from tosa_tools.search import report
 from tosa_tools.search.bisection import MOST_TRIALS, STANDARD_ERRORS, search
 from tosa_tools.search.choice import Choice, shortfalls
 from tosa_tools.search.cost import CostModel
+from tosa_tools.search.finishing import Finisher
 from tosa_tools.search.pins import pinned_types
 from tosa_tools.search.ranking import Noise, rank_changes
 from tosa_tools.search.sensitivity import Sensitivity
@@ -58,12 +59,16 @@ def choose_by_rule(
     hint = Message("try ", Option("quantize", "auto"), ", or ", _LOWER)
     hint = _SILENT if prepared.has_silent_alarm else hint
     if reasons := shortfalls(accuracy, outputs, Goal(options.required_snr), hint):
-        raise cannot_convert([*reasons, *report.poor_forms(trials.losses_beyond_plan(best, built))])
+        raise cannot_convert([*reasons, *report.poor_forms(trials.losses_beyond_plan(best))])
     return Choice(built, accuracy, report.node_precisions(fit.graph.main, best))
 
 
 def choose_by_search(
-    prepared: Prepared, source: onnx.GraphProto, options: ConvertOptions, passes: Passes
+    prepared: Prepared,
+    source: onnx.GraphProto,
+    options: ConvertOptions,
+    passes: Passes,
+    finisher: Finisher,
 ) -> Choice:
     # The predictions need samples that the weights were not fitted to.
     fit, aim = next(iter(prepared.folds), prepared.whole), Goal(options.aimed_snr)
@@ -103,7 +108,7 @@ def choose_by_search(
     if reasons := shortfalls(accuracy.as_seen(), outputs, goal := Goal(options.required_snr), hint):
         # What kept a more accurate file from being built is the better explanation.
         causes = errors[-1].errors if errors else report.worst_losses(best.levels, noise)
-        forms = report.poor_forms(trials.losses_beyond_plan(best.precisions, files[0]))
+        forms = report.poor_forms(trials.losses_beyond_plan(best.precisions))
         raise cannot_convert([*reasons, *forms, *causes])
     unproven = shortfalls(accuracy, outputs, goal, hint)
     notes = [f"{each.message}, so the file has the most bits" for each in unproven]

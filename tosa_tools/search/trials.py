@@ -36,6 +36,7 @@ class Trials:
         graphs = [build_for_trial(fit, self.translated(precisions, fit)) for fit in fits]
         return evaluate(self._reference, graphs, self._passes.start(), self._turns)
 
-    def losses_beyond_plan(self, precisions: Precisions, built: Built) -> list[LayerLoss]:
+    def losses_beyond_plan(self, precisions: Precisions) -> list[LayerLoss]:
         fit, samples = self.prepared.whole, self._reference.on_first(_CHECKED_SAMPLES).samples
-        return excessive_losses(fit, self.translated(precisions, fit), built.graph, samples)
+        precisions = self.translated(precisions, fit)
+        return excessive_losses(fit, precisions, build_for_trial(fit, precisions), samples)

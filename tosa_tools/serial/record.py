@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.parts import Part, whole_size
 from tosa_tools.ir.provenance import Encoding, Label, Origin, Record
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.ir.shuffle import Shuffle
@@ -32,6 +33,7 @@ class _Label(msgspec.Struct, omit_defaults=True):
     perm: _Axes | None = None
     scale: float | list[float] | None = None
     zero_point: _Int64 | None = None
+    parts: tuple[Part, ...] = ()
 
 
 class _Port(msgspec.Struct):
@@ -80,7 +82,7 @@ def _stored_labels(values: Sequence[Value]) -> list[list[_Label]] | None:
 
 
 def _stored_label(label: Label) -> _Label:
-    stored = _Label(label.tensor)
+    stored = _Label(label.tensor, parts=label.parts)
     if not label.shuffle.is_identity:
         stored.shape, stored.perm = label.shuffle.shape, label.shuffle.perm
     if params := label.params:
@@ -138,22 +140,19 @@ def _require(condition: bool, what: str) -> None:
 
 
 def _label(stored: _Label, value: Value) -> Label:
-    shape, scale, zero_point, shuffle = (
-        stored.shape,
-        stored.scale,
-        stored.zero_point or 0,
-        Shuffle(),
-    )
+    shape, scale, zero_point = stored.shape, stored.scale, stored.zero_point or 0
+    _require(whole_size(value.size, stored.parts) is not None, "parts of a tensor")
+    label = Label(stored.tensor, parts=stored.parts)
     if stored.perm is not None:
         _require(sorted(stored.perm) == list(range(len(shape))), "a permutation")
         _require(min(shape, default=0) > 0 and math.prod(shape) == value.size, "this value's shape")
-        shuffle = Shuffle(shape, stored.perm)
+        label = replace(label, shuffle=Shuffle(shape, stored.perm))
     if scale is None:
-        return Label(stored.tensor, shuffle, offset=-zero_point)
+        return replace(label, offset=-zero_point)
     if isinstance(scale, float):
-        return Label(stored.tensor, shuffle, QuantParams(value.dtype, scale, zero_point))
+        return replace(label, params=QuantParams(value.dtype, scale, zero_point))
     _require((len(scale),) in ((1,), value.shape[-1:]), "one scale for each channel")
-    return Label(stored.tensor, shuffle, QuantParams(value.dtype, 1.0, zero_point, tuple(scale)))
+    return replace(label, params=QuantParams(value.dtype, 1.0, zero_point, tuple(scale)))
 
 
 def _encoding(port: _Port, value: Value | None) -> Encoding:

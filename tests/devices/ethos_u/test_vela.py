@@ -42,7 +42,7 @@ def test_the_figures_are_those_of_plain_vela(compiled, tmp_path):
 
 def test_the_worker_gives_the_file_of_plain_vela(tmp_path):
     source, options = VelaInput(small_cnn().graph), vela_options(U55, ["--optimise=Size"])
-    (tmp_path / "m.tosa").write_bytes(source.serialized())
+    (tmp_path / "m.tosa").write_bytes(source.serialized)
     words = [sys.executable, "-m", "ethosu.vela", "m.tosa", *options]
     subprocess.run(words, cwd=tmp_path, check=True)
     assert run_vela(source, options).tflite == (tmp_path / "output/m_vela.tflite").read_bytes()

@@ -115,7 +115,7 @@ class Accumulator:
                 holders = self._values.holders(name)
                 layer = layers[name] = Layer(group, tensors[name].shape)
                 layer.step = max(labeled.step for labeled in holders) or None
-                if sizes := {labeled.value.size for labeled in holders} - {tensors[name].size}:
+                if sizes := {labeled.tensor_size for labeled in holders} - {tensors[name].size}:
                     layer.problem = f"{min(sizes)} elements, expected {tensors[name].size}"
         return {
             name: x for name, x in tensors.items() if name in layers and not layers[name].problem
@@ -139,9 +139,13 @@ class Accumulator:
             if (name := labeled.tensor) in run.forced:
                 compared, checks = self._values.by_labeled[labeled], run.checks
                 if (earlier := compared.earlier) and earlier.tensor in run.forced:
-                    stored, checks = earlier.store(run.forced[earlier.tensor]), run.passed_on
-                expected = _without_poles(run.expected[name], tensors[name], labeled, stored)
-                checks.append(Check(compared, stored, expected, run.forced[name]))
+                    stored = earlier.store(earlier.part_of(run.forced[earlier.tensor]))
+                    checks = run.passed_on
+                expected, plain, forced = (
+                    labeled.part_of(each[name]) for each in (run.expected, tensors, run.forced)
+                )
+                expected = _without_poles(expected, plain, labeled, stored)
+                checks.append(Check(compared, stored, expected, forced))
 
         try:
             if not all(x.is_lossless for name in tensors for x in self._values.holders(name)):
@@ -208,9 +212,10 @@ class Accumulator:
         stored: Array,
     ) -> None:
         name = labeled.tensor
-        if (reference := tensors.get(name)) is None:
+        if name not in tensors:
             return
         layer, got = self._layers[name], labeled.read(stored)
+        reference = labeled.part_of(tensors[name])
         noise = TensorError.of(reference, got)
         totals[name] = min(noise, totals.get(name, noise), key=lambda each: each.snr_db)
         if noise.snr_db < math.inf and not layer.drifts:

@@ -1,6 +1,7 @@
 """Decides which tensors the reference and the candidate have in common."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tosa_tools.comparison.layers.tosa_tracer import TosaTracer
 from tosa_tools.reference.tracing import OnnxTracer
@@ -30,6 +31,8 @@ def match_tensors(
     tracers = [x for x in (candidate, reference) if isinstance(x, TosaTracer)]
     for tracer in () if is_calibrated else tracers:
         tracer.labeled_values = _rounded_by_the_model(tracer.labeled_values)
+    if isinstance(reference, TosaTracer):
+        _keep_common_parts(reference, candidate)
     shared = _tensors(candidate.labeled_values)
     if isinstance(reference, TosaTracer):
         shared &= _tensors(reference.labeled_values)
@@ -55,6 +58,19 @@ def match_tensors(
 
 def _tensors(values: list[LabeledValue]) -> set[str]:
     return {labeled.tensor for labeled in values}
+
+
+def _keep_common_parts(reference: TosaTracer, candidate: TosaTracer) -> None:
+    """Compare whole tensors. If both files hold the same one part, that stands for the whole."""
+    found = dict[str, set[object]]()
+    for labeled in (*reference.labeled_values, *candidate.labeled_values):
+        found.setdefault(labeled.tensor, set()).add(labeled.label.parts)
+    for tracer in reference, candidate:
+        tracer.labeled_values = [
+            replace(x, label=replace(x.label, parts=()))
+            for x in tracer.labeled_values
+            if not x.label.parts or len(found[x.tensor]) == 1
+        ]
 
 
 def _rounded_by_the_model(values: list[LabeledValue]) -> list[LabeledValue]:

@@ -94,7 +94,7 @@ class TosaTracer:
             labeled = next((x for x in by_value.get(value, ()) if x.tensor in forced), None)
             if labeled is None:
                 return None
-            tensor = forced[labeled.tensor]
+            tensor = labeled.part_of(forced[labeled.tensor])
             return perturbed.given(labeled, tensor) if perturbed else labeled.store(tensor)
 
         def watch(value: Value, array: Array) -> Array:

@@ -8,7 +8,7 @@ from tosa_tools.devices.ethos_u.remedies.remedies import avoid_hazards, copied
 from tosa_tools.devices.ethos_u.target import EthosU
 from tosa_tools.ir.budget import Limits, counting, limited
 from tosa_tools.ir.builder import Builder
-from tosa_tools.ir.cloning import clone
+from tosa_tools.ir.cloning import working_copy
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph, Value
 from tosa_tools.passes.rewriting import run_passes
@@ -26,7 +26,7 @@ def adapted(graph: Graph, target: EthosU) -> Graph:
         stored = sum(x.data.nbytes for b in graph.blocks for x in b.values if x.data is not None)
         # The file's own faults say more than a rewrite's.
         with suppress(TosaToolsError), limited(Limits(stored=stored)), counting(graph.operators()):
-            copy, _ = _working_copy(graph)
+            copy, _ = working_copy(graph)
             target.legalize(copy)
             run_passes(copy, partial(avoid_hazards, target.npu))
             if validate_graph(rewritten := finalize(copy), device=target).ok:
@@ -37,7 +37,7 @@ def adapted(graph: Graph, target: EthosU) -> Graph:
 
 def with_copies(graph: Graph, values: Iterable[Value]) -> Graph:
     """Make all that reads these values of the main block read a copy."""
-    working, twins = _working_copy(graph)
+    working, twins = working_copy(graph)
     block = working.main
     for x in (twins[value] for value in dict.fromkeys(values) if not value.variable):
         builder = Builder(*(x.producer.origins if x.producer else ()))
@@ -47,14 +47,3 @@ def with_copies(graph: Graph, values: Iterable[Value]) -> Graph:
         place = block.operators.index(x.producer) + 1 if x.producer else 0
         block.operators[place:place] = builder.operators
     return finalize(working)
-
-
-def _working_copy(finalized: Graph) -> tuple[Graph, dict[Value, Value]]:
-    graph, twins = clone(finalized)
-    graph.output_names = [value.name for value in graph.main.outputs]
-    for block in graph.blocks:
-        for operator in block.operators:
-            if operator.kind in ("CONST", "CONST_SHAPE"):
-                operator.output.producer = None
-        block.operators = [op for op in block.operators if op.kind not in ("CONST", "CONST_SHAPE")]
-    return graph, twins

@@ -6,11 +6,14 @@ size of each NPU. They only need to rank choices, and a test holds their sum nea
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 
 from tosa_tools.devices.ethos_u.npus import U55, U65, U85, Npu
+from tosa_tools.ir.graph import Graph
+from tosa_tools.spec.declaration import Trait
 
-_CHANNEL_BLOCK = 8  # Channels are processed in blocks, whether or not a block is full.
+LANES = 8  # Channels are processed in blocks of so many, whether or not a block is full.
+_TAPS_AT_ONCE, _LARGEST_KERNEL = 4, 8  # A larger kernel is cut into pieces.
 _LIMB_CYCLES = 2000  # To split a small tensor into limbs, and to add up their results.
 _BUFFERED_FROM = 1.2  # A convolution's cycles, over those for reading its weights.
 _BYTES_PER_CHANNEL = 10  # A bias and a scale.
@@ -57,8 +60,21 @@ class Costs:
         return self.start + elements * taps * self.pooled * bits / 8
 
 
+def lane_cycles(pixels: int, taps: tuple[int, int], inputs: int, outputs: int) -> float:
+    """Return a dense convolution's cycles on 128 MACs, counting those that stay idle.
+
+    A step takes one tap of 32 input channels, or four of 8. No result takes under half a cycle.
+    """
+    rows, columns = (
+        [min(n - at, _LARGEST_KERNEL) for at in range(0, n, _LARGEST_KERNEL)] for n in taps
+    )
+    by_taps = sum(ceil(a * b / _TAPS_AT_ONCE) for a in rows for b in columns) * ceil(inputs / LANES)
+    steps = min(by_taps, prod(taps) * ceil(inputs / (_TAPS_AT_ONCE * LANES)))
+    return pixels * _blocks(outputs) * max(steps / 4, 0.5) + prod(taps) * inputs * outputs / 4
+
+
 def _blocks(channels: int) -> int:
-    return ceil(channels / _CHANNEL_BLOCK) * _CHANNEL_BLOCK
+    return ceil(channels / LANES) * LANES
 
 
 _COSTS = {
@@ -71,3 +87,18 @@ _COSTS = {
 def costs_of(npu: Npu | None) -> Costs:
     """Return an NPU's costs. Any other integer device is taken to be like the newest one."""
     return _COSTS[npu or U85]
+
+
+def estimated_cycles(graph: Graph, npu: Npu | None) -> float:
+    """Add up the convolutions and copies of a graph. The rest is taken to be fused, or small."""
+    costs, total = costs_of(npu), 0.0
+    for operator in graph.main.operators:
+        y = operator.output if operator.outputs else None
+        if y and operator.has(Trait.CONVOLUTION):
+            (x, weights), outputs = operator.inputs[:2], y.shape[-1]
+            inputs = 0 if operator.kind == "DEPTHWISE_CONV2D" else x.shape[-1]
+            sizes = y.size // outputs, weights.size // outputs // (inputs or 1), inputs, outputs
+            total += costs.convolution(*sizes, x.dtype.bits, weights.dtype.byte_size(weights.size))
+        elif y and y.data is None and operator.kind not in ("RESCALE", "CLAMP", "RESHAPE"):
+            total += costs.elementwise(y.size, 8)
+    return total

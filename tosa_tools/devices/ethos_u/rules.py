@@ -1,5 +1,6 @@
 """Lists the rewrites for an Ethos-U, in the order that they run."""
 
+from collections.abc import Callable
 from functools import partial
 
 from tosa_tools.devices.ethos_u.legalize import (
@@ -19,11 +20,20 @@ from tosa_tools.devices.ethos_u.legalize import (
 from tosa_tools.devices.ethos_u.npus import Npu
 from tosa_tools.devices.ethos_u.remedies import remedies
 from tosa_tools.ir.bounds import Bounds
-from tosa_tools.ir.graph import Graph
+from tosa_tools.ir.editing import Editor
+from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.passes.rewriting import rewrite, run_passes
 
+Rule = Callable[[Npu, Editor, Operator], Value | None]
+
+STRIDE_RULES: tuple[Rule, ...] = (
+    pools.pool_patches,
+    strides.densify_depthwise,
+    strides.fold_strides,
+    strides.thin_out_afterwards,
+)
 # Each may emit what a later one rewrites.
-NPU_RULES = (
+NPU_RULES: tuple[Rule, ...] = (
     select.select_by_arithmetic,
     select.argmax_by_arithmetic,
     gather.slice_lookup,
@@ -37,10 +47,7 @@ NPU_RULES = (
     convolutions.untranspose_convolution,
     pools.average_by_convolution,
     strides.drop_idle_strides,
-    pools.pool_patches,
-    strides.densify_depthwise,
-    strides.fold_strides,
-    strides.thin_out_afterwards,
+    *STRIDE_RULES,
     strided_1x1.cover_remainder,
     gather.split_transpose,
     concat.flatten_concat,
@@ -57,7 +64,11 @@ BIT_RULES = (
 
 
 def legalize(graph: Graph, npu: Npu) -> None:
-    run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in NPU_RULES))
+    rules = NPU_RULES
+    if graph.record and graph.record.streams and any(op.touches_floats for op in graph.operators()):
+        # These pad and reshape along time, which would hide the windows from streaming.
+        rules = tuple(rule for rule in rules if rule not in STRIDE_RULES)
+    run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in rules))
 
 
 def avoid_hazards(graph: Graph, npu: Npu) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from tosa_tools.spec.types import Array, DType
 
 _MAX_RESCALED = (1 << 29) - 2  # RESCALE requires about this of its result before saturation.
 _MAX_SUM = (1 << 31) - 64
+_RATIO_ERROR = 1 / 4  # Of the coarser operand's step, at the end of the range.
+_CHANNEL_BITS = 20  # Of a multiplier, so that a MUL with one shift for all channels can apply it.
 
 
 def _multipliers(ratios: Array, bits: int) -> tuple[Array, Array]:
@@ -29,6 +32,17 @@ def _multipliers(ratios: Array, bits: int) -> tuple[Array, Array]:
 
 def _channel_scales(x: FixedPoint) -> Array:
     return np.array(x.params.channel_scales or [1.0])
+
+
+def _with_simple_ratio(a: FixedPoint, b: FixedPoint) -> tuple[FixedPoint, FixedPoint]:
+    """Round the scales' ratio to that of two INT8 weights, so that a filter can do the sum."""
+    fine, coarse = sorted((a, b), key=lambda x: x.scale)
+    ratio = Fraction(fine.scale / coarse.scale).limit_denominator(DType.INT8.limits[1])
+    scale = coarse.scale * ratio
+    if not ratio or abs(scale - fine.scale) * fine.max_steps > coarse.scale * _RATIO_ERROR:
+        return a, b
+    moved = fine.times(scale / fine.scale)
+    return (moved, b) if fine is a else (a, moved)
 
 
 @dataclass(frozen=True)
@@ -84,6 +98,11 @@ class Arithmetic:
             x = self._saturate(x, _MAX_RESCALED * params.scale / x.scale)
         # A larger ratio has no shift, and saturates from the first step on, as this one does.
         ratios = (x.scale / params.scale * _channel_scales(x)).clip(max=INT32_STEPS)
+        if ratios.size > 1 and params.dtype.bits <= 16 and not self.is_exact:
+            fractions, exponents = np.frexp(ratios)
+            ratios = np.ldexp(
+                np.rint(np.ldexp(fractions, _CHANNEL_BITS)), exponents - _CHANNEL_BITS
+            )
         factors = _multipliers(ratios, 15 if x.dtype is DType.INT48 else 31)
         points = x.zero_point, params.zero_point
         result = FixedPoint.full_range(
@@ -177,6 +196,8 @@ class Arithmetic:
             self.requantize(x, x.params if x.dtype is dtype else QuantParams(dtype, x.scale))
             for x in (a, b)
         )
+        if dtype is DType.INT8 and not self.is_exact:
+            a, b = _with_simple_ratio(a, b)
         if math.isclose(a.scale, b.scale, rel_tol=2.0**-28):
             scale, b = a.scale, replace(b, params=replace(b.params, scale=a.scale))
         else:

@@ -43,7 +43,7 @@ def copied(builder: Builder, x: Value) -> Value:
     return builder.clamp(x, *x.dtype.limits)
 
 
-def _as_product(editor: Editor, bounds: Bounds, rescale: Operator) -> Value | None:
+def as_product(editor: Editor, bounds: Bounds, rescale: Operator) -> Value | None:
     """Write a RESCALE as the CAST and MUL that Vela would make of it, or return None."""
     x, about, dtype = rescale.inputs[0], rescale.attributes, rescale.output.dtype
     settings = zip(rescale.setting(1).tolist(), rescale.setting(2).tolist(), strict=True)
@@ -154,9 +154,9 @@ def _avoid(
         case Remedy.COPY_RESULT:
             return copied(editor, editor.copy(operator))
         case Remedy.MULTIPLY_OR_COPY_RESULT:
-            return _as_product(editor, bounds, operator) or copied(editor, editor.copy(operator))
+            return as_product(editor, bounds, operator) or copied(editor, editor.copy(operator))
         case Remedy.MULTIPLY_OR_COPY_OPERAND:
-            result = _as_product(editor, bounds, operator)
+            result = as_product(editor, bounds, operator)
         case Remedy.RESCALE_LAST:
             return _before_rescale(editor, operator)
         case Remedy.COPY_OUTPUT:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError
+from tosa_tools.devices.ethos_u.vela.prefixes import cut_points, prefix
 from tosa_tools.devices.ethos_u.vela.reports import (
     LiveTensor,
     operator_at,
@@ -15,7 +16,6 @@ from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun, run_vela
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import MAIN, Block, Graph, Operator, Value
-from tosa_tools.ir.prefixes import cut_points, prefix
 from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import CompilationError, TosaToolsError, UsageError, wrong_option

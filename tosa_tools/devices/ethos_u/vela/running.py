@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tosa_tools.devices.ethos_u.vela.races import Edits
 from tosa_tools.devices.ethos_u.vela.workers import run_in_worker
@@ -63,6 +64,7 @@ class VelaInput:
         match = _NUMBERED.match(name)
         return self._values[int(match[1])] if match else None
 
+    @cached_property
     def serialized(self) -> memoryview:
         def renamed(values: list[Value]) -> list[Value]:
             return [self._renamed[value] for value in values]
@@ -89,7 +91,7 @@ def _plain(name: str) -> str:
 
 def run_vela(source: VelaInput, options: Sequence[str], time_limit: float | None = None) -> VelaRun:
     with workspace() as folder:
-        (path := folder / "model.tosa").write_bytes(source.serialized())
+        (path := folder / "model.tosa").write_bytes(source.serialized)
         start = time.monotonic()
         process = run_in_worker(folder, [str(path), *options, "--verbose-allocation"], time_limit)
         run = VelaRun(process, time.monotonic() - start)

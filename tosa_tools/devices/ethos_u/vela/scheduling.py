@@ -13,11 +13,15 @@ _LARGEST_TARGET = 2**31 - 1  # Vela counts memory in an int.
 def schedule(source: VelaInput, options: Sequence[str], budget: int | None) -> VelaRun:
     """Return a run of Vela that wrote a model, or raise the error that says why there is none."""
     if budget is not None:
-        return _within(min(budget, _LARGEST_TARGET), source, options)
+        return _within(budget, source, options)
     run = run_checked(source, options)
     if not run.tflite:
         raise explain(run, source, options)
     return run
+
+
+def aiming_for(budget: int | None) -> list[str]:
+    return [] if budget is None else [f"--arena-cache-size={min(budget, _LARGEST_TARGET)}"]
 
 
 def _within(budget: int, source: VelaInput, options: Sequence[str]) -> VelaRun:
@@ -29,14 +33,14 @@ def _within(budget: int, source: VelaInput, options: Sequence[str]) -> VelaRun:
     runs: dict[int, VelaRun] = {}  # By the SRAM that each needs.
     target = budget
     for _ in range(_TRIES_FOR_SPEED):
-        needed, run = _attempt(source, [*options, f"--arena-cache-size={target}"])
+        needed, run = _attempt(source, [*options, *aiming_for(target)])
         if run.tflite and needed <= budget:
             return run
         is_stuck, runs[needed] = needed in runs, run
         target -= needed - target
         if is_stuck or target <= 0:
             break
-    needed, run = _attempt(source, [*options, f"--arena-cache-size={budget}", "--optimise=Size"])
+    needed, run = _attempt(source, [*options, *aiming_for(budget), "--optimise=Size"])
     if run.tflite and needed <= budget:
         return run
     runs[needed] = run

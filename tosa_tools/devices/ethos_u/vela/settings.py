@@ -35,11 +35,13 @@ def vela_version() -> str:
     return found
 
 
-def vela_options(accelerator: str, flags: Sequence[str]) -> list[str]:
+def vela_options(accelerator: str, flags: Sequence[str], sram: int | None = None) -> list[str]:
     """Return our defaults and then the user's flags, since Vela takes the last of each."""
     for reserved in _RESERVED:
         if is_given(reserved, flags):
             raise wrong_option("vela_flags", f"{reserved} is set already, and cannot be changed")
+    if sram is not None and is_given("--arena-cache-size", flags):
+        raise wrong_option("sram", "it sets Vela's --arena-cache-size, so give only one of them")
     defaults = [
         "--config=Arm/vela.ini",
         f"--system-config={_SYSTEMS[NPU_TARGETS[accelerator]]}",

@@ -13,11 +13,11 @@ from tosa_tools.devices.ethos_u.simulator.container import read_firmware
 from tosa_tools.devices.ethos_u.simulator.traps import TrapError
 from tosa_tools.devices.ethos_u.target import EthosU
 from tosa_tools.devices.ethos_u.vela.failures import WrongFirmwareError, trapped
+from tosa_tools.devices.ethos_u.vela.prefixes import cut_points, prefix
 from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun
 from tosa_tools.devices.ethos_u.vela.scheduling import schedule
 from tosa_tools.devices.ethos_u.verification.probes import Probe
 from tosa_tools.ir.graph import Graph, Operator
-from tosa_tools.ir.prefixes import cut_points, prefix
 from tosa_tools.runtime.executors import BuiltinExecutor
 from tosa_tools.support.errors import CompilationError
 from tosa_tools.validator.checks import validate_graph

@@ -1,0 +1,1 @@
+"""Searches with Vela in the loop, for one accelerator and its budgets."""
