@@ -10,7 +10,7 @@ from tests.support.onnx_text import parse
 from tosa_tools.ir.graph import Value
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.quantizer.planning.groups import FilterWeights
-from tosa_tools.search.bisection import search
+from tosa_tools.search.bisection import Bisection
 from tosa_tools.search.ranking import Change
 from tosa_tools.spec.types import DType
 
@@ -38,7 +38,7 @@ def widened_layers(min_snr, prediction_error=0, standard_error=0):
     def attempt(precisions):
         return Measured(10 + [*precisions.weight_bits.values()].count(8), standard_error)
 
-    best = search(groups, changes, attempt, ["y"], Goal(min_snr))
+    *_, best = Bisection(attempt, ["y"], Goal(min_snr), False).search(groups, changes)
     return [*best.levels.values()].count(8)
 
 

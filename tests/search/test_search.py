@@ -153,7 +153,7 @@ def test_the_cost_model_is_near_vela(model, shape, quantize, accelerator, monkey
 
     def noting(trials, chosen):
         fit = trials.prepared.whole
-        costs, own = CostModel(fit.graph.main, fit.config.target), trials.translated(chosen, fit)
+        costs, own = CostModel(fit.graph, fit.config.target), trials.translated(chosen, fit)
         predicted.append(sum(costs.cycles(operator, own) for operator in fit.graph.operators()))
         return whole(trials, chosen)
 

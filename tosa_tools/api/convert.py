@@ -89,11 +89,13 @@ def _choose(
         from tosa_tools.search.float16 import choose_narrowing
 
         return choose_narrowing(prepared, passes)
-    if options.quantize:
-        from tosa_tools.search.precisions import choose_by_rule, choose_by_search
+    if options.quantize == "auto":
+        from tosa_tools.search.auto import AutoSearch
 
-        if options.quantize == "auto":
-            return choose_by_search(prepared, source.model.graph, options, passes, finisher)
+        return AutoSearch(prepared, source.model.graph, options, passes).choose(finisher)
+    if options.quantize:
+        from tosa_tools.search.precisions import choose_by_rule
+
         return choose_by_rule(prepared, source.model.graph, options, passes)
     return Choice(build(prepared.whole, GIVEN_SCALES if prepared.is_quantized else None))
 

@@ -21,6 +21,7 @@ class QuantityErrors:
     signal: Array  # The energy in each [sample, part].
     noise: Array
     jumps: Array  # The energy of one flip in each part, if it is the result of a threshold, or 0.
+    overlap: int = 1  # So many neighbouring windows share frames, and count as one sample.
 
     def snr_db(self, errors: float = 0) -> float:
         """Return the ratio of the worst part, less so many standard errors."""
@@ -28,7 +29,9 @@ class QuantityErrors:
         for signal, noise, jump in zip(self.signal.T, self.noise.T, self.jumps, strict=True):
             db = SignalToNoise(float(signal.sum()), float(noise.sum())).db
             if errors and math.isfinite(db):
-                relative = _standard_error(noise / noise.mean() - signal / signal.mean())
+                relative = _standard_error(
+                    noise / noise.mean() - signal / signal.mean(), self.overlap
+                )
                 db -= errors * relative * _DB_PER_NEPER
             # Even where nothing flipped, the next sample might.
             unseen = SignalToNoise(float(signal.sum()), float(jump) * (_UNSEEN_FLIPS + errors))
@@ -41,7 +44,7 @@ class QuantityErrors:
     def without_outliers(self) -> "QuantityErrors":
         noises = self.noise.sum(1)
         kept = np.sort(np.argsort(noises)[: len(noises) - round(len(noises) * OUTLIER_SHARE)])
-        return QuantityErrors(self.signal[kept], self.noise[kept], self.jumps)
+        return replace(self, signal=self.signal[kept], noise=self.noise[kept])
 
     def at_peak(self) -> "QuantityErrors":
         """Keep only the most signal and the most noise that any sample has in each part."""
@@ -53,12 +56,13 @@ class ChoiceErrors:
     flips: Array  # How many elements of each sample differ.
     size: int  # Of a sample.
     majority: float
+    overlap: int = 1
 
     def agreement(self, errors: float = 0) -> float:
         """Return the share that agrees, less so many standard errors."""
         samples = len(self.flips)
         # Even where nothing flipped, the next sample might.
-        spread = max(_standard_error(self.flips), 1 / samples)
+        spread = max(_standard_error(self.flips, self.overlap), 1 / samples)
         return float(1 - (self.flips.mean() + errors * spread) / max(self.size, 1))
 
     def margin(self, goal: Goal, errors: float) -> float:
@@ -110,7 +114,8 @@ class Accuracy:
         return min(margins, default=math.inf)
 
 
-def _standard_error(values: Array) -> float:
+def _standard_error(values: Array, overlap: int) -> float:
     """Return the standard error of the mean. It is larger where neighbours are alike."""
     runs = [run.mean() for run in np.array_split(values, min(len(values), RUNS))]
-    return float(max(values.std() / np.sqrt(len(values)), np.std(runs) / np.sqrt(len(runs))))
+    independent = max(len(values) / overlap - (overlap > 1), 1)
+    return float(max(values.std() / np.sqrt(independent), np.std(runs) / np.sqrt(len(runs))))

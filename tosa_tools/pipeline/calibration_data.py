@@ -15,6 +15,7 @@ from tosa_tools.quantizer.calibration.streams import Stream
 from tosa_tools.quantizer.settling import settle
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.states import with_initial_states
+from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import is_float
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import ConversionError, UsageError, wrong_option
@@ -103,7 +104,7 @@ def read_calibration(graph: Graph, options: ConvertOptions) -> CalibrationData:
         )
     except UsageError as error:
         raise wrong_option("calibration", error.headline) from None
-    folds = Folds.of(_finite(samples))
+    folds = Folds.of(_finite(samples), _shares_weights(graph))
     samples = with_initial_states(samples, options.states)
     return CalibrationData(folds, is_waived, Stream(samples, range(len(samples))))
 
@@ -133,3 +134,9 @@ def _computed_from_floats(block: Block) -> set[Value]:
         if operator.output.dtype.is_float or not found.isdisjoint(operator.inputs):
             found.update(operator.outputs)
     return found
+
+
+def _shares_weights(graph: Graph) -> bool:
+    """Return whether some weights are applied at several positions of one sample."""
+    products = (op for op in graph.operators() if op.has(Trait.CONVOLUTION) or op.kind == "MATMUL")
+    return any(op.output.size > op.output.shape[-1] for op in products)

@@ -30,6 +30,7 @@ class Reference:
     samples: Samples
     roles: Mapping[str, OutputRoles]
     goal: Goal
+    overlap: int = 1  # As in `Folds`.
     _kept: list[dict[str, Array]] = field(default_factory=list)
 
     def on_first(self, count: int) -> "Reference":
@@ -98,7 +99,7 @@ def evaluate(
         for name, tally in tallies.items():
             tally.add(wanted[name], got[name])
         progress(index + 1, len(samples))
-    return Accuracy([{name: tally.errors() for name, tally in tallies.items()}])
+    return Accuracy([{name: tally.errors(reference.overlap) for name, tally in tallies.items()}])
 
 
 class _Tally:
@@ -115,8 +116,9 @@ class _Tally:
         else:
             self._rows.append((np.asarray(np.count_nonzero(error > self._tolerances)),))
 
-    def errors(self) -> Errors:
+    def errors(self, overlap: int) -> Errors:
         columns = [np.array(column) for column in zip(*self._rows, strict=True)]
         if self._tolerances is None:
-            return QuantityErrors(columns[0], columns[1], np.square(self._reference.signal.jumps))
-        return ChoiceErrors(columns[0], self._tolerances.size, self._reference.majority)
+            jumps = np.square(self._reference.signal.jumps)
+            return QuantityErrors(columns[0], columns[1], jumps, overlap)
+        return ChoiceErrors(columns[0], self._tolerances.size, self._reference.majority, overlap)

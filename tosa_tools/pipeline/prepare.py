@@ -145,4 +145,5 @@ def _reference(
     if quantizes_at_run_time(source.model):  # Its own rounding is part of what it computes.
         plain = replace(options, quantize=None, calibration=None, min_snr=None, precision={})
         graph = import_onnx(source, replace(plain, float16=False), TARGETS["generic"]).graph
-    return Reference(finalize(graph), data.samples, by_output, Goal(options.aimed_snr))
+    goal = Goal(options.aimed_snr)
+    return Reference(finalize(graph), data.samples, by_output, goal, data.folds.overlap)

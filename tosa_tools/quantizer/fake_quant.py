@@ -100,8 +100,8 @@ def _rounded_weights(operator: Operator, precisions: Precisions) -> Value:
     """Round each channel's weights to the nearest step."""
     weights = operator.inputs[1]
     assert weights.data is not None
-    rows, bits = as_rows(operator, weights.data), precisions.weight_bits.get(weights, 8)
-    steps = np.abs(rows).max(1, keepdims=True) / (2 ** (bits - 1) - 1)
+    rows = as_rows(operator, weights.data)
+    steps = (np.abs(rows).max(1) / precisions.weight_levels(weights))[:, None]
     rounded = np.rint(rows / np.where(steps, steps, 1)) * steps
     return constant(from_rows(operator, rounded), weights.dtype)
 

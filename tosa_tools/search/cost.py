@@ -1,24 +1,33 @@
 """Estimates what each float operator will cost on the device, at given precisions."""
 
-from math import prod
+from dataclasses import dataclass
+from math import inf, prod
 
 from tosa_tools.devices.ethos_u.costs import costs_of
 from tosa_tools.devices.ethos_u.target import npu_of
 from tosa_tools.devices.target import Target
-from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.quantizer.analysis.filters import has_constant_weights, is_dense, terms_of
 from tosa_tools.quantizer.analysis.functions import find_functions
 from tosa_tools.quantizer.planning.groups import defers_rounding, is_run_time_float
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.quantizer.weights.size import stored_bytes
+from tosa_tools.rewrites.streaming.timelines import Plan
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
-# Cycles come first. These only decide between choices of about the same speed.
-_CYCLES_PER_FLASH_BYTE = 0.01
-_CYCLES_PER_SRAM_BYTE = 0.005
 _CYCLES_PER_PEAK_BYTE = 0.3  # For a buffer that is larger than any tensor, and so sets the SRAM.
 _FEW_PIXELS = 8
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Holds the cycles that a byte is worth. By default they only decide between close choices."""
+
+    flash: float = 0.01
+    sram: float = 0.005
+    large_tensor: float = inf  # Each byte of a tensor beyond so many costs `large_sram` more.
+    large_sram: float = 0
 
 
 def _bits_in_sums(precision: Precision) -> int:
@@ -26,11 +35,13 @@ def _bits_in_sums(precision: Precision) -> int:
 
 
 class CostModel:
-    def __init__(self, block: Block, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, prices: Prices | None = None) -> None:
+        block, self._prices = graph.main, prices or Prices()
         self._target, self._costs = target, costs_of(npu_of(target))
+        self._shares = Plan(graph).shares() if graph.record and graph.record.streams else {}
         self._functions, self._users = find_functions(block.operators), block.users()
         self._largest_tensor = max((v.size for v in self._users if v.data is None), default=0)
-        self._sizes: dict[tuple[Value, int], float] = {}
+        self._sizes: dict[tuple[Value, float], float] = {}
 
     def operands(self, operator: Operator) -> list[Value]:
         """Return the values whose precision its cost depends on."""
@@ -40,22 +51,27 @@ class CostModel:
     def total(self, operator: Operator, precisions: Precisions) -> float:
         """Return its cycles, and a little for the memory that it takes."""
         result = operator.output
-        memory = result.size * _bits_in_sums(precisions[result]) / 8 * _CYCLES_PER_SRAM_BYTE
+        size, prices = self._size(result) * _bits_in_sums(precisions[result]) / 8, self._prices
+        memory = size * prices.sram + max(size - prices.large_tensor, 0) * prices.large_sram
         if has_constant_weights(operator):
             memory += self._memory_for_weights(operator, precisions)
         elif operator.kind == "GATHER" and (table := operator.inputs[0]).data is not None:
-            memory += table.size * precisions[result].dtype.bits / 8 * _CYCLES_PER_FLASH_BYTE
+            memory += table.size * precisions[result].dtype.bits / 8 * prices.flash
         return self.cycles(operator, precisions) + memory
+
+    def _size(self, value: Value) -> int:
+        """Count the elements that one run computes, which in a stream are only the new frames."""
+        return round(value.size * self._shares.get(value, 1))
 
     def _memory_for_weights(self, operator: Operator, precisions: Precisions) -> float:
         stored, inputs = self._weight_bytes(operator, precisions), operator.inputs[0].shape[-1]
-        pixels = operator.output.size // (outputs := operator.output.shape[-1])
+        pixels = self._size(operator.output) // (outputs := operator.output.shape[-1])
         buffered = 0.0
         if is_dense(operator) and pixels <= _FEW_PIXELS:  # With more, it is buffered at any size.
             cycles = self._costs.convolution(pixels, 1, inputs, outputs, 8, stored)
             buffered = self._costs.buffered_bytes(cycles, stored)
         above_peak = max(buffered - self._largest_tensor, 0)
-        return stored * _CYCLES_PER_FLASH_BYTE + above_peak * _CYCLES_PER_PEAK_BYTE
+        return stored * self._prices.flash + above_peak * _CYCLES_PER_PEAK_BYTE
 
     def cycles(self, operator: Operator, precisions: Precisions) -> float:
         result, sources = operator.output, list(filter(is_run_time_float, operator.inputs))
@@ -66,12 +82,12 @@ class CostModel:
         if operator.kind in ("AVG_POOL2D", "MAX_POOL2D"):
             is_exact_sum = operator.kind == "AVG_POOL2D" and not precisions[result].is_8_bit
             bits = 24 if is_exact_sum else precisions[sources[0]].narrow_type.bits
-            return self._costs.pool(result.size, prod(operator.attributes["kernel"]), bits)
+            return self._costs.pool(self._size(result), prod(operator.attributes["kernel"]), bits)
         if (cycles := self._look_up(result, precisions)) is not None:
             return cycles
         if defers_rounding(operator):
             return 0
-        size = max(value.size for value in (*sources, result))
+        size = max(self._size(value) for value in (*sources, result))
         if operator.kind not in ("ADD", "SUB", "MUL"):
             is_copy = operator.has(Trait.MOVEMENT) or operator.kind in ("RESIZE", "REDUCE_MAX")
             bits = _bits_in_sums(precisions[sources[0]])
@@ -85,7 +101,9 @@ class CostModel:
         converted = [value for value in sources if widths[value] != widest]
         if widest == 32 or widths[result] == 32:
             widest, converted = 32, [value for value, bits in widths.items() if bits < 32]
-        return sum(self._costs.elementwise(value.size, widest) for value in (result, *converted))
+        return sum(
+            self._costs.elementwise(self._size(value), widest) for value in (result, *converted)
+        )
 
     def _look_up(self, result: Value, precisions: Precisions) -> float | None:
         """Return the cycles of a TABLE, which its last operator pays, or None for arithmetic."""
@@ -98,17 +116,17 @@ class CostModel:
         if function.is_arithmetic and len(function.operators) < 3:
             return None
         if given.is_8_bit and wanted.dtype is DType.INT8 and not wanted.is_wide:
-            return self._costs.elementwise(result.size, 8) / 2  # It is often fused.
+            return self._costs.elementwise(self._size(result), 8) / 2  # It is often fused.
         steps = {DType.INT8: 2, DType.INT16: 2, DType.INT32: 12}[wanted.dtype]
-        return self._costs.elementwise(result.size, 16) * steps
+        return self._costs.elementwise(self._size(result), 16) * steps
 
     def _product(self, operator: Operator, precisions: Precisions) -> float:
         (source, weights), result = operator.inputs[:2], operator.output
         bits, outputs = precisions[source].dtype.bits, result.shape[-1]
         inputs = 0 if operator.kind == "DEPTHWISE_CONV2D" else source.shape[-1]
-        taps, pixels = terms_of(operator) // (inputs or 1), result.size // outputs
+        taps, pixels = terms_of(operator) // (inputs or 1), self._size(result) // outputs
         if operator.kind == "TRANSPOSE_CONV2D":
-            pixels = source.size // inputs
+            pixels = self._size(source) // inputs
         if has_constant_weights(operator):
             sets = 2 if precisions.weight_bits.get(weights, 8) > 8 else 1
             parts, stored = (
@@ -125,11 +143,11 @@ class CostModel:
         if npu_of(self._target) and stored and parts == 1 and is_dense(operator):
             cycles = min(cycles, self._costs.on_stacked_limbs(pixels, inputs, outputs, stored))
         if parts > 1:
-            cycles += (parts + 1) * self._costs.elementwise(result.size, 32)
+            cycles += (parts + 1) * self._costs.elementwise(self._size(result), 32)
         if precisions[source].dtype is DType.INT32:  # It is split into limbs.
-            cycles += 4 * self._costs.elementwise(source.size, 32)
+            cycles += 4 * self._costs.elementwise(self._size(source), 32)
         elif precisions[source].is_wide and not source.made_by("AVG_POOL2D"):
-            cycles += self._costs.elementwise(source.size, 16)
+            cycles += self._costs.elementwise(self._size(source), 16)
         return cycles
 
     def _weight_bytes(self, operator: Operator, precisions: Precisions) -> float:

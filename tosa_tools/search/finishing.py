@@ -1,10 +1,12 @@
 """Makes the file to write from the one whose accuracy was measured: its step, in its best forms."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tosa_tools.devices.ethos_u.costs import estimated_cycles
 from tosa_tools.devices.ethos_u.target import EthosU, npu_of
+from tosa_tools.ir.graph import Graph
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.build import Built, build
 from tosa_tools.pipeline.fit import Fit
@@ -23,6 +25,7 @@ class Finisher:
             npu_of(whole.config.target),
             None,
         )
+        self._tuned: dict[Graph, Measured] = {}
         if options.accelerator:
             from tosa_tools.search.npu.tuning import Tuner
 
@@ -32,14 +35,29 @@ class Finisher:
     def _plain(self, built: Built) -> Built:
         return build(built.fit, built.precisions, as_step=True) if self._is_streamed else built
 
-    def measured(self, choice: Choice) -> "Measured":
+    def cheapest(self, choices: Sequence[Choice]) -> Choice:
+        """Return the choice that is cheapest before any search for its forms."""
+        tuner = self.tuner
+        assert tuner
+        return min(choices, key=lambda choice: tuner.rank(self._measured(choice)))
+
+    def _measured(self, choice: Choice) -> "Measured":
         assert self.tuner
         return self.tuner.measure(self._plain(choice.built), choice.accuracy)
 
     def tuned(self, choice: Choice) -> "Measured":
         """Return the fastest form of a file, which may be over its budgets."""
         assert self.tuner
-        return self.tuner.fastest(self.measured(choice), choice.accuracy)
+        if (graph := choice.built.graph) not in self._tuned:
+            self._tuned[graph] = self.tuner.fastest(self._measured(choice), choice.accuracy)
+        return self._tuned[graph]
+
+    def rank(self, choice: Choice) -> tuple[float, int]:
+        assert self.tuner
+        return self.tuner.rank(self.tuned(choice))
+
+    def fits(self, choice: Choice) -> bool:
+        return not self.rank(choice)[0]
 
     def finish(self, choice: Choice) -> Choice:
         window = choice.built

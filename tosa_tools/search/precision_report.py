@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class NodePrecision:
     op_type: str
     activations: str  # The type of its result: 'int8', 'int16' or 'int32'.
-    weight_bits: int | None = None  # Only for a node with constant weights.
+    weight_bits: float | None = None  # Only for a node with constant weights.
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def _name(group: Group) -> str:
     return f"the result of {group.origins[0]}" if group.origins else "an inner tensor"
 
 
-def _bits(level: Level) -> int:
+def _bits(level: Level) -> float:
     return level.dtype.bits if isinstance(level, Precision) else level
 
 
@@ -45,7 +45,7 @@ def widenings(levels: Mapping[Group, Level], noise: Noise) -> list[Widening]:
     for group, level in levels.items():
         narrow = [noise[group][each] for each in group.levels if _bits(each) == 8]
         if narrow and _bits(level) > 8:
-            found.append(Widening(_name(group), _bits(level), as_db(min(narrow))))
+            found.append(Widening(_name(group), int(_bits(level)), as_db(min(narrow))))
     return sorted(found, key=lambda each: each.snr_db_at_8_bits)
 
 

@@ -6,7 +6,7 @@ the error that reaches the outputs. So one backward pass measures every group at
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -31,11 +31,12 @@ from tosa_tools.quantizer.planning.groups import (
 )
 from tosa_tools.quantizer.planning.headroom import expected_range
 from tosa_tools.quantizer.planning.io import exact_for_whole_numbers
-from tosa_tools.quantizer.planning.precision import Precision
+from tosa_tools.quantizer.planning.precision import Precision, levels_of
 from tosa_tools.quantizer.planning.rules import float_states
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.quantizer.weights.rounding import lost_weights
 from tosa_tools.search.gradients import input_gradients
+from tosa_tools.search.importance import RowImportance
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 
@@ -116,26 +117,28 @@ class Sensitivity:
         self._rng, self._probes, self._held_out_probes = np.random.default_rng(0), 0, 0
         self._of_activations: dict[_Rounding, _Noise] = {}
         self._of_weights: defaultdict[Value, _Noise] = defaultdict(lambda: _Noise(1))
+        self.importance = RowImportance()
         self._lost: dict[Value, tuple[Array, Array]] = {}
         self._params: dict[Value, tuple[Value, list[QuantParams]]] = {}
 
     def measure(
         self,
         samples: Samples,
-        held_out: Container[int],
+        folds: Sequence[int],
         gains: Mapping[str, Array | float],
         progress: Progress,
         rounds: int = 1,
     ) -> None:
         """`gains` has one over the deviation of each output that counts, for each element.
 
+        `folds` has the fold of each sample. The graph's weights were not fitted to fold 0.
         If the samples go through the data in several `rounds`, each round has a share probed.
         """
         window = _WINDOW if float_states(self._graph) else 1
-        frame, frames = Frame(), list[tuple[Frame, bool]]()
+        frame, frames = Frame(), list[tuple[Frame, int]]()
 
         def end_sample(done: int, total: int) -> None:
-            frames.append((dict(frame), done - 1 in held_out))
+            frames.append((dict(frame), folds[done - 1]))
             if len(frames) == window or done == total:
                 is_turn = (done - 1) // window % (rounds | 1) == 0  # Odd, to meet every fold.
                 for _ in range(-(-_FEWEST_PROBES * rounds // total) if is_turn else 0):
@@ -158,19 +161,20 @@ class Sensitivity:
         for group in groups:
             if not isinstance(group, Activations):
                 tried = self._of_weights[group.values[0]][0] / max(self._held_out_probes, 1)
+                share = self.importance.share_left(group.values[0])
                 for bits in group.levels:
-                    steps = (2 ** (_WEIGHT_BITS_TRIED - 1) - 1) / (2 ** (bits - 1) - 1)
-                    found[group][bits] = tried * steps**2
+                    steps = levels_of(_WEIGHT_BITS_TRIED) / levels_of(bits)
+                    found[group][bits] = tried * (share if bits < 8 else 1) * steps**2
         return found
 
     def _signs(self, value: Value) -> Array:
         return self._rng.integers(0, 2, value.shape).astype(np.float32) * 2 - 1
 
     def _probe(
-        self, frames: Sequence[tuple[Frame, bool]], gains: Mapping[str, Array | float]
+        self, frames: Sequence[tuple[Frame, int]], gains: Mapping[str, Array | float]
     ) -> None:
         states, carried = float_states(self._graph), Frame()
-        for frame, is_held_out in reversed(frames):
+        for frame, fold in reversed(frames):
             gradients = carried
             for name, value in self._graph.named_outputs():
                 if name in gains and is_run_time_float(value):
@@ -179,16 +183,14 @@ class Sensitivity:
                     _accumulate(gradients, value, gradient)
             with np.errstate(all="ignore"):
                 for operator in reversed(self._block.operators):
-                    self._step_back(operator, frame, gradients, is_held_out)
+                    self._step_back(operator, frame, gradients, fold)
             carried = {output: gradients[v] for v, output in states.items() if v in gradients}
             self._probes += 1
-            self._held_out_probes += is_held_out
+            self._held_out_probes += fold == 0
         for noise in (*self._of_activations.values(), *self._of_weights.values()):
             noise.end_probe()
 
-    def _step_back(
-        self, operator: Operator, frame: Frame, gradients: Frame, is_held_out: bool
-    ) -> None:
+    def _step_back(self, operator: Operator, frame: Frame, gradients: Frame, fold: int) -> None:
         result, gradient = operator.output, gradients.pop(operator.output, None)
         is_decision = not result.dtype.is_float and operator.kind != "QUANTIZE"
         if gradient is None and not (is_decision and self._decides(operator)):
@@ -198,8 +200,10 @@ class Sensitivity:
             found = self._decision_gradients(operator)
         else:
             found = input_gradients(operator, inputs, frame[result], gradient)
+            if has_constant_weights(operator):
+                self.importance.add(operator, inputs[0], gradient, fold)
             # Weights are fitted to the other samples, and would look better than they are there.
-            if is_held_out and has_constant_weights(operator):
+            if fold == 0 and has_constant_weights(operator):
                 error = self._weight_error(operator, inputs)
                 self._of_weights[operator.inputs[1]].add(gradient, [error])
         for position, each in found:
@@ -271,7 +275,8 @@ class Sensitivity:
         weights = operator.inputs[1]
         if weights not in self._lost:
             moments = self._statistics.moments.get((operator.kind, weights))
-            rounded = self._weights.rounded(operator, np.zeros(1), 1, _WEIGHT_BITS_TRIED, moments)
+            levels = np.array([levels_of(_WEIGHT_BITS_TRIED)])
+            rounded = self._weights.rounded(operator, np.zeros(1), 1, levels, moments)
             lost = from_rows(operator, lost_weights(as_rows(operator, inputs[1]), rounded.sets))
             bias = -np.atleast_1d(rounded.correction)
             self._lost[weights] = lost.astype(inputs[1].dtype), bias.astype(inputs[2].dtype)

@@ -1,5 +1,7 @@
 """Builds and measures files at precisions that were planned for one fit's graph."""
 
+from dataclasses import replace
+
 from tosa_tools.ir.cloning import counterparts
 from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.build import Built, build, build_for_trial
@@ -9,17 +11,28 @@ from tosa_tools.pipeline.lowering_check import LayerLoss, excessive_losses
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.search.importance import RowImportance
 
 _CHECKED_SAMPLES = 8
 
 
 class Trials:
-    def __init__(self, prepared: Prepared, planned: Fit, passes: Passes) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        planned: Fit,
+        passes: Passes,
+        importance: RowImportance | None = None,
+    ) -> None:
         assert prepared.reference and prepared.data
         self.prepared, self._planned, self._passes = prepared, planned.graph, passes
         self._reference, self._turns = prepared.reference, prepared.data.fold_of_each_sample
+        self._importance = importance
 
     def translated(self, precisions: Precisions, fit: Fit) -> Precisions:
+        if self._importance:
+            left_out = {self._turns[index] for index in fit.held_out}
+            precisions = replace(precisions, row_steps=self._importance.steps(left_out))
         if fit.graph is self._planned:
             return precisions
         return precisions.for_copy(counterparts(self._planned, fit.graph))

@@ -7,6 +7,7 @@ from tosa_tools.devices.ethos_u.legalize import (
     casts,
     concat,
     convolutions,
+    fusing,
     gather,
     masks,
     pools,
@@ -15,7 +16,6 @@ from tosa_tools.devices.ethos_u.legalize import (
     select,
     strided_1x1,
     strides,
-    sums,
 )
 from tosa_tools.devices.ethos_u.npus import Npu
 from tosa_tools.devices.ethos_u.remedies import remedies
@@ -52,7 +52,8 @@ NPU_RULES: tuple[Rule, ...] = (
     gather.split_transpose,
     concat.flatten_concat,
     convolutions.repeat_wide_sums,
-    sums.repeat_input_rescales,
+    fusing.repeat_input_rescales,
+    fusing.widen_table_by_cast,
 )
 # These need the bounds of a graph that is all integer.
 BIT_RULES = (

@@ -52,7 +52,7 @@ class _MomentSums:
 
     def __init__(self) -> None:
         self._waiting: list[Array] = []
-        self._count = 0
+        self._count = 0.0
         self._first: Array | float = 0.0
         self._second: Array | float = 0.0
 
@@ -63,10 +63,15 @@ class _MomentSums:
 
     def _add_up(self) -> None:
         rows, self._waiting = np.concatenate(self._waiting, 1), []
-        groups, windows, length = rows.shape
-        self._count, self._first = self._count + windows, self._first + rows.sum(1)
+        groups, _, length = rows.shape
+        # Loud windows count for less. Their errors often saturate, and would drown all others here.
+        energies = np.einsum("gwi,gwi->w", rows, rows)
+        typical = np.median(energies[energies > 0]) if energies.any() else 1
+        weights = typical / (typical + energies)
+        weighted = rows * weights[:, None]
+        self._count, self._first = self._count + weights.sum(), self._first + weighted.sum(1)
         if length > 1 and groups * length**2 <= _MOST_MOMENTS:
-            self._second = self._second + rows.mT @ rows
+            self._second = self._second + weighted.mT @ rows
 
     @staticmethod
     def joined(parts: Sequence["_MomentSums"]) -> Moments:

@@ -161,7 +161,8 @@ def _quantize_weights(
         # where the input is quiet, and 16 bits would show that.
         is_8_bit = config.precisions[operator.inputs[0]].dtype is DType.INT8
         corrects_bias = bits < 8 or (is_8_bit and terms_of(operator) <= _FEW_WEIGHTS)
-        return context.weights.rounded(operator, in_steps, max_bias, bits, moments, corrects_bias)
+        levels = config.precisions.weight_levels(weights)
+        return context.weights.rounded(operator, in_steps, max_bias, levels, moments, corrects_bias)
     wanted = context.analysis.consumer_params.get(operator.output)
     tolerance = wanted.scale * _BIAS_ERROR / input_scale if wanted else 0
     return context.weights.exact(operator, Bias(in_steps, tolerance), max_bias)

@@ -20,8 +20,8 @@ _INT8_CLIPPED = tuple(Precision(each.dtype, each.is_wide, is_clipped=True) for e
 _INT16 = Precision(DType.INT16), Precision(DType.INT16, is_wide=True)
 _INT32 = Precision(DType.INT32, is_wide=True)
 LEVELS = (*_INT8, *_INT8_CLIPPED, *_INT16, _INT32)  # The first is the cheapest.
-# With 2 bits, a comparison could not tell rounded weights from those that only select and add.
-WEIGHT_BITS = (3, 4, 5, 6, 7, 8, 16)
+# Vela's entropy code makes use of half a bit too.
+WEIGHT_BITS = (2, 2.5, 3, 3.5, 4, 4.5, 5, 5.5, 6, 7, 8, 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +34,12 @@ class Activations:
 @dataclass(frozen=True, eq=False)
 class FilterWeights:
     values: Sequence[Value]  # Just the one constant.
-    levels: Sequence[int]
+    levels: Sequence[float]
     origins: tuple[Origin, ...]
 
 
 Group = Activations | FilterWeights
-Level = Precision | int
+Level = Precision | float
 
 
 def keeps_scale(operator: Operator) -> bool:
@@ -114,7 +114,7 @@ def with_wide_feedback(graph: Graph, groups: list[Group]) -> list[Group]:
     read = {v for op in operators if op.output in updates for v in op.inputs} | updates
 
     def widened(group: Any) -> Any:
-        wide = [x for x in group.levels if (x if isinstance(x, int) else x.dtype.bits) >= 16]
+        wide = [x for x in group.levels if (x.dtype.bits if isinstance(x, Precision) else x) >= 16]
         return replace(group, levels=wide or group.levels)
 
     return [group if read.isdisjoint(group.values) else widened(group) for group in groups]
@@ -123,7 +123,7 @@ def with_wide_feedback(graph: Graph, groups: list[Group]) -> list[Group]:
 def as_precisions(chosen: Mapping[Group, Level]) -> Precisions:
     levels = [(value, level) for group, level in chosen.items() for value in group.values]
     activations = {value: level for value, level in levels if isinstance(level, Precision)}
-    bits = {value: level for value, level in levels if isinstance(level, int)}
+    bits = {value: level for value, level in levels if not isinstance(level, Precision)}
     return Precisions(Precision(DType.INT16), activations, bits)
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from tosa_tools.ir.graph import Value
-from tosa_tools.spec.types import DType
+from tosa_tools.spec.types import Array, DType
 
 
 @dataclass(frozen=True)
@@ -25,24 +27,41 @@ class Precision:
         return DType.INT16 if self.dtype is DType.INT32 else self.dtype
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Precisions:
     """Gives the precision of each operator's result, and of each graph input."""
 
     default: Precision
     chosen: Mapping[Value, Precision] = field(default_factory=dict)
-    weight_bits: Mapping[Value, int] = field(default_factory=dict)  # 3 to 8, or 16. By default 8.
+    weight_bits: Mapping[Value, float] = field(default_factory=dict)  # 2 to 8, or 16. By default 8.
+    # Below 8 bits, a factor for the step of each output channel's weights.
+    row_steps: Mapping[Value, Array] = field(default_factory=dict)
 
     def __getitem__(self, value: Value) -> Precision:
         return self.chosen.get(value, self.default)
 
     def for_copy(self, copies: Mapping[Value, Value]) -> "Precisions":
         chosen = {copies[value]: each for value, each in self.chosen.items()}
-        return Precisions(self.default, chosen, {copies[v]: n for v, n in self.weight_bits.items()})
+        bits = {copies[value]: each for value, each in self.weight_bits.items()}
+        steps = {copies[value]: each for value, each in self.row_steps.items()}
+        return Precisions(self.default, chosen, bits, steps)
 
     def clipped(self) -> "Precisions":
         chosen = {value: replace(each, is_clipped=True) for value, each in self.chosen.items()}
-        return Precisions(replace(self.default, is_clipped=True), chosen, self.weight_bits)
+        return replace(self, default=replace(self.default, is_clipped=True), chosen=chosen)
+
+    def weight_levels(self, weights: Value) -> Array:
+        """Return how many steps the largest weight gets, for all output channels or for each."""
+        bits = self.weight_bits.get(weights, 8)
+        if bits >= 8 or weights not in self.row_steps:
+            return np.array([levels_of(bits)])
+        levels = levels_of(bits) / self.row_steps[weights]
+        # Every row keeps a step. One keeps two, since a filter of only ones is taken to be exact.
+        return np.maximum(levels, 1 + (levels == levels.max())).clip(max=levels_of(8))
+
+
+def levels_of(bits: float) -> float:
+    return float(2 ** (bits - 1) - 1)
 
 
 # Between a model's own scales, nothing is rounded that need not be.

@@ -18,7 +18,7 @@ from tosa_tools.quantizer.weights.rounding import (
     rounded_weights,
     two_sets,
 )
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, DType
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,22 @@ class WeightCache:
         operator: Operator,
         bias: Array,
         max_bias: float,
-        bits: int,
+        levels: Array,
         moments: Moments | None,
         corrects_bias: bool = True,
     ) -> Filter:
-        """Round to so many bits, so that the result is close on inputs with these moments."""
+        """Round to so many steps, so that the result is close on inputs with these moments."""
         source, rows, min_scales = _rows(operator, bias, max_bias)
-        key = operator.kind, id(source), min_scales.tobytes(), bits, corrects_bias
+        key = operator.kind, id(source), min_scales.tobytes(), levels.tobytes(), corrects_bias
         if key not in self._done:
-            sets = exact_weights(rows, min_scales) if bits >= 8 else None
-            if sets is None or (len(sets) > 1 and bits == 8):
+            fewest, most = levels.min(), DType.INT8.limits[1]
+            sets = exact_weights(rows, min_scales) if fewest >= most else None
+            if sets is None or (len(sets) > 1 and fewest == most):
                 feedback = self._feedback_for(moments, corrects_bias)
                 sets = (
                     two_sets(rows, min_scales, feedback)
-                    if bits > 8
-                    else [rounded_weights(rows, min_scales, feedback, bits)]
+                    if fewest > most
+                    else [rounded_weights(rows, min_scales, feedback, levels)]
                 )
             correction: Array | float = 0.0
             if moments and corrects_bias:

@@ -9,6 +9,7 @@ from tosa_tools.spec.types import Array
 # A corrected bias cancels the error along the mean input. Unseen data has another mean, so this
 # share of it still counts.
 _MEAN_SHARE = 0.1
+_DAMPED_MEAN_SHARE = 0.001  # More would drown what varies, where the mean is large.
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class Feedback:
 
     @staticmethod
     def of(mean: Array, second: Array, corrects_bias: bool = True) -> "Feedback":
-        moments = second - corrects_bias * (1 - _MEAN_SHARE) * mean[:, :, None] * mean[:, None, :]
-        energy = np.diagonal(moments, axis1=1, axis2=2)
+        outer = corrects_bias * mean[:, :, None] * mean[:, None, :]
+        moments = second - (1 - _MEAN_SHARE) * outer
+        energy = np.diagonal(second - (1 - _DAMPED_MEAN_SHARE) * outer, axis1=1, axis2=2)
         # The damping keeps it from trusting directions that the calibration data hardly visited.
         damping = 0.02 * energy + 0.005 * energy.mean(1, keepdims=True) + 1e-30
         order = np.argsort(-energy.mean(0), kind="stable")

@@ -32,10 +32,10 @@ class Weights:
 
 
 def rounded_weights(
-    rows: Array, min_scales: Array, feedback: Feedback | None = None, bits: int = 8
+    rows: Array, min_scales: Array, feedback: Feedback | None = None, levels: Array | float = 127
 ) -> Weights:
-    """Round each row to so many bits of its peak. The result is stored as int8 all the same."""
-    scales = np.maximum(np.abs(rows).max(1).astype(np.float64) / (2 ** (bits - 1) - 1), min_scales)
+    """Round each row to so many steps for its peak. The result is stored as int8 all the same."""
+    scales = np.maximum(np.abs(rows).max(1).astype(np.float64) / levels, min_scales)
     steps = rows / scales[:, None]
     codes = np.rint(steps) if feedback is None else round_with_feedback(steps, feedback)
     return Weights.of(codes, scales, is_rounded=True)

@@ -9,7 +9,7 @@ _CODING_OVERHEAD = 0.3  # Bits for each weight, over their entropy.
 _SAMPLED_WEIGHTS = 1 << 14
 
 
-def stored_bytes(operator: Operator, bits: int) -> float:
+def stored_bytes(operator: Operator, bits: float) -> float:
     weights = operator.setting(1)
     rows = as_rows(operator, weights)[:: max(1, weights.size // _SAMPLED_WEIGHTS)]
     relative = rows / np.abs(rows).max(1, keepdims=True).clip(1e-30)

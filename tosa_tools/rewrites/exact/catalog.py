@@ -6,7 +6,15 @@ from tosa_tools.devices.ethos_u.npus import Npu
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator
 from tosa_tools.ir.provenance import Rewrite
-from tosa_tools.rewrites.exact import channels, dilation, gathering, packing, recurrence, sums
+from tosa_tools.rewrites.exact import (
+    activations,
+    channels,
+    dilation,
+    gathering,
+    packing,
+    recurrence,
+    sums,
+)
 from tosa_tools.rewrites.exact.dead_channels import drop_dead_channels
 from tosa_tools.rewrites.exact.form import Form, apply_forms
 from tosa_tools.rewrites.exact.layers import Layer
@@ -19,6 +27,7 @@ def layer_forms(npu: Npu, editor: Editor) -> Iterator[list[Form]]:
 
 
 def _forms_of(npu: Npu, editor: Editor, operator: Operator) -> Iterator[Form]:
+    yield from activations.fused_forms(editor, operator)
     yield from sums.mean_forms(editor, operator)
     if not npu.is_u85:  # That one adds for free, behind the operation before.
         yield from sums.add_forms(editor, operator)

@@ -53,6 +53,10 @@ class Plan:
         """Return the frames of a value that a step computes."""
         return self.held[value][-self.timelines[value].hop :] if value in self.held else range(1)
 
+    def shares(self) -> dict[Value, float]:
+        """Return the share of each sliding value that a step computes."""
+        return {x: len(self.computed(x)) / x.shape[self.timelines[x].axis] for x in self.held}
+
     def reads(self, operator: Operator, x: Value) -> range:
         """Return the frames of an operand that the computed frames of the result depend on."""
         results, axis = self.computed(operator.output), self.timelines[x].axis

@@ -130,24 +130,21 @@ class FormSearch:
         return [len(alike[0]) for alike in _places(places, Editor(self.best.built.working.main))]
 
     def _improve(self, places: Places) -> bool:
-        if not (counts := self._counts(places)):
+        if not (every := self._counts(places)) or not (tried := self._try(places, [{}])):
             return False
-        # The limit must not end a round before each form has been tried.
-        self._left += (self._left > 0) * max(max(counts) + 2 - self._left, 0)
-        everywhere = [
-            {at: n for at, count in enumerate(counts) if n < count} for n in range(max(counts))
-        ]
-        if not (tried := self._try(places, [{}, *everywhere])) or tried[0].picks:
-            return False
-        least = _LEAST_GAIN * tried[0].cycles.total() / len(counts)
-        ranked = {at: _by_gain(at, tried, least) for at in range(len(counts))}
+        least = _LEAST_GAIN * tried[0].cycles.total() / len(every)
+        counts = {at: every[at] for at, cycles in tried[0].cycles.most_common() if cycles > least}
+        most = max(counts.values(), default=0)
+        self._left = max(self._left, most + 1)  # Each form is tried before the limit ends a round.
+        tried += self._try(
+            places, [{at: n for at in counts if n < counts[at]} for n in range(most)]
+        )
+        ranked = {at: _by_gain(at, tried, least) for at in counts}
         tried += self._try(places, [{at: forms[0] for at, forms in ranked.items() if forms}])
         for _ in range(_ROUNDS):
             best = min(tried, key=lambda each: each.score)
             changes = [
-                (at, form)
-                for at, _cycles in tried[0].cycles.most_common()
-                for form in (None, *ranked[at][: 1 + _RUNNERS_UP])
+                (at, form) for at in counts for form in (None, *ranked[at][: 1 + _RUNNERS_UP])
             ]
             fresh = [_changed(best.picks, [change]) for change in changes]
             fresh = [x for x in fresh if all(x != each.picks for each in tried)]

@@ -1,0 +1,137 @@
+"""Implements `--quantize auto`: the cheapest precisions that reach the goal, within the budgets."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from tosa_tools.metrics.goal import Goal
+from tosa_tools.options import ConvertOptions
+from tosa_tools.pipeline.accuracy import Accuracy
+from tosa_tools.pipeline.build import Built
+from tosa_tools.pipeline.prepare import Prepared
+from tosa_tools.pipeline.progress import Passes
+from tosa_tools.quantizer.planning.groups import find_groups, with_wide_feedback
+from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.quantizer.planning.rules import float_states
+from tosa_tools.runtime.ports import Signature
+from tosa_tools.search import report
+from tosa_tools.search.bisection import STANDARD_ERRORS, Bisection, Trial
+from tosa_tools.search.choice import Choice, shortfalls
+from tosa_tools.search.cost import CostModel, Prices
+from tosa_tools.search.finishing import Finisher
+from tosa_tools.search.pins import pinned_types
+from tosa_tools.search.precisions import LOWER, SILENT, by_rule
+from tosa_tools.search.ranking import Ranking
+from tosa_tools.search.sensitivity import Sensitivity
+from tosa_tools.search.trials import Trials
+from tosa_tools.spec.types import DType
+from tosa_tools.support.errors import ConversionError, cannot_convert
+from tosa_tools.support.messages import Message, Option
+
+_OVERFITTED_DB = 3.0
+_DEAR = 100.0  # Cycles for a byte of a memory that is over its budget.
+_TENSORS_IN_SRAM = 4, 32  # A tensor counts as large if fewer of its size would fit.
+
+
+class AutoSearch:
+    def __init__(
+        self, prepared: Prepared, source: onnx.GraphProto, options: ConvertOptions, passes: Passes
+    ) -> None:
+        assert prepared.reference and prepared.data
+        # The predictions need samples that the weights were not fitted to.
+        fit = self._fit = next(iter(prepared.folds), prepared.whole)
+        self._prepared, self._options, self._aim = prepared, options, Goal(options.aimed_snr)
+        self._outputs, stream = prepared.reference.results, prepared.data.stream
+        pinned = pinned_types(fit, source, options.precision, stream.is_cut)
+        self._groups = find_groups(fit.graph.main, by_rule(fit, DType.INT8), pinned)
+        if stream.has_long_memory:
+            # A small error can tip such a state onto another course, too seldom to be measured.
+            self._groups = with_wide_feedback(fit.graph, self._groups)
+        sensitivity = self._sensitivity(passes)
+        self._noise = sensitivity.noise(self._groups)
+        self._trials = Trials(prepared, fit, passes, sensitivity.importance)
+        self._errors: list[ConversionError] = []
+        self._files: dict[Precisions, Built] = {}
+
+    def _sensitivity(self, passes: Passes) -> Sensitivity:
+        fit, reference, data = self._fit, self._prepared.reference, self._prepared.data
+        assert reference and data and fit.config.statistics and fit.caches
+        gains = {}
+        for port in Signature.of(fit.graph).outputs:
+            if port.name in reference.results:
+                deviations = port.in_stored_layout(reference.deviations(port.name))
+                gains[port.name] = 1 / np.where(deviations, deviations, 1)
+        found = Sensitivity(fit.graph, fit.config.statistics, self._groups, fit.caches.weights)
+        found.measure(data.samples, data.fold_of_each_sample, gains, passes.start(), data.rounds)
+        return found
+
+    def choose(self, finisher: Finisher) -> Choice:
+        """Let Vela choose among the files that pass. If none fits, make its memory dearer."""
+        choices = self._choices(Prices())
+        if finisher.tuner is None:
+            return choices[-1]
+        best = finisher.cheapest(choices)
+        for prices in self._dearer_prices(finisher, best):
+            if finisher.fits(best):
+                break
+            best = min(best, finisher.cheapest(self._choices(prices)), key=finisher.rank)
+        return best
+
+    def _dearer_prices(self, finisher: Finisher, choice: Choice) -> Iterator[Prices]:
+        cost, sram, flash = finisher.tuned(choice).cost, self._options.sram, self._options.flash
+        assert cost
+        prices = Prices(flash=_DEAR) if flash and cost.flash_bytes > flash else Prices()
+        if sram and cost.sram_bytes > sram:
+            for count in _TENSORS_IN_SRAM:
+                yield replace(prices, large_tensor=sram / count, large_sram=_DEAR)
+        else:
+            yield prices
+
+    def _choices(self, prices: Prices) -> list[Choice]:
+        """Return the files that reach the goal, the dearest first, or else the most accurate."""
+        costs = CostModel(self._fit.graph, self._fit.config.target, prices)
+        ranking = Ranking(self._fit.graph.main, costs, self._noise)
+        has_states = bool(float_states(self._fit.graph))
+        bisection = Bisection(self._attempt, self._outputs, self._aim, has_states)
+        if not (found := bisection.search(self._groups, ranking.widenings())):
+            raise self._errors[0]
+        return [*map(self._choice, found + bisection.narrow(found[-1], ranking))]
+
+    def _attempt(self, precisions: Precisions) -> Accuracy | None:
+        try:
+            accuracy = self._trials.cross_validated(precisions)
+            if accuracy.margin(self._aim, self._outputs, STANDARD_ERRORS) < 0:
+                return accuracy
+            built, whole = self._trials.whole(precisions)
+        except ConversionError as error:
+            self._errors.append(error)
+            return None
+        self._files[precisions] = built
+        return accuracy.with_run(whole)
+
+    def _choice(self, trial: Trial) -> Choice:
+        outputs, aim, accuracy = self._outputs, self._aim, trial.accuracy
+        hint = SILENT if self._prepared.has_silent_alarm else LOWER
+        if trial.margin >= 0:
+            built = self._files[trial.precisions]
+        else:
+            built, whole = self._trials.whole(trial.precisions)
+            if whole.margin(aim, outputs) > accuracy.margin(aim, outputs) + _OVERFITTED_DB:
+                hint = Message("they go beyond each other, so give more to ", Option("calibration"))
+            accuracy = accuracy.with_run(whole)
+        # Where the samples are too few to rule out flips, the search has ended at the most bits.
+        goal = Goal(self._options.required_snr)
+        if reasons := shortfalls(accuracy.as_seen(), outputs, goal, hint):
+            # What kept a more accurate file from being built is the better explanation.
+            errors = self._errors
+            causes = errors[-1].errors if errors else report.worst_losses(trial.levels, self._noise)
+            forms = report.poor_forms(self._trials.losses_beyond_plan(trial.precisions))
+            raise cannot_convert([*reasons, *forms, *causes])
+        unproven = shortfalls(accuracy, outputs, goal, hint)
+        notes = [f"{each.message}, so the file has the most bits" for each in unproven]
+        by_node = report.node_precisions(self._fit.graph.main, trial.precisions)
+        return Choice(
+            built, accuracy, by_node, report.widenings(trial.levels, self._noise), warnings=notes
+        )
