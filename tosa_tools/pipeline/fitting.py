@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tosa_tools.data.samples import Samples
+from tosa_tools.devices.ethos_u.target import npu_of
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.graph import Graph
 from tosa_tools.pipeline.alarms import ranges_on
@@ -16,7 +17,7 @@ from tosa_tools.quantizer.calibration.spans import SpanObserver
 from tosa_tools.quantizer.driver import Caches
 from tosa_tools.quantizer.probabilities import allow_for_certainty
 from tosa_tools.quantizer.weights.cache import WeightCache
-from tosa_tools.rewrites import embeddings, equalization, logarithms, masks
+from tosa_tools.rewrites import embeddings, equalization, joint_products, logarithms, masks
 
 
 def fit_folds(
@@ -41,6 +42,8 @@ def fit_folds(
     ]
     if for_8_bits := quantize != "int16":
         folds = _equalized(graph, folds, data, quantize == "auto", passes)
+    if quantize == "auto" and npu_of(whole.config.target):
+        _join_products(graph, folds, samples, passes)
     every = observe_folds(graph, samples, turns, passes.start(is_expected=False), for_8_bits)
     for fold, fit in enumerate(folds):
         others = every[:fold] + every[fold + 1 :]
@@ -71,6 +74,16 @@ def _equalized(
         equalized.append(replace(fit, graph=copy))
     equalization.equalize(graph.main, candidates, strengths, whole.seen)
     return equalized
+
+
+def _join_products(graph: Graph, folds: list[Fit], samples: Samples, passes: Passes) -> None:
+    if not (sums := joint_products.find_sums(graph.main).values()):
+        return
+    observer = ChannelObserver(product.inputs[0] for pair in sums for product in pair)
+    observe(graph, samples, observer, passes.start(is_expected=False))
+    factors = [joint_products.balance([observer.seen[x.inputs[0]] for x in pair]) for pair in sums]
+    for each in dict.fromkeys([graph, *(fit.graph for fit in folds)]):
+        joint_products.join_products(each.main, factors)
 
 
 def _calibrated(fit: Fit, observers: list[Observer], anomalies: Samples | None) -> Fit:

@@ -130,7 +130,7 @@ class Bisection:
         return None
 
     def _with_doubts(self, trial: Trial) -> Trial:
-        """Report no more than a doubtful trial gave, unless the file has more bits than that had."""
+        """Report no more than a doubtful trial gave, unless the file has as many bits as that."""
         for other in self._doubtful:
             if not all(
                 g.levels.index(x) >= g.levels.index(other.levels[g])
@@ -146,7 +146,7 @@ class Bisection:
             # What was doubtful shows how little there may be to spare.
             levels = found[-1].levels
             spare = min(spare, self._margin(found[-1].accuracy), _MOST_SPARE_DB)
-            # What the search found to be needed goes last, since one unlucky trial may have said so.
+            # What the search found to be needed goes last. One unlucky trial may have said so.
             plans = (
                 ranking.narrowings(levels, x, spare - _AIM_DB)
                 for x in (suspects | self._needed, suspects)
@@ -158,7 +158,7 @@ class Bisection:
             if trial and trial.margin >= 0:
                 found.append(self._with_doubts(trial))
                 spare = trial.margin
-            else:  # The prediction was wrong, most likely where it saw the least noise for the saving.
+            else:  # The prediction is most likely wrong where it saw the least noise.
                 suspects.add(changes[0].group)
                 spare *= _SPARE_AFTER_A_MISS
         return found[1:]
