@@ -10,14 +10,16 @@ from tosa_tools.ir.budget import check_allocation
 from tosa_tools.ir.builder import constant, zero
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Block, Operator, Value
+from tosa_tools.passes.layout.shuffles import before_reshapes
 from tosa_tools.passes.rewriting import rewrite
 from tosa_tools.quantizer.analysis.consumers import find_consumer_params
-from tosa_tools.quantizer.planning.rules import before_steep_functions
+from tosa_tools.quantizer.planning.rules import before_steep_functions, is_recurrent
 from tosa_tools.spec.declaration import Trait
-from tosa_tools.spec.types import DType, Shape
+from tosa_tools.spec.types import Array, DType, Shape
 
-_PREPARED = ("MATMUL", "REDUCE_SUM", "AVG_POOL2D")
+_PREPARED = ("MATMUL", "REDUCE_SUM", "AVG_POOL2D", "MUL")
 _LARGEST_AVERAGE = 1 << 15  # Elements, so that a sum of INT16 fits INT32.
+_FEWEST_PIXELS = 16  # For fewer, a filter's table of scales takes longer to read than the factors.
 
 
 def _dequantized_from(value: Value) -> Operator | None:
@@ -27,12 +29,17 @@ def _dequantized_from(value: Value) -> Operator | None:
 
 
 def _filter(
-    editor: Editor, kind: str, x: Value, weights: Value, **geometry: tuple[int, ...]
+    editor: Editor,
+    kind: str,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    **geometry: tuple[int, ...],
 ) -> Value:
     none = zero(x.dtype)
     settings = {"pad": (0, 0, 0, 0), "stride": (1, 1), "dilation": (1, 1)} | geometry
     return editor.emit(
-        kind, x, weights, none, none, none, dtype=x.dtype, acc_type=DType.FP32, **settings
+        kind, x, weights, bias or none, none, none, dtype=x.dtype, acc_type=DType.FP32, **settings
     )
 
 
@@ -60,7 +67,51 @@ def _dense(editor: Editor, x: Value, weights: Value, dtype: DType) -> Value:
 
 def _window_sums(editor: Editor, x: Value, kernel: Shape, **geometry: tuple[int, ...]) -> Value:
     ones = constant(np.ones((*kernel, x.shape[3], 1)), x.dtype)
-    return _filter(editor, "DEPTHWISE_CONV2D", x, ones, **geometry)
+    return _filter(editor, "DEPTHWISE_CONV2D", x, ones, None, **geometry)
+
+
+def _by_channel(operator: Operator) -> tuple[Value, Array] | None:
+    """Return the tensor and the constant, if that is finite and varies only along the last axis."""
+    for x, other in (operator.inputs[:2], operator.inputs[1::-1]):
+        is_vector = (
+            other.rank and other.size == other.shape[-1] and x.shape == operator.output.shape
+        )
+        if (
+            is_vector
+            and x.data is None
+            and other.data is not None
+            and np.isfinite(other.data).all()
+        ):
+            return x, other.data.ravel()
+    return None
+
+
+def _scale_by_filter(editor: Editor, operator: Operator, everything: bool) -> Value | None:
+    """Write a factor for each channel as a filter. A MUL would fetch it again for each pixel."""
+    if not (found := _by_channel(operator)) or operator.output.dtype is not DType.FP32:
+        return None
+    (x, factors), offsets = found, np.zeros(1, np.float32)
+    if x.size // x.shape[-1] < _FEWEST_PIXELS or not np.ptp(factors) or is_recurrent(operator):
+        return None
+    if (
+        (shift := editor.sole_use(x, "ADD", "SUB"))
+        and (found := _by_channel(shift))
+        and found[0] is shift.inputs[0]
+    ):
+        x, offsets = found[0], found[1] * factors * (1 if shift.kind == "ADD" else -1)
+    # A filter reads at most 16 bits, and a MUL can take the unrounded result of another.
+    source = before_reshapes(x)
+    is_narrow = (
+        source.made_by("CLAMP", "DEQUANTIZE", "MAX_POOL2D", "CONCAT")
+        or not source.producer
+        or editor.use_count(x) > 1
+    )
+    if not (is_narrow and (everything or _dequantized_from(x))):
+        return None
+    rows = editor.reshape(x, x.shape if x.rank == 4 else (1, 1, x.size // x.shape[-1], x.shape[-1]))
+    weights = constant(factors.reshape(1, 1, -1, 1))
+    y = _filter(editor, "DEPTHWISE_CONV2D", rows, weights, constant(offsets))
+    return editor.reshape(y, operator.output.shape)
 
 
 def _average_as_sum(editor: Editor, operator: Operator) -> Value:
@@ -114,6 +165,10 @@ def prepare(block: Block, everything: bool) -> None:
     def rule(editor: Editor, operator: Operator) -> Value | None:
         if operator.kind not in _PREPARED or not operator.output.dtype.is_float:
             return None
+        if operator.kind == "MUL":
+            return (
+                None if operator.output in wide else _scale_by_filter(editor, operator, everything)
+            )
         source = _dequantized_from(operator.inputs[operator.inputs[0].data is not None])
         if not (everything or source):
             return None

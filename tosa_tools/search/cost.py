@@ -9,7 +9,7 @@ from tosa_tools.devices.target import Target
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.quantizer.analysis.filters import has_constant_weights, is_dense, terms_of
 from tosa_tools.quantizer.analysis.functions import find_functions
-from tosa_tools.quantizer.planning.groups import defers_rounding, is_run_time_float
+from tosa_tools.quantizer.planning.groups import defers_rounding, is_run_time_float, suits_a_table
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.quantizer.weights.size import stored_bytes
 from tosa_tools.rewrites.streaming.timelines import Plan
@@ -113,7 +113,7 @@ class CostModel:
         if readers and all(reader.output in self._functions for reader in readers):
             return 0
         given, wanted = precisions[function.argument], precisions[result]
-        if function.is_arithmetic and len(function.operators) < 3:
+        if not suits_a_table(function):
             return None
         if given.is_8_bit and wanted.dtype is DType.INT8 and not wanted.is_wide:
             return self._costs.elementwise(self._size(result), 8) / 2  # It is often fused.

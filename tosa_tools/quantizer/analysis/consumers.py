@@ -5,7 +5,16 @@ from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.spec.declaration import Trait
 
 # Rounding before one of these gives the same result as rounding after it.
-_KEEPS_ORDER = ("MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN", "CLAMP", "SELECT", "CAST")
+_KEEPS_ORDER = (
+    "MAX_POOL2D",
+    "REDUCE_MAX",
+    "REDUCE_MIN",
+    "MAXIMUM",
+    "MINIMUM",
+    "CLAMP",
+    "SELECT",
+    "CAST",
+)
 
 
 def find_consumer_params(block: Block) -> dict[Value, QuantParams]:

@@ -19,6 +19,7 @@ from tosa_tools.quantizer.lowering.octaves import OctaveIndex, emit_table, fit_o
 from tosa_tools.quantizer.lowering.reciprocals import reciprocal
 from tosa_tools.quantizer.lowering.tables import Table, Tolerance, active_domain, values_on
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
+from tosa_tools.quantizer.planning.groups import suits_a_table
 from tosa_tools.spec.types import DType
 
 _GATE_DOMAIN = Range(-64, 64)
@@ -33,7 +34,7 @@ def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPo
     function, tensors = context.analysis.functions.get(value), context.tensors
     if function is None or params.dtype is not DType.INT8 or tensors.is_defined(value):
         return None
-    if function.is_arithmetic and len(function.operators) < 3:
+    if not suits_a_table(function):
         return None
     x, domain = tensors.get(function.argument), None
     if x and x.dtype is DType.INT8 and context.arithmetic.is_narrow(x):

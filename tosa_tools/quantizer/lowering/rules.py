@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tosa_tools.devices.ethos_u.cheap_forms import SMALL_TENSOR
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.ir.quant_params import INT32_STEPS, QuantParams, Range
@@ -13,7 +14,7 @@ from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.products import convolve, multiply_tensors, sum_windows
 from tosa_tools.quantizer.lowering.quotients import divide
-from tosa_tools.quantizer.params import power_of_two_above
+from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.spec.types import DType
 
 # Returns the integer form of a float result, or what replaces a result that is no float.
@@ -103,11 +104,37 @@ def _aligned_operands(context: Context, operator: Operator) -> list[FixedPoint]:
     return context.arithmetic.align(operands, max(x.bound for x in operands))
 
 
+def _narrow_params(context: Context, operator: Operator) -> QuantParams | None:
+    """Return the 8 or 16 bits that a maximum or a minimum is rounded to in any case, if it is."""
+    result, analysis = operator.output, context.analysis
+    if params := analysis.consumer_params.get(result):
+        return params if params.dtype.bits <= 16 else None
+    precision = context.config.precisions[result]
+    if precision.is_wide or result.size <= SMALL_TENSOR:
+        return None
+    params = params_covering(analysis.ranges[result], precision.narrow_type)
+    for x in filter(None, map(context.tensors.get, operator.inputs)):  # These spare a RESCALE.
+        is_alike = x.is_plain and x.dtype is params.dtype and x.scale <= 2 * params.scale
+        if is_alike and x.params.covers(analysis.ranges[result]):
+            return x.params
+    return params
+
+
 @_rule("MAXIMUM", "MINIMUM")
 def _extreme(context: Context, operator: Operator) -> FixedPoint:
     if pair := _scalar_operand(operator):
         bounds = Range(low=pair[1]) if operator.kind == "MAXIMUM" else Range(high=pair[1])
         return context.tensors.unrounded(pair[0]).clipped(bounds)
+    if params := _narrow_params(context, operator):
+        # Rounding keeps the order, and an NPU compares narrow integers as they are.
+        builder, narrow = (
+            context.builder,
+            [context.tensors.quantized(x, params) for x in operator.inputs],
+        )
+        wide = _emit_like(
+            context, operator, *(builder.rescale(x.value, DType.INT32) for x in narrow)
+        )
+        return FixedPoint.full_range(builder.rescale(wide, params.dtype), params)
     a, b = _aligned_operands(context, operator)
     return a.with_value(
         _emit_like(context, operator, a.value, b.value), max(a.max_steps, b.max_steps)
@@ -218,7 +245,11 @@ def _resize(context: Context, operator: Operator) -> FixedPoint:
         return x.with_value(_emit_like(context, operator, x.value))
     x, scale = context.operands.symmetric(operator.inputs[0]), operator.setting(1)
     gain, value = int(scale[0] * scale[2]), _emit_like(context, operator, x.value)
-    return FixedPoint.of(value, x.scale / gain, x.max_steps * gain, x.zero_point * gain)
+    total = FixedPoint.of(value, x.scale / gain, x.max_steps * gain, x.zero_point * gain)
+    # An NPU can only shift the result as part of the operation, so it keeps its input's scale.
+    is_kept = context.config.precisions[operator.output].is_8_bit and x.dtype is DType.INT8
+    is_kept &= operator.output not in context.analysis.consumer_params
+    return context.arithmetic.requantize(total, x.params) if is_kept else total
 
 
 @_rule("MATMUL")

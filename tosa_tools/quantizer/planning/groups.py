@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tosa_tools.devices.ethos_u.cheap_forms import SMALL_TENSOR
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.ir.groups import DisjointSets
 from tosa_tools.ir.provenance import Origin, merged
@@ -55,6 +56,15 @@ def defers_rounding(operator: Operator) -> bool:
     if operator.kind in ("MUL", "MAXIMUM", "MINIMUM"):
         return any(value.data is not None and value.size == 1 for value in operator.inputs[:2])
     return operator.kind == "CLAMP" or (operator.kind == "CAST" and operator.output.dtype.is_float)
+
+
+def suits_a_table(function: ElementwiseFunction) -> bool:
+    """Return whether an INT8 table beats arithmetic. A small tensor may not repay loading one."""
+    if not function.is_arithmetic or len(function.operators) >= 3:
+        return True
+    return function.argument.size > SMALL_TENSOR and not all(
+        map(defers_rounding, function.operators)
+    )
 
 
 def is_run_time_float(value: Value) -> bool:

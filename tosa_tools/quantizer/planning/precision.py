@@ -55,13 +55,15 @@ class Precisions:
         bits = self.weight_bits.get(weights, 8)
         if bits >= 8 or weights not in self.row_steps:
             return np.array([levels_of(bits)])
-        levels = levels_of(bits) / self.row_steps[weights]
+        levels = np.rint(levels_of(bits) / self.row_steps[weights])
         # Every row keeps a step. One keeps two, since a filter of only ones is taken to be exact.
-        return np.maximum(levels, 1 + (levels == levels.max())).clip(max=levels_of(8))
+        least = 1 + (np.arange(levels.size) == levels.argmax())
+        return np.asarray(levels.clip(least, levels_of(8)))
 
 
 def levels_of(bits: float) -> float:
-    return float(2 ** (bits - 1) - 1)
+    """Return a whole number, so that a row of equal weights stays exact."""
+    return float(round(2 ** (bits - 1) - 1))
 
 
 # Between a model's own scales, nothing is rounded that need not be.

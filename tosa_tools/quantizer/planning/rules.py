@@ -7,19 +7,24 @@ such as a sum of squares before its root; and those that the very next sum or pr
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
+from tosa_tools.devices.ethos_u.cheap_forms import SMALL_TENSOR
 from tosa_tools.ir.annotations import Annotation
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.ir.quant_params import Range
-from tosa_tools.quantizer.analysis.functions import find_functions
+from tosa_tools.quantizer.analysis.functions import ElementwiseFunction, find_functions
 from tosa_tools.quantizer.analysis.powers import find_powers
 from tosa_tools.quantizer.analysis.softmax import MASKED_SCORE, subtracted_maximum
 from tosa_tools.quantizer.calibration.statistics import Statistics
+from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import DType
 
 _STEEP = ("RSQRT", "RECIPROCAL", "LOG", "POW", "EXP")
 _SUMS_AND_PRODUCTS = ("ADD", "SUB", "MUL", "REDUCE_SUM")
+_GENTLE_STEPS = 6
 _SMALL_AVERAGE = 1 / 4
 _LARGE_SUM = 32.0  # Up to here, 16 bits resolve a tanh's argument well.
 _LARGE_STATE = 2.0  # A stream has no end, so a state that has grown this far may grow much further.
@@ -70,13 +75,34 @@ def _shifts_masked_scores(operator: Operator) -> bool:
     return bool(scores.made_by("ADD", "SELECT") and peak.made_by("REDUCE_MAX"))
 
 
-def before_steep_functions(operators: Sequence[Operator]) -> set[Value]:
+def _is_gentle(function: ElementwiseFunction, seen: Range) -> bool:
+    """Return whether one 8-bit step of its argument moves its result by only a few."""
+    if function.argument.size <= SMALL_TENSOR or function.operators[-1].kind == "EXP":
+        return False  # More bits cost little here, or a sum needs the small results too.
+    try:
+        with np.errstate(all="ignore"):
+            results = function(np.linspace(*seen.joined(Range(0, 0)), 256))
+            return bool(
+                np.abs(np.diff(results)).max() * 255 <= _GENTLE_STEPS * np.ptp(results) < np.inf
+            )
+    except NoIntegerForm:
+        return False
+
+
+def before_steep_functions(
+    operators: Sequence[Operator], seen: Mapping[Value, Range] | None = None
+) -> set[Value]:
     functions = find_functions(operators)
     found = {
         function.argument
         for function in functions.values()
         if function.operators[-1].kind in _STEEP
     }
+    # An Elu or a Softplus holds an EXP, but is gentle as a whole.
+    inner = {x for function in functions.values() for op in function.operators for x in op.inputs}
+    wholes = [x for result, x in functions.items() if result not in inner and x.argument in found]
+    gentle = [x for x in wholes if seen and x.argument in seen and _is_gentle(x, seen[x.argument])]
+    found -= {x.argument for x in gentle} - {x.argument for x in wholes if x not in gentle}
     for operator in reversed(operators):
         if operator.output not in found:
             continue
@@ -95,6 +121,12 @@ def _is_residual(operator: Operator) -> bool:
     return operator.kind in ("ADD", "SUB") and all(is_whole)
 
 
+def _is_gating(value: Value, reader: Operator) -> bool:
+    """Return whether it is a sigmoid that scales a feature map. An NPU does that in 8 bits."""
+    is_large = reader.output.size > SMALL_TENSOR and all(x.data is None for x in reader.inputs[:2])
+    return bool(value.made_by("SIGMOID")) and reader.kind == "MUL" and is_large
+
+
 def _consumed_at_once(block: Block) -> set[Value]:
     """Find the values that only one sum or product reads, apart from a convolution's."""
     return {
@@ -105,6 +137,7 @@ def _consumed_at_once(block: Block) -> set[Value]:
         and value not in block.outputs
         and readers[0].kind in _SUMS_AND_PRODUCTS
         and not _is_residual(readers[0])
+        and not _is_gating(value, readers[0])
     }
 
 
@@ -184,7 +217,10 @@ def _masked_scores(operators: Sequence[Operator], seen: Mapping[Value, Range]) -
 
 def plan_precisions(graph: Graph, statistics: Statistics, activations: DType) -> Precisions:
     block, operators = graph.main, graph.main.operators
-    wide = before_steep_functions(operators) | _small_averages(operators, statistics.ranges)
+    wide = before_steep_functions(
+        operators, statistics.ranges if activations is DType.INT8 else None
+    )
+    wide |= _small_averages(operators, statistics.ranges)
     wide |= statistics.stretched
     wide |= (compared := _compared(block)) | {
         op.inputs[0]

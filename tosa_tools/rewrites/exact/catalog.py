@@ -9,6 +9,7 @@ from tosa_tools.ir.provenance import Rewrite
 from tosa_tools.rewrites.exact import (
     activations,
     channels,
+    copies,
     dilation,
     gathering,
     packing,
@@ -28,6 +29,7 @@ def layer_forms(npu: Npu, editor: Editor) -> Iterator[list[Form]]:
 
 def _forms_of(npu: Npu, editor: Editor, operator: Operator) -> Iterator[Form]:
     yield from activations.fused_forms(editor, operator)
+    yield from copies.copy_forms(editor, operator)
     yield from sums.mean_forms(editor, operator)
     if not npu.is_u85:  # That one adds for free, behind the operation before.
         yield from sums.add_forms(editor, operator)

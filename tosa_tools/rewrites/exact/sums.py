@@ -15,13 +15,13 @@ from tosa_tools.ir.bounds import scale_factors, zero_points
 from tosa_tools.ir.builder import constant
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.rewrites.exact.copies import written_anew
 from tosa_tools.rewrites.exact.form import Form
 from tosa_tools.rewrites.exact.layers import (
     Layer,
     convolved,
     operation_ending_at,
     rescaled,
-    unscaled,
 )
 from tosa_tools.rewrites.exact.windows import Window, windows_of
 from tosa_tools.spec.types import DType
@@ -144,7 +144,7 @@ def _equal_taps(before: list[Operator], sign: int, after: Operator) -> _Taps | N
 def _added(editor: Editor, before: list[Operator], chain: list[Operator], taps: _Taps) -> Value:
     editor.inherit(chain[0])
     batch, height, width, channels = chain[0].output.shape
-    both = editor.emit("CONCAT", *(_written_anew(editor, op.inputs[0]) for op in before), axis=2)
+    both = editor.emit("CONCAT", *(written_anew(editor, op.inputs[0]) for op in before), axis=2)
     both = editor.reshape(both, (batch, 2 * height, width, channels))
     weights = np.repeat(taps.weights, channels).reshape(2, 1, channels, 1)
     windows, none = (Window(height, 2, 2), Window(width)), constant([0], DType.INT8)
@@ -155,13 +155,3 @@ def _added(editor: Editor, before: list[Operator], chain: list[Operator], taps: 
         y.labels = operator.inputs[0].labels
         y = editor.copy(operator, y)
     return y
-
-
-def _written_anew(editor: Editor, x: Value) -> Value:
-    """Copy a tensor that cannot be written straight into a CONCAT. A filter does that fastest."""
-    if x.producer and editor.use_count(x) == 1:
-        return x
-    _, height, width, channels = x.shape
-    ones, none = np.ones((1, 1, channels, 1)), constant([0], DType.INT8)
-    windows = Window(height), Window(width)
-    return unscaled(editor, convolved(editor, "DEPTHWISE_CONV2D", x, ones, windows, none), none)

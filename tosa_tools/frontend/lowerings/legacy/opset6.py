@@ -113,10 +113,10 @@ def recurrent(
 
 
 @lowering("PRelu")
-def prelu_by_channel(x: Tensor, slope: Tensor) -> Tensor:
+def prelu_by_channel(node: Node, x: Tensor, slope: Tensor) -> Tensor:
     if slope.rank == 1 and x.rank > 2:
         slope = slope.reshape(-1, *(1,) * (x.rank - 2))
-    return activation.prelu(x, slope)
+    return activation.prelu(node, x, slope)
 
 
 @lowering("Selu", precise=True)

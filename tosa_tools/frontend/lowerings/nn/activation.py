@@ -6,6 +6,7 @@ import numpy as np
 
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
+from tosa_tools.frontend.node import Node
 from tosa_tools.frontend.registry import lowering
 from tosa_tools.frontend.tensors import Tensor
 
@@ -37,11 +38,17 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 
 @lowering("PRelu", since=7)
-def prelu(x: Tensor, slope: Tensor) -> Tensor:
+def prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
     fits = t.broadcast_shape(x.shape, slope.shape) == x.shape
     require(fits, f"a slope of shape {list(slope.shape)} does not broadcast to {list(x.shape)}")
-    if x.is_float and slope.data is not None and ((slope.data > 0) & (slope.data <= 1)).all():
-        return t.maximum(x, x * slope)
+    if x.is_float and slope.data is not None:
+        # A slope of 0 would turn an infinity into NaN, but integers have none.
+        for_integers = node.options.for_integers and np.isfinite(slope.data).all()
+        if (((slope.data > 0) | for_integers) & (slope.data <= 1)).all():
+            return t.maximum(x, x * slope)
+        if for_integers:  # A slope above 1 needs the minimum. Picking never needs more bits.
+            steep, flat = np.maximum(slope.data, 1), np.minimum(slope.data, 1)
+            return t.maximum(t.minimum(x, x * steep), t.minimum(x * slope, x * flat))
     return t.where(x < 0, x * slope, x)
 
 
