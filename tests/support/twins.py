@@ -186,3 +186,8 @@ def onnx_twin(name, depth):
     }
     used = {key: value for key, value in _CONSTANTS.items() if f" {key}" in text}
     return parse(text, opset=20, **weights, **used)
+
+
+def samples_for_twins():
+    """Return two samples whose channels have means of their own, which a global pool keeps."""
+    return {"x": random((2, 1, DEPTH, SIDE, SIDE)) + random((2, 1, DEPTH, 1, 1), seed=3)}

@@ -21,6 +21,7 @@ from tosa_tools.spec.types import DType
 Rule = Callable[[Context, Operator], FixedPoint | Value]
 RULES: dict[str, Rule] = {}
 STAIRS = "FLOOR", "CEIL"
+_EXTREMES = "MAXIMUM", "MINIMUM"
 _WIDEST_FACTORS = 256  # The largest over the least, up to which 16 bits hold a constant well.
 
 
@@ -107,6 +108,8 @@ def _aligned_operands(context: Context, operator: Operator) -> list[FixedPoint]:
 def _narrow_params(context: Context, operator: Operator) -> QuantParams | None:
     """Return the 8 or 16 bits that a maximum or a minimum is rounded to in any case, if it is."""
     result, analysis = operator.output, context.analysis
+    while len(readers := analysis.users.get(result, ())) == 1 and readers[0].kind in _EXTREMES:
+        result = readers[0].output
     if params := analysis.consumer_params.get(result):
         return params if params.dtype.bits <= 16 else None
     precision = context.config.precisions[result]
@@ -120,7 +123,7 @@ def _narrow_params(context: Context, operator: Operator) -> QuantParams | None:
     return params
 
 
-@_rule("MAXIMUM", "MINIMUM")
+@_rule(*_EXTREMES)
 def _extreme(context: Context, operator: Operator) -> FixedPoint:
     if pair := _scalar_operand(operator):
         bounds = Range(low=pair[1]) if operator.kind == "MAXIMUM" else Range(high=pair[1])
@@ -245,11 +248,13 @@ def _resize(context: Context, operator: Operator) -> FixedPoint:
         return x.with_value(_emit_like(context, operator, x.value))
     x, scale = context.operands.symmetric(operator.inputs[0]), operator.setting(1)
     gain, value = int(scale[0] * scale[2]), _emit_like(context, operator, x.value)
-    total = FixedPoint.of(value, x.scale / gain, x.max_steps * gain, x.zero_point * gain)
     # An NPU can only shift the result as part of the operation, so it keeps its input's scale.
-    is_kept = context.config.precisions[operator.output].is_8_bit and x.dtype is DType.INT8
-    is_kept &= operator.output not in context.analysis.consumer_params
-    return context.arithmetic.requantize(total, x.params) if is_kept else total
+    is_8_bit = x.dtype is DType.INT8 and context.config.precisions[operator.output].is_8_bit
+    if context.analysis.consumer_params.get(operator.output, is_8_bit and x.params) == x.params:
+        total = FixedPoint.of(value, 1 / gain, gain << x.dtype.bits - 1)
+        rounded = context.arithmetic.requantize(total, QuantParams(x.dtype, 1.0))
+        return x.with_value(rounded.value)
+    return FixedPoint.of(value, x.scale / gain, x.max_steps * gain, x.zero_point * gain)
 
 
 @_rule("MATMUL")

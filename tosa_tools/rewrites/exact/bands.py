@@ -18,6 +18,7 @@ from tosa_tools.rewrites.exact.form import Form
 from tosa_tools.rewrites.exact.regions import largest_regions, maps_of
 from tosa_tools.rewrites.exact.windows import WINDOWED, Window, windows_of, with_windows
 from tosa_tools.spec.shapes import with_size
+from tosa_tools.spec.types import DType
 
 _COUNTS = 2, 3, 4, 5, 6, 8, 12, 16
 _MOST_ENTRIES, _MOST_EXITS = 2, 3
@@ -36,14 +37,17 @@ def band_forms(editor: Editor, peak: Collection[Origin], budget: int) -> Iterato
             later = range(inside[0] + 1, len(region) + 1)
             for stop in _ever_smaller(later, sizes, budget - sizes[start])[:_MOST_EXITS]:
                 stretch = tuple(region[start:stop])
-                yield [
-                    Form("bands of columns", f"{n}", stretch, partial(_banded, editor, stretch, n))
-                    for n in _COUNTS
-                    if n <= stretch[-1].output.shape[_WIDTH]
-                ]
+                counts = (n for n in _COUNTS if n <= stretch[-1].output.shape[_WIDTH])
+                emit = partial(_banded, editor, stretch)
+                if forms := [
+                    Form("bands of columns", f"{n}", stretch, partial(emit, n)) for n in counts
+                ]:
+                    yield forms
 
 
 def _keeps_columns(operator: Operator) -> bool:
+    if operator.kind in WINDOWED:  # A band must not lie wholly in the padding.
+        return bool(max(operator.attributes["pad"][2:]) < windows_of(operator)[1].span)
     widths = {x.shape[_WIDTH] for x in (operator.inputs[0], operator.output)}
     return operator.kind not in ("PAD", "CONCAT") or len(widths) == 1
 
@@ -54,7 +58,7 @@ def _bytes_between(region: Sequence[Operator]) -> dict[int, int]:
     for at in range(len(region), -1, -1):
         made = [x for x in alive if x.producer in region[:at]]
         is_whole = at in (0, len(region)) or _starts_an_operation(region[at], made)
-        if len(made) <= 1 and is_whole:
+        if len(made) <= 1 and is_whole and all(x.dtype is not DType.INT48 for x in alive):
             found[at] = sum(x.dtype.byte_size(x.size) for x in alive)
         if at:
             alive.remove(region[at - 1].output)

@@ -67,11 +67,13 @@ def _packed(layer: Layer, together: int, pixels: int) -> Value:
     for weights, offsets in zip(banded, _offsets(columns, together), strict=True):
         weights[:, :, np.subtract(offsets, window.start * pixels)] = layer.weights
     banded = banded.reshape(together * outputs, rows.taps, window.taps, pixels * inputs)
-    x = pad(editor, layer.input, (0, 0, 0, 0, 0, -width % pixels), layer.zero_point)
-    x = editor.reshape(x, (batch, height, x.shape[2] // pixels, pixels * inputs))
+    # A whole row is padded and cut as one pixel, since a copy of thin pixels leaves lanes idle.
+    x = editor.reshape(layer.input, (batch, 1, height, width * inputs))
+    x = pad(editor, x, (*(0, 0) * 3, 0, -width % pixels * inputs), layer.zero_point)
+    x = editor.reshape(x, (batch, height, -(-width // pixels), pixels * inputs))
     y = layer.emit(x, banded, (rows, window), np.tile(np.arange(outputs), together))
-    y = editor.reshape(y, (batch, rows.count, window.count * together, outputs))
-    return cut(editor, y, 2, 0, columns.count)
+    y = editor.reshape(y, (batch, 1, rows.count, window.count * together * outputs))
+    return editor.reshape(cut(editor, y, 3, 0, columns.count * outputs), layer.output.shape)
 
 
 def unfolded_forms(layer: Layer) -> Iterator[Form]:

@@ -9,10 +9,12 @@ from tosa_tools.ir.builder import shape_constant
 from tosa_tools.ir.dead_code import remove_dead_code
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Graph, Operator, Value
+from tosa_tools.ir.groups import DisjointSets
 from tosa_tools.ir.provenance import Encoding
 from tosa_tools.ir.quant_params import QuantParams
 from tosa_tools.rewrites.exact.windows import WINDOWED, windows_of, with_windows
 from tosa_tools.rewrites.streaming.timelines import Plan, frame_size, window_along
+from tosa_tools.runtime.ports import Signature
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.shapes import with_size
 
@@ -27,6 +29,7 @@ def make_step(graph: Graph) -> None:
 class _Step:
     def __init__(self, graph: Graph, editor: Editor) -> None:
         self._graph, self._editor, self._plan = graph, editor, Plan(graph)
+        self._scales = _scales(graph)
         self._held: dict[Value, Value] = {}  # What stands for each value's held frames.
 
     def emit(self) -> None:
@@ -63,7 +66,9 @@ class _Step:
         if length > 0:
             state = Value(old.dtype, with_size(old.shape, axis, length))
             new = self._editor.emit("CONCAT", state, new, axis=axis)
-            self._add_state(state, cut(self._editor, new, axis, timeline.hop, length), _params(old))
+            self._add_state(
+                state, cut(self._editor, new, axis, timeline.hop, length), self._scales.get(old)
+            )
         self._held[old] = new
 
     def _add_state(self, state: Value, following: Value, params: QuantParams | None) -> None:
@@ -119,11 +124,14 @@ class _Step:
         return editor.copy(operator, *operands)
 
 
-def _params(value: Value) -> QuantParams | None:
-    """Return the scale and zero point of a quantised value, from its own label or its source's."""
-    while not (found := [label.params for label in value.labels if label.params]):
-        source = value.producer
-        if source is None or not (source.has(Trait.MOVEMENT) or source.kind == "MAX_POOL2D"):
-            return None
-        value = source.inputs[0]
-    return None if value.dtype.is_float else replace(found[0], channel_scales=())
+def _scales(graph: Graph) -> dict[Value, QuantParams]:
+    """Find the scale and zero point of each integer value that shares them with a labelled one."""
+    block, alike = graph.main, DisjointSets()
+    for operator in block.operators:
+        if operator.has(Trait.MOVEMENT) or operator.kind in ("MAX_POOL2D", "CLAMP"):
+            alike.join(operator.inputs[0], operator.output)
+    values = [*block.inputs, *(y for operator in block.operators for y in operator.outputs)]
+    given = [(x, label.params) for x in values for label in x.labels if x.dtype.is_integer]
+    given += [(port.value, port.params) for port in Signature.of(graph).inputs]
+    found = {alike.find(x): replace(params, channel_scales=()) for x, params in given if params}
+    return {x: found[alike.find(x)] for x in values if alike.find(x) in found}

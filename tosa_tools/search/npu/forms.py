@@ -196,7 +196,7 @@ def _places(places: Places, editor: Editor) -> list[list[Sequence[Form]]]:
     groups: dict[Hashable, list[Sequence[Form]]] = {}
     for forms in places(editor):
         key = *((form.name, form.setting) for form in forms), forms[0].replaced[0].origins
-        key += tuple((op.kind, op.output.shape) for op in forms[0].replaced)
+        key += tuple((op.kind, op.inputs[0].dtype, op.output.type_text) for op in forms[0].replaced)
         groups.setdefault(key, []).append(forms)
     return [*groups.values()]
 

@@ -14,6 +14,8 @@ from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Operator, Value
 from tosa_tools.spec.types import Array, DType
 
+_SHORT_SUM = 256  # Terms. They take less time than a RESCALE by channel that stands alone.
+
 
 def zero_weights(operator: Operator, shape: Sequence[int]) -> Array:
     """Return an array filled with the weights' zero point, which stands for zero."""
@@ -104,11 +106,13 @@ def convolve_by_phase(editor: Editor, operator: Operator) -> Value | None:
 
 
 def repeat_wide_sums(npu: Npu, editor: Editor, operator: Operator) -> Value | None:
-    """Give each RESCALE of an INT48 sum its own convolution, if the NPU cannot store that sum."""
-    if operator.kind != "RESCALE" or npu.stores_int48:
+    """Give each RESCALE of a sum its own convolution, if storing it is impossible or slower."""
+    total = operator.inputs[0] if operator.kind == "RESCALE" else None
+    if not (total and (producer := total.made_by(*FILTERS))) or editor.use_count(total) == 1:
         return None
-    total = operator.inputs[0]
-    producer = total.made_by(*FILTERS)
-    if producer is None or total.dtype is not DType.INT48 or editor.use_count(total) == 1:
-        return None
-    return editor.copy(operator, editor.copy(producer))
+    is_short = producer.inputs[1].size <= _SHORT_SUM * total.shape[-1]
+    if (is_short and operator.attributes["per_channel"]) or (
+        total.dtype is DType.INT48 and not npu.stores_int48
+    ):
+        return editor.copy(operator, editor.copy(producer))
+    return None
