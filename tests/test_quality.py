@@ -22,12 +22,12 @@ dilation_u8      none      ethos-u55-128    76335    6512    1760    inf
 dilation_u8      none      ethos-u85-256    70268    6512    1824    inf
 ds_cnn           int8      ethos-u55-128    10397    5312    5584   29.0
 ds_cnn           int8      ethos-u85-256     7146    5664    6352   29.0
-residual_cnn     auto      ethos-u55-128    27360    9760   14624   24.3
+residual_cnn     auto      ethos-u55-128    27360    9488   14272   23.2
 residual_cnn     auto      ethos-u85-256    28869    8496    8704   23.7
 autoencoder      auto      ethos-u55-128    13904     416   15568   24.7
-autoencoder      auto      ethos-u85-256     9214    1248   22112   34.8
+autoencoder      auto      ethos-u85-256     9028    1200   18816   25.6
 lstm             auto      ethos-u55-128     5076     672    8208   28.0
-lstm             auto      ethos-u85-256     6682     672   10864   32.6
+lstm             auto      ethos-u85-256     6682     672   10576   27.7
 """
 ROW = "{:17}{:10}{:13}{:9}{:8}{:8}{:7.1f}"
 COST_BAND, DB_BAND = 0.03, 1.0

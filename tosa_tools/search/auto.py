@@ -1,4 +1,4 @@
-"""Implements `--quantize auto`: the cheapest precisions that reach the goal, within the budgets."""
+"""Chooses for `auto` the cheapest precisions that reach the goal, within the budgets."""
 
 from collections.abc import Iterator
 from dataclasses import replace
