@@ -19,20 +19,21 @@ from tosa_tools.rewrites.exact.axes import swapped_forms
 from tosa_tools.rewrites.exact.bands import band_forms
 from tosa_tools.rewrites.exact.catalog import layer_forms, make_sure_rewrites
 from tosa_tools.rewrites.exact.form import apply_forms
+from tosa_tools.rewrites.exact.thin import thin_forms
 from tosa_tools.serial.reader import read_graph
 
 NAMES = {
     *("dead channels", "dilation as rows", "dilation as slices", "pack pixels", "gather pixels"),
     *("unfold channels", "dense depthwise", "split channels", "mean as a filter", "swap axes"),
     *("sum as a filter", "copy as a filter", "fuse activation", "weights in SRAM"),
-    "bands of columns",
+    *("bands of columns", "rows as pixels"),
 }
 
 
 def every_form(editor):
     origins = {origin for op in editor.block.operators for origin in op.origins}
     bands = partial(band_forms, peak=origins, budget=1 << 30)
-    finders = partial(layer_forms, U55), partial(layer_forms, U85), swapped_forms, bands
+    finders = partial(layer_forms, U55), partial(layer_forms, U85), swapped_forms, thin_forms, bands
     forms = (form for find in finders for place in find(editor) for form in place[:5])
     return [*{(x.name, x.setting, x.replaced): x for x in forms}.values()]
 
@@ -76,6 +77,17 @@ def test_the_random_networks_reach_every_rewrite():
 def test_forms_are_exact_on_random_operators():
     made = sum((check_every_form(*random_integer_graph(seed)) for seed in range(100)), Counter())
     assert made["fuse activation"]
+
+
+@pytest.mark.parametrize("shape", [(1, 20, 17, 1), (2, 9, 20, 3)])
+def test_thin_tensors_are_copied_in_rows(shape):
+    def make(g):
+        x, ones = g.input(I8, *shape), (1,) * (len(shape) - 1)
+        padded = g.padded(x, (*np.repeat(ones, 2), 0, 0), fill=7)
+        moved = g.sliced(padded, (*(2 * n for n in ones), 0), shape)
+        return tuple(g.emit("CONCAT", x, moved, axis=axis) for axis in range(len(shape)))
+
+    assert check_every_form(*built(make))["rows as pixels"] == 4 + (shape[-1] == 1)
 
 
 def shapes_after_sure_rewrites(make):

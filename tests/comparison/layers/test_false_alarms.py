@@ -89,7 +89,7 @@ def test_calibrated_operators(quantize, last):
     ["AveragePool <kernel_shape = [4], pads = [2, 2], count_include_pad = 1> (a)", "Add (a, a)"],
 )
 def test_a_tie_that_rounds_the_other_way_is_inherited_by_dequantize(target, middle):
-    text = f"""g (float[5, 12, 5] x) => (y) {{
+    text = f"""g (float[5, 8, 5] x) => (y) {{
         q = QuantizeLinear (x, fine, zero)  a = DequantizeLinear (q, fine, zero)  b = {middle}
         r = QuantizeLinear (b, coarse, zero)  y = DequantizeLinear (r, coarse, zero)
     }}"""

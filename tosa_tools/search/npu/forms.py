@@ -22,6 +22,7 @@ from tosa_tools.rewrites.exact.axes import swapped_forms
 from tosa_tools.rewrites.exact.bands import band_forms
 from tosa_tools.rewrites.exact.catalog import layer_forms
 from tosa_tools.rewrites.exact.form import Form, Places, apply_forms
+from tosa_tools.rewrites.exact.thin import thin_forms
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.search.npu.compiler import Compiler, Measured
 from tosa_tools.support.errors import CompilationError, TosaToolsError
@@ -71,6 +72,7 @@ class FormSearch:
             if self.best.run.tflite:
                 self._fitted = self.best
                 self._improve(swapped_forms)
+                self._improve(thin_forms)
                 # One form can open the way for another.
                 if self._improve(layers):
                     self._improve(swapped_forms)
