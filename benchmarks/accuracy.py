@@ -9,14 +9,14 @@ from typing import Any
 import tosa_tools
 from benchmarks.measuring import Row
 
-_TARGET, _ACCELERATOR = "ethos-u85", "ethos-u85-256"
+_ACCELERATOR = "ethos-u85-256"
 _UNSEEN_DB = 2.0  # By which other samples may fall short of the asked accuracy.
 _MOST_TIME = 12  # Of `auto`, in times that of `int8`.
 
 
 def _measure(source: Path, quantize: str, settings: dict[str, Any]) -> tuple[str, float, float]:
     """Return the figures in words, the worst output's decibels, and the conversion's seconds."""
-    options = settings | {"quantize": quantize, "target": _TARGET}
+    options = settings | {"quantize": quantize, "accelerator": _ACCELERATOR}
     if quantize != "auto":
         options["min_snr"] = 0  # A file that falls short is measured too.
     start = time.perf_counter()

@@ -48,7 +48,8 @@ def _convert(source: Path, target: str) -> tosa_tools.Model:
     options |= json.loads(settings.read_text()) if settings.exists() else {}
     if options.get("quantize") in ("int8", "int16"):  # Only the cost is measured here.
         options.setdefault("min_snr", 0)
-    return tosa_tools.convert(source, target=target, **{"io_layout": "nhwc"} | options)
+    usual = {"accelerator": f"{target}-{_SYSTEMS[target][0]}", "io_layout": "nhwc"}
+    return tosa_tools.convert(source, **usual | options)
 
 
 def npu(pairs: Path, folder: Path) -> Iterator[Row]:

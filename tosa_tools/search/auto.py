@@ -1,6 +1,7 @@
 """Chooses for `auto` the cheapest precisions that reach the goal, within the budgets."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,14 @@ from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.build import Built
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
-from tosa_tools.quantizer.planning.groups import find_groups, with_wide_feedback
+from tosa_tools.quantizer.planning.groups import (
+    Group,
+    as_precisions,
+    find_groups,
+    with_wide_feedback,
+)
 from tosa_tools.quantizer.planning.precision import Precisions
-from tosa_tools.quantizer.planning.rules import float_states
+from tosa_tools.quantizer.planning.rules import float_states, remembered_values
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.search import report
 from tosa_tools.search.bisection import STANDARD_ERRORS, Bisection, Trial
@@ -23,7 +29,7 @@ from tosa_tools.search.cost import CostModel, Prices
 from tosa_tools.search.finishing import Finisher
 from tosa_tools.search.pins import pinned_types
 from tosa_tools.search.precisions import LOWER, SILENT, by_rule
-from tosa_tools.search.ranking import Ranking
+from tosa_tools.search.ranking import Ranking, as_db, levels_after
 from tosa_tools.search.sensitivity import Sensitivity
 from tosa_tools.search.trials import Trials
 from tosa_tools.spec.types import DType
@@ -31,6 +37,7 @@ from tosa_tools.support.errors import ConversionError, cannot_convert
 from tosa_tools.support.messages import Message, Option
 
 _OVERFITTED_DB = 3.0
+_PROBE_DB, _MOST_BUILD_UP = 10.0, 100.0
 _DEAR = 100.0  # Cycles for a byte of a memory that is over its budget.
 _TENSORS_IN_SRAM = 4, 32  # A tensor counts as large if fewer of its size would fit.
 
@@ -54,6 +61,8 @@ class AutoSearch:
         self._trials = Trials(prepared, fit, passes, sensitivity.importance)
         self._errors: list[ConversionError] = []
         self._files: dict[Precisions, Built] = {}
+        if remembered := remembered_values(fit.graph):
+            self._allow_for_memory([x for x in self._groups if not remembered.isdisjoint(x.values)])
 
     def _sensitivity(self, passes: Passes) -> Sensitivity:
         fit, reference, data = self._fit, self._prepared.reference, self._prepared.data
@@ -66,6 +75,30 @@ class AutoSearch:
         found = Sensitivity(fit.graph, fit.config.statistics, self._groups, fit.caches.weights)
         found.measure(data.samples, data.fold_of_each_sample, gains, passes.start(), data.rounds)
         return found
+
+    def _allow_for_memory(self, remembered: list[Group]) -> None:
+        """Scale the noise that goes into the states by what one trial shows.
+
+        It builds up over more steps than a gradient is carried back through.
+        """
+        changes, aim = self._ranking(Prices()).widenings(), self._aim.min_snr + _PROBE_DB
+        count = next((n for n, x in enumerate(changes, 1) if as_db(x.noise) >= aim), len(changes))
+        levels = levels_after(changes[:count], self._groups)
+        with suppress(ConversionError):
+            accuracy = self._trials.cross_validated(as_precisions(levels))
+            measured = 10 ** (
+                -max(self._aim.min_snr + accuracy.margin(self._aim, self._outputs), 0) / 10
+            )
+            own = sum(self._noise[group][levels[group]] for group in remembered)
+            factor = min(
+                1 + max(measured - changes[count - 1].noise, 0) / (own or 1), _MOST_BUILD_UP
+            )
+            for group in remembered:
+                self._noise[group] = {level: x * factor for level, x in self._noise[group].items()}
+
+    def _ranking(self, prices: Prices) -> Ranking:
+        graph = self._fit.graph
+        return Ranking(graph.main, CostModel(graph, self._fit.config.target, prices), self._noise)
 
     def choose(self, finisher: Finisher) -> Choice:
         """Let Vela choose among the files that pass. If none fits, make its memory dearer."""
@@ -91,9 +124,7 @@ class AutoSearch:
 
     def _choices(self, prices: Prices) -> list[Choice]:
         """Return the files that reach the goal, the dearest first, or else the most accurate."""
-        costs = CostModel(self._fit.graph, self._fit.config.target, prices)
-        ranking = Ranking(self._fit.graph.main, costs, self._noise)
-        has_states = bool(float_states(self._fit.graph))
+        ranking, has_states = self._ranking(prices), bool(float_states(self._fit.graph))
         bisection = Bisection(self._attempt, self._outputs, self._aim, has_states)
         if not (found := bisection.search(self._groups, ranking.widenings())):
             raise self._errors[0]

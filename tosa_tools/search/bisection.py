@@ -7,10 +7,11 @@ The last of them may have gained more than was needed, so others are then undone
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tosa_tools.devices.ethos_u.cheap_forms import SMALL_TENSOR
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.quantizer.planning.groups import Group, Level, as_precisions
-from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.quantizer.planning.precision import Precision, Precisions
 from tosa_tools.search.ranking import Change, Ranking, as_db, levels_after
 
 MOST_TRIALS = 14
@@ -31,6 +32,17 @@ class Trial:
     precisions: Precisions
     accuracy: Accuracy
     margin: float  # In dB above the goal, less the standard errors.
+
+
+def _nearly_free(changes: Sequence[Change]) -> int:
+    """Count the changes after the first that cost next to nothing. Other data may need them."""
+    for count, change in enumerate(changes[1:]):
+        # The cost model cannot tell what more bits in a large tensor do to Vela's schedule.
+        is_wider = isinstance(level := change.level, Precision) and not level.is_8_bit
+        is_large = any(value.size > SMALL_TENSOR for value in change.group.values)
+        if (is_wider and is_large) or change.cost > changes[0].cost * _CLOSE_COST:
+            return count
+    return len(changes) - 1
 
 
 class Bisection:
@@ -74,6 +86,7 @@ class Bisection:
                 position = min(
                     max(position, between[len(between) // 4]), between[len(between) * 3 // 4]
                 )
+            position += _nearly_free(changes[position : between.stop])
             if (trial := self._try(levels_after(changes[: position + 1], groups))) is None:
                 failing, offset = position, offset - 12
                 continue

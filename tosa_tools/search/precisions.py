@@ -56,4 +56,4 @@ def choose_by_rule(
 
 def most_passes(quantize: str) -> int:
     """Return how many passes over the samples it can take to choose the precisions."""
-    return 2 + 2 * MOST_TRIALS if quantize == "auto" else 3
+    return 3 + 2 * MOST_TRIALS if quantize == "auto" else 3

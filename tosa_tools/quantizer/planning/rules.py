@@ -148,9 +148,13 @@ def float_states(graph: Graph) -> dict[Value, Value]:
     return {value: outputs[states[value.name]] for value in inputs if value.name in states}
 
 
+def remembered_values(graph: Graph) -> set[Value]:
+    """Find all that the states are computed from, weights included."""
+    return _upstream(graph.main.operators, float_states(graph).values())
+
+
 def fed_back_values(graph: Graph) -> set[Value]:
-    operators, states = graph.main.operators, float_states(graph)
-    return downstream(operators, states) & _upstream(operators, states.values())
+    return downstream(graph.main.operators, float_states(graph)) & remembered_values(graph)
 
 
 def _needs_32_bits(
