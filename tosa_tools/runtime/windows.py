@@ -12,16 +12,21 @@ from tosa_tools.ir.cloning import clone, working_copy
 from tosa_tools.ir.dead_code import remove_dead_code
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Block, Graph, Value
-from tosa_tools.ir.provenance import Label, Record
+from tosa_tools.ir.provenance import Label, Record, Stream
 from tosa_tools.runtime.executors import Executor
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.spec.shapes import with_size
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, Shape
 from tosa_tools.support.errors import UnreadableFileError
 
 
 def is_streamed(graph: Graph) -> bool:
     return bool(graph.record and graph.record.streams)
+
+
+def _fits(stream: Stream, shape: Shape) -> bool:
+    is_axis = 0 <= stream.axis < len(shape)
+    return is_axis and 0 < shape[stream.axis] == stream.hop <= stream.length < 1 << 31
 
 
 class _Steps:
@@ -31,11 +36,10 @@ class _Steps:
         signature = Signature.of(graph)
         self.record, ports = signature.record, {port.name: port for port in signature.inputs}
         streams, states = self.record.streams, self.record.stream_states
-        if not (streams.keys() <= ports.keys() and {*states} <= signature.states.keys()) or any(
-            not 0 <= x.axis < len(shape := ports[name].real_shape)
-            or not 0 < shape[x.axis] == x.hop <= x.length
-            for name, x in streams.items()
-        ):
+        fits = all(
+            name in ports and _fits(x, ports[name].real_shape) for name, x in streams.items()
+        )
+        if not (fits and {*states} <= signature.states.keys() - streams.keys()):
             raise UnreadableFileError("the file's record of its streams does not fit its inputs")
         self.axes = {name: x.stored_axis(ports[name].encoding) for name, x in streams.items()}
         self.count = max(-(-x.length // x.hop) for x in streams.values())

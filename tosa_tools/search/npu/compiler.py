@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from threading import get_ident
 
 from tosa_tools.devices.ethos_u.target import EthosU
 from tosa_tools.devices.ethos_u.vela.failures import failed_allocation
 from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun, run_vela
 from tosa_tools.devices.ethos_u.vela.scheduling import aiming_for
 from tosa_tools.devices.ethos_u.vela.settings import vela_options, vela_version
-from tosa_tools.devices.ethos_u.vela.workers import preload
+from tosa_tools.devices.ethos_u.vela.workers import preload, stop_runs
 from tosa_tools.devices.ethos_u.verification.probes import Probe
 from tosa_tools.devices.ethos_u.verification.trials import Trial
 from tosa_tools.options import ConvertOptions
@@ -49,7 +50,8 @@ class Compiler:
     def measure(self, files: Iterable[Built]) -> list[Measured]:
         """Compile the files as plain `vela` would. Vela works on one while the next is built."""
         options, started = [*self.options, *aiming_for(self.sram)], []
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS))
+        threads, count = list[int](), min(os.cpu_count() or 1, _MOST_WORKERS)
+        pool = ThreadPoolExecutor(count, initializer=lambda: threads.append(get_ident()))
         try:
             for built in files:
                 key = hashlib.sha256((source := VelaInput(built.graph)).serialized).digest()
@@ -59,6 +61,7 @@ class Compiler:
             return [Measured(built, source, run.result()) for built, source, run in started]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+            stop_runs(threads)
 
     def excess(self, cost: Cost) -> float:
         """Return by how much a file is over its budgets, as a share of them."""

@@ -36,7 +36,8 @@ _FREE_SHARE, _FREE_BYTES = 0.04, 8 << 10  # By so much, a memory without a budge
 _ROUNDS = 3
 _RUNNERS_UP = 2
 # The trials are limited by a count that follows from the graph, so that the result is repeatable.
-_SECONDS, _FEWEST_TRIALS = 24, 12
+_SECONDS = 30
+_USEFUL_TRIALS, _MOST_SECONDS = 32, 300  # A large graph may take longer, to get so many.
 _START_SECONDS, _OPERATORS_PER_SECOND, _WEIGHTS_PER_SECOND = 0.08, 1500, 2e6
 
 
@@ -51,7 +52,8 @@ def most_trials(graph: Graph) -> int:
     operators = [*graph.operators()]
     weights = sum(op.output.size for op in operators if op.kind == "CONST")
     seconds = len(operators) / _OPERATORS_PER_SECOND + weights / _WEIGHTS_PER_SECOND
-    return max(int(_SECONDS / (_START_SECONDS + seconds)), _FEWEST_TRIALS)
+    seconds += _START_SECONDS
+    return int(max(_SECONDS / seconds, min(_USEFUL_TRIALS, _MOST_SECONDS / seconds)))
 
 
 class FormSearch:
@@ -71,12 +73,12 @@ class FormSearch:
                     break
             if self.best.run.tflite:
                 self._fitted = self.best
-                self._improve(swapped_forms)
-                self._improve(thin_forms)
+                self._improve(swapped_forms, share=0.15)
+                self._improve(thin_forms, share=0.2)
                 # One form can open the way for another.
-                if self._improve(layers):
-                    self._improve(swapped_forms)
-                    self._improve(layers)
+                if self._improve(layers, share=0.7):
+                    self._improve(swapped_forms, share=0.3)
+                    self._improve(layers, share=1)
         return self.best
 
     def _score(self, measured: Measured) -> Score:
@@ -131,18 +133,29 @@ class FormSearch:
     def _counts(self, places: Places) -> list[int]:
         return [len(alike[0]) for alike in _places(places, Editor(self.best.built.working.main))]
 
-    def _improve(self, places: Places) -> bool:
-        if not (every := self._counts(places)) or not (tried := self._try(places, [{}])):
-            return False
+    def _improve(self, places: Places, share: float) -> bool:
+        """Spend this share of the trials that are left, and return whether a form was taken."""
+        kept = int(self._left * (1 - share))
+        self._left -= kept
+        tried = self._search(places)
+        self._left += kept
+        return self._accept(places, tried)
+
+    def _search(self, places: Places) -> list[_Tried]:
+        if self._left < 1 or not (every := self._counts(places)):
+            return []
+        self._left += 1  # Vela has measured the file as it is.
+        if not (tried := self._try(places, [{}])):
+            return []
         least = _LEAST_GAIN * tried[0].cycles.total() / len(every)
         counts = {at: every[at] for at, cycles in tried[0].cycles.most_common() if cycles > least}
-        most = max(counts.values(), default=0)
-        self._left = max(self._left, most + 1)  # Each form is tried before the limit ends a round.
+        most = min(max(counts.values(), default=0), max(self._left - 1, 1))
         tried += self._try(
             places, [{at: n for at in counts if n < counts[at]} for n in range(most)]
         )
         ranked = {at: _by_gain(at, tried, least) for at in counts}
-        tried += self._try(places, [{at: forms[0] for at, forms in ranked.items() if forms}])
+        combined = {at: forms[0] for at, forms in ranked.items() if forms}
+        tried += self._try(places, [combined] * all(combined != each.picks for each in tried))
         for _ in range(_ROUNDS):
             best = min(tried, key=lambda each: each.score)
             changes = [
@@ -156,7 +169,7 @@ class FormSearch:
                 break
             moves = [x for each in reversed(better) for x in _moves(best.picks, each.picks)]
             tried += self._try(places, [_changed(best.picks, moves)] * (len(better) > 1))
-        return self._accept(places, tried)
+        return tried
 
     def _fit_by_bands(self) -> bool:
         """Cut the layers at the peak into bands, if SRAM is over its budget."""
@@ -168,8 +181,9 @@ class FormSearch:
         places, tried = partial(band_forms, peak=peak, budget=budget), list[_Tried]()
         counts = dict(enumerate(self._counts(places)))
         for form in range(max(counts.values(), default=0)):
-            self._left = max(self._left, len(counts))  # Nothing else can make the file fit.
-            found = self._try(places, [{at: form} for at in counts if form < counts[at]])
+            choices = [{at: form} for at in counts if form < counts[at]]
+            self._left += len(choices)  # No limit holds, since nothing else makes the file fit.
+            found = self._try(places, choices)
             best = min((each.score for each in tried), default=(inf, inf))
             tried += found
             if min((each.score for each in found), default=best) >= best or not best[0]:

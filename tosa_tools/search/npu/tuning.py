@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class Tuner:
     def __init__(self, target: EthosU, options: ConvertOptions, passes: Passes) -> None:
         self.compiler, self._passes = Compiler(target, options), passes
+        if options.calibration is None:
+            passes.expect(0, samples=100)  # The progress is then in per cent.
         self._log: dict[Cost, LoggedTrial] = {}
 
     @property
@@ -41,7 +43,7 @@ class Tuner:
 
     def fastest(self, plain: Measured, accuracy: "Accuracy | None") -> Measured:
         """Search for the best forms. They are exact, so all have the same accuracy."""
-        progress, most = self._passes.start(is_expected=False), most_trials(plain.built.graph)
+        progress, most = self._passes.start(is_expected=False), most_trials(plain.built.graph) + 1
         trials = iter(range(1, most))
 
         def note(measured: Measured) -> None:
@@ -54,6 +56,7 @@ class Tuner:
                 run = schedule(best.source, self.compiler.options, self.compiler.sram)
                 best = Measured(best.built, best.source, run)
         self._note(best, accuracy)
+        progress(1, 1)
         return best
 
     def require_fit(self, measured: Measured) -> None:

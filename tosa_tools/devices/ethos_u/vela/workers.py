@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class _Worker:
         assert jobs and replies
         # Vela runs in the user's folder, where their configuration file is.
         job = json.dumps([os.getcwd(), str(folder), list(arguments)])
-        timer = threading.Timer(time_limit or threading.TIMEOUT_MAX, self._kill)
+        timer = threading.Timer(time_limit or threading.TIMEOUT_MAX, self.kill)
         timer.start()
         try:
             with suppress(OSError):  # A worker that could not start has printed why.
@@ -46,7 +46,7 @@ class _Worker:
             while (line := replies.readline()) and not line.startswith(b"status "):
                 printed += line
         except BaseException:
-            self._kill()
+            self.kill()
             raise
         finally:
             timer.cancel()
@@ -57,7 +57,7 @@ class _Worker:
         printed = log.read_bytes() if log.exists() else printed
         return Finished(status, printed.decode(errors="replace"))
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         self._is_killed = True
         with suppress(ProcessLookupError):
             if sys.platform == "win32":
@@ -68,11 +68,12 @@ class _Worker:
     def close(self) -> None:
         if self._owner == os.getpid():
             if self._process.poll() is None:
-                self._kill()
+                self.kill()
             self._process.communicate()
 
 
 _idle: list[_Worker] = []
+_busy: dict[int, _Worker] = {}  # By the thread that waits for it.
 _lock = threading.Lock()
 
 
@@ -92,11 +93,17 @@ def preload() -> None:
 
 def run_in_worker(folder: Path, arguments: Sequence[str], time_limit: float | None) -> Finished:
     """Run Vela's command, which leaves its files in the folder. Ctrl-C and the limit kill it."""
-    worker = _borrow()
+    worker = _busy[threading.get_ident()] = _borrow()
     try:
         return worker.run(folder, arguments, time_limit)
     finally:
-        _idle.append(worker)
+        _idle.append(_busy.pop(threading.get_ident()))
+
+
+def stop_runs(threads: Iterable[int]) -> None:
+    """Kill the runs that these threads wait for. Ctrl-C reaches only the main thread."""
+    for worker in filter(None, map(_busy.get, threads)):
+        worker.kill()
 
 
 @atexit.register
