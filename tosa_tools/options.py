@@ -12,6 +12,7 @@ from tosa_tools.support.messages import Message, Option
 Count = Annotated[int, Within(ge=1)]
 Whole = Annotated[int, Within(ge=0)]
 Positive = Annotated[float, Within(gt=0)]
+Points = Annotated[float, Within(gt=0, le=100)]
 NotNegative = Annotated[float, Within(ge=0)]
 
 # Spelled out, because their tables import numpy, which a command's help should not wait for.
@@ -33,6 +34,18 @@ def _states(purpose: str) -> Any:
 
 def _html(purpose: str) -> Any:
     return option(None, purpose, "FILE")
+
+
+def _max_drop(purpose: str) -> Any:
+    labels = "Without labels, ONNX's answers serve."
+    return option(
+        None, f"The points of top-1 that a classifier may lose, {purpose}. {labels}", "POINTS"
+    )
+
+
+def _classes() -> Any:
+    purpose = "The names of the model's classes in its order, for labels that are words."
+    return option(list, purpose, "NAME,NAME", form="words")
 
 
 def _budget(memory: str) -> Any:
@@ -71,6 +84,9 @@ class Preprocessing(Checked):
     resize: Literal["stretch", "crop"] | None = option(None, "Pictures: by default stretch.")
     columns: list[str | int] | None = option(
         None, "Tables: the columns to read, by name or number.", "x,y,4-6", form="words"
+    )
+    label_column: str | int | None = option(
+        None, "Tables: the column that holds each row's class.", "NAME", form="name"
     )
     decimal: Literal["point", "comma"] | None = option(
         None, "Tables: the decimal mark, if it is unclear."
@@ -131,6 +147,11 @@ class ConvertOptions(Checked):
         "0 refuses no file for its accuracy or its data.",
         "DB",
     )
+    max_drop: Points | None = _max_drop("in place of its decibels")
+    classes: list[str] = _classes()
+    alternative: Count | None = option(
+        None, "Write this row of the table of alternatives, whatever it misses.", "N"
+    )
     precision: dict[str, Literal["int8", "int16"]] = option(
         dict, "Fix the type of the nodes whose name or operator matches.", "PATTERN=int8|int16"
     )
@@ -151,6 +172,8 @@ class ConvertOptions(Checked):
     budget: Positive = option(1.0, "Multiply the limits on folding and unrolling.", "FACTOR")
     verify: bool = option(False, "Compare with onnxruntime, and give a file only on a match.")
     inputs: Any = _data("Samples to verify on, in place of the calibration data.")
+    html: Any = _html("Plot the alternatives, and show which samples changed their class.")
+    force: bool = _force()
     progress: Any = _progress()
 
     def __post_init__(self) -> None:
@@ -167,9 +190,12 @@ class ConvertOptions(Checked):
             raise UsageError(Message(quantize, " and ", Option("calibration"), " need each other"))
         if self.min_snr and not (self.quantize or self.float16):
             raise _needs("min_snr", quantize)
-        if self.precision and not self.quantize:
-            raise _needs("precision", quantize)
-        for keyword in ("sram", "flash", "vela_flags") if self.accelerator is None else ():
+        for keyword in ("precision", "max_drop", "classes") if self.quantize is None else ():
+            if getattr(self, keyword):
+                raise _needs(keyword, quantize)
+        for keyword in (
+            ("sram", "flash", "vela_flags", "alternative") if self.accelerator is None else ()
+        ):
             if getattr(self, keyword):
                 raise _needs(keyword, Option("accelerator"))
 
@@ -250,6 +276,8 @@ class DiffOptions(ExecutorOptions):
     min_snr: NotNegative | None = option(
         None, "The accuracy to reach: by default 10 if quantised or FP16. 0 asks for none.", "DB"
     )
+    max_drop: Points | None = _max_drop("as a pass mark")
+    classes: list[str] = _classes()
     states: dict[str, str] = _states("Feed each model its own output back.")
     layers: bool = option(False, "Compare inner tensors too, and name the node that diverges.")
     save_repro: Any = option(None, "Write that node as a small ONNX model, with its inputs.", "DIR")
@@ -262,6 +290,8 @@ class DiffOptions(ExecutorOptions):
         if self.steps is not None and self.inputs is not None:
             reason = " counts seeded samples, so it cannot go with "
             raise UsageError(Message(Option("steps"), reason, Option("inputs")))
+        if self.max_drop and self.inputs is None:
+            raise _needs("max_drop", Option("inputs"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -309,9 +339,13 @@ def _as_flag(named: Option) -> str:
         words = [word for key in value for word in (flag, f"{key}={_joined(value[key])}")]
     else:
         items = value if isinstance(value, list) else [value]
-        words = [word for item in items for word in (flag, str(item))]
+        words = [word for item in items for word in (flag, _plain(item))]
     return shlex.join([f"tosa-{named.function}", *words] if named.function else words)
 
 
 def _joined(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _plain(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

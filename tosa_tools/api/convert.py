@@ -37,6 +37,11 @@ def convert(model: PathLike | onnx.ModelProto, **keywords: Any) -> Model:
         from tosa_tools.data.folders import repeatable
 
         options = replace(options, calibration=repeatable(options.calibration))
+    if options.html is not None:
+        from tosa_tools.api.pages import check_page, files_of_onnx
+
+        sources = *files_of_onnx(model), options.calibration, options.inputs
+        check_page(options.html, sources, options.force)
     converted = _converted(model, options)
     if not options.verify:
         return converted
@@ -67,19 +72,28 @@ def _converted(model: PathLike | onnx.ModelProto, options: ConvertOptions) -> Mo
     graph = choice.built.graph
     if graph.record and (accuracy := choice.accuracy):
         graph.record = replace(graph.record, snr_db=accuracy.snr_db, agreement=accuracy.agreement)
-    return Model(
+    labels = prepared.reference.labels if prepared.reference else None
+    read = prepared.data.samples.preprocessing if prepared.data else ()
+    converted = Model(
         graph,
         warnings=[*prepared.warnings, *choice.warnings, *choice.built.warnings],
         float_nodes=choice.built.float_nodes,
         precision=choice.precision,
         widened=choice.widened,
         fp32_nodes=choice.fp32_nodes,
-        preprocessing=list(prepared.data.samples.preprocessing) if prepared.data else [],
+        preprocessing=[*read, *(labels.notes if labels else ())],
         rewrites=list(choice.built.rewrites),
         cost=choice.cost,
         trials=choice.trials,
+        alternatives=choice.alternatives,
+        top1=choice.accuracy.top1 if choice.accuracy else None,
         is_known_valid=True,
     )
+    if options.html is not None:
+        from tosa_tools.api.pages import save_conversion
+
+        save_conversion(converted, model, prepared, choice, options)
+    return converted
 
 
 def _choose(
@@ -107,7 +121,10 @@ def _verified(source: PathLike | onnx.ModelProto, model: Model, options: Convert
     # The comparison asks for no more accuracy than the conversion did.
     min_snr = options.required_snr if options.required_snr < FLOOR_DB else None
     data = options.calibration if options.inputs is None else options.inputs
-    result = diff(source, model, inputs=data, progress=options.progress, min_snr=min_snr)
+    max_drop = options.max_drop if options.required_snr else None
+    result = diff(
+        source, model, inputs=data, progress=options.progress, min_snr=min_snr, max_drop=max_drop
+    )
     model.verification = result
     if not result.ok:
         error = VerificationError(f"the result is refused: {result.refusal}", result.failures)

@@ -10,10 +10,10 @@ import onnx
 
 from tosa_tools.api.executors import executor_factory, is_firmware, load_firmware
 from tosa_tools.api.model import Model, as_model
+from tosa_tools.api.pages import check_page, title
 from tosa_tools.comparison.comparing import compare
 from tosa_tools.comparison.pairing import Pair, with_firmware, with_onnx, with_saved, with_tosa
 from tosa_tools.comparison.result import Result
-from tosa_tools.data.folders import files_of
 from tosa_tools.data.formats import SUFFIXES
 from tosa_tools.data.reader import Sources
 from tosa_tools.frontend.reading.external_data import external_files, locate_external_data
@@ -27,7 +27,6 @@ from tosa_tools.support.declaring import with_keywords_of
 from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.files import PathLike, identify, is_pipe, read_file, remembering_pipes
 from tosa_tools.support.messages import Message, Option
-from tosa_tools.support.overwriting import check_destination, check_writable, refuse_overwriting
 
 Compared = onnx.ModelProto | Model | Sources
 _ONNX_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"ir(_v|V)ersion"')
@@ -49,9 +48,7 @@ def diff(reference: Compared, candidate: Compared, **keywords: Any) -> Result:
         sources += external_files(first, reference) if options.html else ()
         folder = locate_external_data(first, reference)
     if options.html is not None:
-        refuse_overwriting(options.html, *files_of(sources))
-        check_destination(options.html, ".html", options.force)
-        check_writable(options.html)
+        check_page(options.html, sources, options.force)
     if is_firmware(first) or is_firmware(second):
         pair = _pair_with_firmware(first, second, options)
     else:
@@ -65,9 +62,11 @@ def diff(reference: Compared, candidate: Compared, **keywords: Any) -> Result:
         check_folder(Path(options.save_repro), sources, options.force)
     result = compare(pair, options)
     if options.html is not None:
+        from tosa_tools.report.comparison import facts_of
         from tosa_tools.report.saving import save_page
 
-        save_page(result, _title(reference), _title(candidate), sources, options.html)
+        facts = facts_of(result, title(reference), title(candidate))
+        save_page("comparison.html", facts, sources, options.html)
     return result
 
 
@@ -105,14 +104,6 @@ def _pair_with_firmware(first: Compared, second: Compared, options: DiffOptions)
     if options.layers:
         raise wrong_option("layers", "firmware has no layers to compare")
     return with_firmware(*load_firmware(second, options, first.graph))
-
-
-def _title(compared: Compared) -> str:
-    if isinstance(compared, str | os.PathLike):
-        return Path(compared).name
-    if isinstance(compared, onnx.ModelProto):
-        return "the ONNX model"
-    return "the TOSA model" if isinstance(compared, Model) else "the saved outputs"
 
 
 def _open(source: Compared) -> Compared:

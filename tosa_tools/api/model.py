@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Origin, Rewrite
+from tosa_tools.metrics.top1 import Top1
 from tosa_tools.options import ValidateOptions
 from tosa_tools.runtime.executors import BuiltinExecutor
 from tosa_tools.runtime.ports import Port, Signature
-from tosa_tools.search.log import Cost, LoggedTrial
+from tosa_tools.search.log import Alternative, Cost, LoggedTrial
 from tosa_tools.search.precision_report import Fp32Node, NodePrecision, Widening
 from tosa_tools.spec.profiles import LEVEL_NONE
 from tosa_tools.spec.types import Array
@@ -42,6 +43,8 @@ class Model:
     rewrites: list[Rewrite] = field(default_factory=list)  # The exact ones, for an Ethos-U.
     cost: Cost | None = None  # Vela's figures, if `convert` was given an accelerator.
     trials: list[LoggedTrial] = field(default_factory=list)  # All files that Vela measured.
+    alternatives: list[Alternative] = field(default_factory=list)  # Those that no other beats.
+    top1: Top1 | None = None  # On held-out samples, if the calibration data had labels.
     verification: "Result | None" = None  # Set by `convert`, if it is asked to verify.
     is_known_valid: bool = False
 
@@ -68,7 +71,7 @@ class Model:
 
     @property
     def agreement(self) -> dict[str, float]:
-        """Return, for each output that is a choice, the share that agreed with the float model."""
+        """Return, for each output that gives a choice, the share that agreed with ONNX's."""
         return dict(self.graph.record.agreement) if self.graph.record else {}
 
     def validate(self, **keywords: Any) -> Report:

@@ -131,7 +131,9 @@ def _abandon_output(error: OSError) -> int:
 
 def _report(error: TosaToolsError, as_json: bool) -> int:
     if as_json:
-        print_json({"ok": False, "message": error.headline, "errors": errors_to_json(error)})
+        summary = {"ok": False, "message": error.headline, "errors": errors_to_json(error)}
+        nearest = [each.to_json() for each in getattr(error, "alternatives", ())]
+        print_json(summary | ({"alternatives": nearest} if nearest else {}))
     else:
         write(sys.stderr, f"error: {printable(with_flags(error.headline), lines=True)}", "red")
         for line in summarized(error.errors):

@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tosa_tools.cli.command import command, finish, force_flag, out_flag
+from tosa_tools.cli.command import command, finish, out_flag
 from tosa_tools.cli.declared import flags_of, keywords_from
-from tosa_tools.cli.destinations import checked_destination, spare_external_data
+from tosa_tools.cli.destinations import checked_destination, refuse_stdout, spare_external_data
 from tosa_tools.cli.display import counted, format_size, show_comparison
 from tosa_tools.cli.layer_display import show_divergence
-from tosa_tools.cli.search_display import show_fp32_nodes, show_search, show_speed
+from tosa_tools.cli.search_display import (
+    show_alternatives,
+    show_fp32_nodes,
+    show_search,
+    show_speed,
+)
 from tosa_tools.cli.terminal import (
     print_json,
     progress,
@@ -24,7 +29,6 @@ from tosa_tools.options import (
     ConvertOptions,
     Preprocessing,
 )
-from tosa_tools.search.log import Cost
 from tosa_tools.support.errors import InvalidModelError, UsageError, VerificationError, abridged
 from tosa_tools.support.files import is_tosa_file
 from tosa_tools.support.overwriting import suffix_of_model
@@ -42,13 +46,14 @@ _MOST_STATES = 4
     out_flag("FILE", "Where to write, by default MODEL with .tosa. A .mlir file gets MLIR text."),
     *flags_of(ConvertOptions),
     click.Option(["--dry-run"], is_flag=True, help="Do everything but write."),
-    force_flag(),
     *flags_of(Preprocessing),
     examples=[
         "tosa-convert model.onnx --verify",
         "tosa-convert model.onnx -o out.tosa --dim batch=1",
         "tosa-convert vad.onnx --shape input=1,576 --shape state=2,1,128 --const sr=16000",
         "tosa-convert model.onnx --target ethos-u85 --quantize auto --calibration samples.npz",
+        "tosa-convert kws.onnx --accelerator ethos-u55-128 --quantize auto --calibration words.npz "
+        "--max-drop 1",
         "tosa-convert int8.onnx --accelerator ethos-u55-128 --sram 256K --stream frames=1:8",
         "tosa-convert net.onnx --quantize int8 --calibration photos --mean 0.5 --std 0.25",
         "tosa-convert model.onnx -o model.mlir",
@@ -60,12 +65,12 @@ def app(
     vela_flags: tuple[str, ...],
     out: str | None,
     dry_run: bool,
-    force: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
     """Convert an ONNX model to TOSA 1.0, or save a TOSA file again. The result is validated."""
     keywords, is_tosa = keywords_from(ConvertOptions, flags), is_tosa_file(source)
+    force = keywords.get("force", False)
     if vela_flags and not vela_flags[0].startswith("-"):
         raise UsageError(f"only one model can be given, and {vela_flags[0]} is a second")
     keywords |= {"vela_flags": [*vela_flags]} if vela_flags else {}
@@ -75,8 +80,12 @@ def app(
     if not dry_run:
         data = flags["inputs"], flags["calibration"]
         checked_destination(out, suffix_of_model(out), source, *data, force=force)
+        if "html" in keywords and os.path.realpath(keywords["html"]) == os.path.realpath(out):
+            raise UsageError(f"{out} cannot hold both the model and the page")
         if not is_tosa:
             spare_external_data(Path(out), Path(source))
+    if "html" in keywords:
+        refuse_stdout(keywords["html"])
     model = _reloaded(source, keywords) if is_tosa else _converted(source, keywords)
     comparison = model.verification
     ok = comparison is None or comparison.ok
@@ -88,7 +97,9 @@ def app(
     if as_json:
         print_json(summary)
     else:
-        _show(summary, comparison, keywords.get("quantize"))
+        _show(summary, model, keywords.get("quantize"))
+        if "html" in keywords:
+            say(f"Wrote {keywords['html']}")
     finish(ok)
 
 
@@ -112,7 +123,7 @@ def _converted(source: str, keywords: dict[str, Any]) -> "Model":
 def _reloaded(source: str, keywords: dict[str, Any]) -> "Model":
     from tosa_tools.api.model import load
 
-    target = keywords.pop("target", "generic")
+    target, _ = keywords.pop("target", "generic"), keywords.pop("force", False)
     if any(value != getattr(ConvertOptions(), name) for name, value in keywords.items()):
         raise UsageError(
             f"{source} is a TOSA file, and flags such as --shape or --verify need an ONNX model"
@@ -126,6 +137,9 @@ def _reloaded(source: str, keywords: dict[str, Any]) -> "Model":
 def _summary(
     model: "Model", path: Path, written: bool, comparison: "Result | None"
 ) -> dict[str, Any]:
+    from tosa_tools.metrics.top1 import top1_to_json
+    from tosa_tools.search.log import Cost
+
     operators = list(model.graph.operators())
     weights = [operator.output for operator in operators if operator.kind == "CONST"]
     return {
@@ -143,6 +157,8 @@ def _summary(
         "trials": [each.to_json() for each in model.trials],
         "snr_db": model.snr_db,
         "agreement": model.agreement,
+        **top1_to_json(model.top1),
+        "alternatives": [each.to_json() for each in model.alternatives],
         "precision": {node: vars(each) for node, each in model.precision.items()},
         "widened": [vars(each) for each in model.widened],
         "float_nodes": [vars(origin) for origin in model.float_nodes],
@@ -154,7 +170,8 @@ def _summary(
     }
 
 
-def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | None) -> None:
+def _show(summary: dict[str, Any], model: "Model", quantize: str | None) -> None:
+    comparison = model.verification
     samples = "held-out samples" if quantize else "the calibration data"
     if summary["written"]:
         say(f"Wrote {summary['path']}", "bold green")
@@ -177,11 +194,15 @@ def _show(summary: dict[str, Any], comparison: "Result | None", quantize: str | 
         closeness = "equal to" if snr == float("inf") else f"{snr:.1f} dB from"
         say(f"  {name}: {closeness} the float model, on {samples}")
     for name, share in summary["agreement"].items():
-        say(f"  {name}: {share:.1%} agree with the float model, on {samples}")
+        what = "has the float model's top-1 in" if name in summary["snr_db"] else "agrees in"
+        say(f"  {name}: {what} {share:.1%} of {samples}")
+    if model.top1:
+        say(f"  {model.top1}")
     show_fp32_nodes(summary["fp32_nodes"])
     if quantize == "auto":
         show_search(summary["precision"], summary["widened"])
     show_speed(summary)
+    show_alternatives(model.alternatives)
     if comparison:
         show_comparison(comparison)
         show_divergence(comparison.first_divergence)

@@ -30,6 +30,8 @@ def show_comparison(result: "Result") -> None:
     if result.is_quantized:
         say(f"  conversion: {result.conversion}")
         say(f"  accuracy: {result.accuracy}")
+    if result.classified:
+        say(f"  {result.classified.answers.output}: {result.classified.summary}")
     heading = ("output", "shape", "max abs error", "max rel error", "SNR", "outside", "")
     styles = ["dim", *(None if output.ok else "red" for output in result.outputs)]
     say_table([heading, *map(_row, result.outputs)], styles)

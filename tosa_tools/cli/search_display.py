@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tosa_tools.cli.display import counted, format_size
-from tosa_tools.cli.terminal import say
+from tosa_tools.cli.terminal import say, say_table
+from tosa_tools.options import with_flags
+
+if TYPE_CHECKING:
+    from tosa_tools.search.log import Alternative
 
 _MOST_LISTED = 10
 _FP32_REASONS = {
@@ -49,3 +53,20 @@ def show_speed(summary: Mapping[str, Any]) -> None:
         sram, flash = (format_size(summary[f"{memory}_bytes"]) for memory in ("sram", "flash"))
         figures = f"{summary['cycles']:,} cycles, {sram} of SRAM, {flash} of flash"
         say(f"  Vela's estimate, best of {counted(len(summary['trials']), 'file')}: {figures}")
+
+
+def show_alternatives(alternatives: Sequence["Alternative"]) -> None:
+    if len(alternatives) < 2:
+        return
+    rows: list[Sequence[object]] = [("accuracy", "cycles", "SRAM", "flash", "", "flags")]
+    for each in alternatives:
+        cycles, *memories = vars(each.cost).values()
+        state = (
+            "this file"
+            if each.is_chosen
+            else "misses " * bool(each.misses) + ", ".join(each.misses)
+        )
+        sizes = map(format_size, memories)
+        rows.append((each.accuracy, f"{cycles:,}", *sizes, state, with_flags(each.flags)))
+    say("Alternatives", "bold")
+    say_table(rows, ["dim", *("bold" if each.is_chosen else None for each in alternatives)])

@@ -32,7 +32,7 @@ def compare(pair: Pair, options: DiffOptions) -> Result:
         samples, states = _given(pair, options)
     given: dict[str, Any] = {"rtol": options.rtol, "atol": options.atol, "min_snr": options.min_snr}
     pair = replace(pair, policies={name: replace(x, **given) for name, x in pair.policies.items()})
-    result = compare_outputs(pair, samples, states, options.progress)
+    result = compare_outputs(pair, samples, states, options)
     for output in result.outputs:
         output.is_on_noise = is_seeded and not pair.is_calibrated
     result = _with_layers(pair, samples, result, options)
@@ -40,6 +40,7 @@ def compare(pair: Pair, options: DiffOptions) -> Result:
     silent, is_unverified = list[str](), False
     if is_seeded:
         silent, is_unverified = silent_outputs(pair, result.outputs, unreached)
+    notes = result.classified.labels.notes if result.classified else ()
     read = [samples] if pair.saved is None else [samples, pair.saved]
     result = replace(
         result,
@@ -48,7 +49,7 @@ def compare(pair: Pair, options: DiffOptions) -> Result:
         is_quantized=pair.is_quantized,
         is_unverified=is_unverified,
         device=pair.executor.device,
-        preprocessing=[text for each in read for text in each.preprocessing],
+        preprocessing=[*(text for each in read for text in each.preprocessing), *notes],
     )
     warnings = [*(text for each in read for text in each.warnings), *result.warnings]
     return replace(result, warnings=[*dict.fromkeys([*warnings, *_warnings(pair, result, silent)])])

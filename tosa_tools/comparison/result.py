@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tosa_tools.comparison.classification import Classification, classification_to_json
 from tosa_tools.comparison.layers.metrics import Layer
 from tosa_tools.comparison.layers.report import LayerReport
 from tosa_tools.comparison.metrics import OutputMetrics, Score
 from tosa_tools.comparison.verdict import SENTENCES, Verdict
+from tosa_tools.metrics.top1 import Top1
 from tosa_tools.spec.types import Array
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.messages import Message, Option
@@ -41,6 +43,7 @@ class Result:
     device: str | None = None  # The device that ran the TOSA file, unless that was the CPU.
     preprocessing: list[str] = field(default_factory=list)  # How the data was read.
     clipped_samples: set[str] = field(default_factory=set)  # Clipping is much of their error.
+    classified: Classification | None = None  # If the model is a classifier.
 
     @property
     def ok(self) -> bool:
@@ -75,6 +78,10 @@ class Result:
                     if self.is_quantized
                     else Verdict.LAYER_DIVERGES
                 )
+            if self.classified and self.classified.is_too_poor:
+                return Verdict.DROP
+            if self.classified and self.classified.max_drop and self.classified.doubts:
+                return Verdict.DROP_UNVERIFIED
             return Verdict.UNVERIFIED if self.is_unverified else Verdict.MATCH
         if self.first_divergence:
             return Verdict.MISMATCH
@@ -91,7 +98,25 @@ class Result:
         return SENTENCES[self.verdict].headline.format(
             outputs=f"{len(failed)} of {count} {'outputs' if count > 1 else 'output'}",
             floors=" or ".join(dict.fromkeys(output.floor for output in failed)),
+            drop=self._drop,
         )
+
+    @property
+    def _drop(self) -> str:
+        if not (self.classified and self.classified.max_drop):
+            return ""
+        lost, allowed = self.classified.answers.drop, self.classified.max_drop
+        return f"{lost:.2f} points of top-1 are lost, and {allowed:g} may be"
+
+    @property
+    def agreement(self) -> dict[str, float]:
+        found = {x.name: x.agreement for x in self.outputs if x.agreement is not None}
+        answers = self.classified.answers if self.classified else None
+        return found | ({answers.output: answers.agreement} if answers else {})
+
+    @property
+    def top1(self) -> Top1 | None:
+        return self.classified.answers.top1 if self.classified else None
 
     @property
     def refusal(self) -> str:
@@ -110,6 +135,10 @@ class Result:
             cause = ", because inputs are clipped" if output.is_clipped else ""
             message = f"output '{output.name}' {fault}{cause}"
             found.append(Diagnostic("mismatch", message, tensor=output.name))
+        if self.verdict is Verdict.DROP:
+            found.append(Diagnostic("mismatch", self._drop))
+        if self.verdict is Verdict.DROP_UNVERIFIED and self.classified:
+            found += (Diagnostic("unverified", doubt) for doubt in self.classified.doubts)
         if self.is_unverified:
             message = Message("nothing was verified; give data with ", Option("inputs"))
             found.append(Diagnostic("unverified", message))
@@ -174,7 +203,8 @@ class Result:
             "device": self.device,
             "worst_sample": self.worst_sample,
             "outputs": [output.to_json() for output in self.outputs],
-            "agreement": {x.name: x.agreement for x in self.outputs if x.agreement is not None},
+            "agreement": self.agreement,
+            **classification_to_json(self.classified),
             "states": self.states,
             "drift": [step.to_json() for step in self.drift],
             "first_failing_step": self.first_failing_step,

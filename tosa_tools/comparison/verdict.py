@@ -10,6 +10,8 @@ class Verdict(Enum):
     CLIPPED = auto()
     INACCURATE = auto()
     INACCURATE_ON_NOISE = auto()  # A calibrated file was run on seeded inputs.
+    DROP = auto()  # More top-1 is lost than the user allows.
+    DROP_UNVERIFIED = auto()  # The samples cannot vouch for what the user allows.
     ILL_CONDITIONED = auto()
     MISMATCH = auto()
     QUANTIZED_LAYER_DIVERGES = auto()
@@ -17,7 +19,7 @@ class Verdict(Enum):
 
 
 class Sentences(NamedTuple):
-    headline: str  # It may name the `outputs` that failed, and the `floors` that they missed.
+    headline: str  # It may name the `outputs` that failed, their `floors`, and the `drop`.
     refusal: str  # Why a conversion with this verdict gives no file.
 
 
@@ -31,6 +33,10 @@ SENTENCES = {
     Verdict.INACCURATE: Sentences("Too inaccurate: {outputs} below {floors}", _TOO_INACCURATE),
     Verdict.INACCURATE_ON_NOISE: Sentences(
         "Accuracy not verified: {outputs} below {floors}", _TOO_INACCURATE
+    ),
+    Verdict.DROP: Sentences("Too inaccurate: {drop}", _TOO_INACCURATE),
+    Verdict.DROP_UNVERIFIED: Sentences(
+        "Top-1 not verified: these samples cannot vouch for it", "it could not be verified"
     ),
     Verdict.ILL_CONDITIONED: Sentences(
         "Mismatch in {outputs} of an ill-conditioned model", "it could not be verified"

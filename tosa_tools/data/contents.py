@@ -26,6 +26,7 @@ class LazyArray:
     # The keywords of `Dataset` that would read another file for this model in the same way.
     settings: Mapping[str, Any] = field(default_factory=dict)
     missing_scale: str = ""  # The message that asks for the values' scale, if nothing gave it.
+    labels: Sequence[Array] = ()  # One for each sample, from a table's column.
 
     @staticmethod
     def of(array: Array) -> "LazyArray":

@@ -16,12 +16,12 @@ KEYWORDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("sample_rate", "audio_max"), ("recording",)),
     "hop": ("recording", "table"),
     **dict.fromkeys(("mean", "std", "pixel_max", "channel_order", "resize"), ("picture",)),
-    **dict.fromkeys(("columns", "decimal", "header"), ("table",)),
+    **dict.fromkeys(("columns", "label_column", "decimal", "header"), ("table",)),
 }
 # These would change no value of other data, so it is not misread without them.
 DESCRIPTIVE = ("sample_rate", "resize", "decimal", "header")
 # These describe one file. The others describe the model, so a TOSA file's record keeps them.
-_PER_FILE = ("decimal", "header")
+_PER_FILE = ("label_column", "decimal", "header")
 
 
 @dataclass(frozen=True, eq=False)

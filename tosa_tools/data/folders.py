@@ -10,11 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from tosa_tools.data.coercion import Expected
+from tosa_tools.data.contents import LazyArray, SingleArray
 from tosa_tools.data.dataset import Dataset
-from tosa_tools.data.formats import KINDS
+from tosa_tools.data.formats import KINDS, open_arrays, suffix_of
+from tosa_tools.data.samples import LABELS
 from tosa_tools.support.errors import UnreadableFileError, UsageError
+from tosa_tools.support.files import PathLike
 
 _DEEPEST_FOLDER = 4
+_LISTS = ".npy", ".json"
 # What file managers leave behind. It is nobody's data, so it gets no warning.
 _SYSTEM_FILES = re.compile(r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")
 
@@ -50,6 +55,22 @@ def matches(path: Path) -> list[Path]:
         return [path]
     found = glob.glob(str(path).replace("[", "[[]"), recursive=True)
     return _in_natural_order(map(Path, found)) or [path]
+
+
+def open_labels(source: PathLike) -> list[LazyArray]:
+    """Open the files of `labels=FILE`, or one named `labels.npy`. Any other source gives none."""
+    text = os.fspath(source)
+    if text.startswith(f"{LABELS}=") and not os.path.exists(text):
+        paths = matches(Path(os.path.expanduser(text.partition("=")[2])))
+    else:
+        paths = [Path(text)] * (Path(text).name == f"{LABELS}.npy")
+    found = []
+    for path in paths:
+        contents = open_arrays(path, suffix) if (suffix := suffix_of(path)) in _LISTS else None
+        if not isinstance(contents, SingleArray):
+            raise UsageError(f"{path} is no list of labels; give an .npy or a JSON list")
+        found.append(contents.open(Expected(LABELS, np.dtype(np.int64), ())))
+    return found
 
 
 def entries(folder: Path, depth: int) -> list[Path]:

@@ -26,6 +26,9 @@ class Notes:
         self._kinds: Counter[str] = Counter()
         self._first_seen: dict[tuple[str, str], tuple[Path, str]] = {}
 
+    def warn(self, text: str) -> None:
+        self._warnings.append(text)
+
     def skip_file(self, path: Path, folder: Path, is_data: bool) -> None:
         reason = "as they are not like its samples" if is_data else "as they are no data files"
         self._skipped_files[folder, reason].append(path.relative_to(folder))

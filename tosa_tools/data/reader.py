@@ -23,11 +23,12 @@ from tosa_tools.data.folders import (
     is_subfolder,
     listed,
     matches,
+    open_labels,
     splits_at_equals,
 )
 from tosa_tools.data.formats import KINDS, SUFFIXES, named_arrays, open_arrays, opener, suffix_of
 from tosa_tools.data.notes import Notes
-from tosa_tools.data.samples import Sample, Samples, Settings, combine
+from tosa_tools.data.samples import LABELS, Sample, Samples, Settings, combine, with_labels
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import TosaToolsError, UnreadableFileError, UsageError, nearest_hint
 from tosa_tools.support.files import PathLike
@@ -59,6 +60,8 @@ def read_samples(
     reader.needs_scale, reader.recorded = needs_scale, recorded
     reader.free = [port for port in reader.free if port.name not in optional]
     samples = reader.sources(sources, "no data")
+    if reader.label_files:
+        samples = reader.labeled(samples, reader.label_files, "the data")
     if missing := [str(port) for port in reader.free if port.name not in samples.inputs]:
         raise reader.notes.explain(f"there is no data for {', '.join(missing)}")
     if not len(samples):
@@ -85,6 +88,8 @@ class _Reader:
         self.recorded: Settings = {}
         self.notes = Notes()
         self.kept_values = 0
+        self.takes_labels = role == "input" and LABELS not in self.ports
+        self.label_files: list[LazyArray] = []
 
     def sources(self, sources: Any, label: str) -> Samples:
         every = listed(sources)
@@ -103,6 +108,9 @@ class _Reader:
             self.dataset = outer
             return samples
         if isinstance(source, str | os.PathLike):
+            if self.takes_labels and (labels := open_labels(source)):
+                self.label_files += labels
+                return combine([], label)
             port, path = self.split(source) if isinstance(source, str) else (None, Path(source))
             return combine([self.path(match, port) for match in matches(path)], str(path))
         if isinstance(source, np.ndarray):
@@ -180,7 +188,8 @@ class _Reader:
         parts = []
         for entry in entries(path, depth):
             if is_subfolder(entry):
-                parts.append(self.folder(entry, port, chosen, top, depth + 1))
+                part = self.folder(entry, port, chosen, top, depth + 1)
+                parts.append(part if depth else with_labels(part, [entry.name] * len(part)))
             elif entry in chosen:
                 parts.append(self.file(entry, port))
             elif not self.is_of_other_role(entry):
@@ -205,7 +214,8 @@ class _Reader:
             self.kept_values += prod(data.shape)
             data = replace(data, whole=cache(data.whole))
         settings = {port.name: data.settings} if data.settings else {}
-        return replace(_samples_of(data, port, str(path), str(path)), settings=settings)
+        samples = replace(_samples_of(data, port, str(path), str(path)), settings=settings)
+        return with_labels(samples, data.labels) if data.labels and samples.inputs else samples
 
     def arrays(self, path: Path, suffix: str, port: Expected | None) -> Samples:
         contents, source = open_arrays(path, suffix), str(path)
@@ -213,12 +223,14 @@ class _Reader:
             port = port or self.owner(contents, path)
             return _samples_of(contents.open(port), port, source, source)
         if port:
-            contents = [{port.name: arrays[_pick(arrays, port, source)]} for arrays in contents]
+            contents = [_pick(arrays, port, source, self.takes_labels) for arrays in contents]
         labels = [f"{source}[{i}]" for i in range(len(contents))] if contents[1:] else [source]
         parts = [self.named(x, label, source) for x, label in zip(contents, labels, strict=True)]
         return combine(parts, source)
 
     def named(self, arrays: NamedArrays, label: str, container: str) -> Samples:
+        arrays = dict(arrays)
+        labels = arrays.pop(LABELS) if self.takes_labels and {*arrays} > {LABELS} else None
         ports = self.match(list(arrays), label)
         for key in arrays:
             if key not in ports:
@@ -228,7 +240,23 @@ class _Reader:
             for key, open_array in arrays.items()
             if key in ports
         ]
-        return combine(parts, label)
+        samples = combine(parts, label)
+        try:
+            return self.labeled(samples, [labels()], container) if labels else samples
+        except TosaToolsError as error:  # Such as pickled text. The samples serve without.
+            self.notes.warn(f"skipped the labels: {error}")
+            return samples
+
+    def labeled(self, samples: Samples, arrays: Sequence[LazyArray], source: str) -> Samples:
+        rows = [row for x in arrays for row in np.atleast_1d(x.whole())]
+        if len(samples) == 1:
+            return with_labels(samples, [np.array(rows)])
+        if len(rows) == len(samples):
+            return with_labels(samples, [*map(np.asarray, rows)])
+        self.notes.warn(
+            f"skipped the {len(rows)} labels of {source}: it has {len(samples)} samples"
+        )
+        return samples
 
     def match(self, keys: list[str], source: str) -> dict[str, Expected]:
         """Return the inputs by their keys in the data. Other keys are spare."""
@@ -277,12 +305,12 @@ class _Reader:
         return UsageError(f"{source}: the model has no {self.role} '{name}'; {hint}")
 
 
-def _pick(arrays: NamedArrays, port: Expected, source: str) -> str:
-    if port.name in arrays:
-        return port.name
-    if len(arrays) != 1:
+def _pick(arrays: NamedArrays, port: Expected, source: str, takes_labels: bool) -> NamedArrays:
+    labels = {LABELS: arrays[LABELS]} if takes_labels and {*arrays} > {LABELS} else {}
+    names = [port.name] if port.name in arrays else [*(arrays.keys() - labels.keys())]
+    if len(names) != 1:
         raise UsageError(f"{source} holds {len(arrays)} arrays, and none is named '{port.name}'")
-    return next(iter(arrays))
+    return {port.name: arrays[names[0]]} | labels
 
 
 def _samples_of(data: LazyArray, port: Expected, source: str, label: str) -> Samples:

@@ -1,5 +1,6 @@
 """Defines a sized, lazy collection of samples, and combines such collections."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
@@ -12,12 +13,23 @@ from tosa_tools.support.errors import UsageError
 Progress = Callable[[int, int], None]
 # For each input's name, keywords of `Dataset` with values that JSON can hold.
 Settings = Mapping[str, Mapping[str, Any]]
+# A sample's class, as numbers or words. A plain string is the name of its sub-folder.
+Label = Array | str
+LABELS = "labels"  # The name of their array.
 
 
 @dataclass(frozen=True)
 class Sample:
     name: str  # Where it came from, such as 'frames.npz[12]'.
     arrays: dict[str, Array]
+    label: Label | None = None
+
+    def digest(self) -> bytes:
+        """Return a key that is the same for equal samples."""
+        digest = hashlib.sha256()
+        for name in sorted(self.arrays):
+            digest.update(self.arrays[name].tobytes())
+        return digest.digest()
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,16 @@ class Samples:
 
     def __iter__(self) -> Iterator[Sample]:
         return self.read()
+
+
+def with_labels(samples: Samples, labels: Sequence[Label] | Array) -> Samples:
+    """Give a label to each sample that has none."""
+
+    def read() -> Iterator[Sample]:
+        for sample, label in zip(samples, labels, strict=True):
+            yield sample if sample.label is not None else replace(sample, label=label)
+
+    return replace(samples, read=read)
 
 
 def combine(parts: Sequence[Samples], source: str) -> Samples:
@@ -81,6 +103,7 @@ def _zipped(parts: list[Samples], source: str) -> Samples:
         for own in zip(*series, strict=True) if series else repeat((), 1):
             arrays = {name: x for sample in (*shared, *own) for name, x in sample.arrays.items()}
             names = dict.fromkeys(sample.name for sample in own or shared)
-            yield Sample(" + ".join(names) or source, arrays)
+            labels = (sample.label for sample in own or shared if sample.label is not None)
+            yield Sample(" + ".join(names) or source, arrays, next(labels, None))
 
     return Samples(source, frozenset(providers), count, read, bool(series))

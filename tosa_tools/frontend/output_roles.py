@@ -14,6 +14,7 @@ _IN_ORDER = frozenset(
     {"Cast", "CastLike", "DequantizeLinear", "Flatten", "Identity", "QuantizeLinear", "Reshape"}
     | {"Squeeze", "Unsqueeze"}
 )
+_KEEPS_SHAPE = _IN_ORDER - {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 _JOINED = {"Concat": slice(None), "QLinearConcat": slice(2, None, 3)}  # Which inputs are data.
 _MAX_DEPTH = 32
 # These give some of their first input's elements, or nearly so.
@@ -39,7 +40,10 @@ class Roles:
     def __init__(self, graph: onnx.GraphProto, inputs: Iterable[str]) -> None:
         self._graph, self._varying = graph, set(inputs)
         self._probabilities, self._selected, self._decided = set[str](), set[str](), set[str]()
-        self._steps = set[str]()
+        self._steps, self._makers = (
+            set[str](),
+            {x: node for node in graph.node for x in node.output},
+        )
         for node in graph.node:
             self._follow(node)
 
@@ -74,7 +78,7 @@ class Roles:
             self._steps.update(node.output)
 
     def of(self, output: str, dtype: str, shape_of: Callable[[str], Shape]) -> OutputRoles:
-        """Describe an output of this numpy type. `shape_of` is asked only if it is a Concat."""
+        """Describe an output of this numpy type. Only a Concat or a label needs `shape_of`."""
         pieces, names = _pieces(self._graph, output, shape_of)
         # A float that is 0 or 1 is a step function, and is measured like any other function.
         is_decided = dtype == "bool" or (output in self._decided and "float" not in dtype)
@@ -84,7 +88,41 @@ class Roles:
             frozenset(n for n, name in enumerate(names) if name not in self._varying),
             is_decided or output in self._selected,
             frozenset(n for n, name in enumerate(names) if name in self._steps),
+            (0, 1) if is_decided else self._classes(output, shape_of),
+            self._class_axis(output),
         )
+
+    def _source(self, name: str, through: frozenset[str]) -> tuple[str, onnx.NodeProto | None]:
+        while (node := self._makers.get(name)) and node.op_type in through:
+            name = node.input[0]
+        return name, node
+
+    def _classes(self, output: str, shape_of: Callable[[str], Shape]) -> tuple[int, ...]:
+        """List the values of an output that is the winning class, or a table's entry for that."""
+        name, node = self._source(output, _IN_ORDER)
+        if node is None or name != node.output[0]:
+            return ()
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        if node.op_type.endswith("Classifier"):
+            listed = (x for key, x in attributes.items() if key.startswith("classlabels_int"))
+            return next((tuple(each.ints) for each in listed), ())
+        if node.op_type in ("ArgMax", "ArgMin"):
+            with suppress(KeyError, IndexError):
+                axis = attributes["axis"].i if "axis" in attributes else 0
+                return tuple(range(shape_of(node.input[0])[axis]))
+        if node.op_type in _GATHERS and self._classes(node.input[1], shape_of):
+            tables = (x for x in self._graph.initializer if x.name == node.input[0])
+            for table in (x for x in tables if len(x.dims) == 1 and not x.external_data):
+                if (entries := onnx.numpy_helper.to_array(table)).dtype.kind in "iu":
+                    return tuple(dict.fromkeys(entries.tolist()))
+        return ()
+
+    def _class_axis(self, output: str) -> int | None:
+        name, node = self._source(output, _KEEPS_SHAPE)
+        if node and node.op_type.endswith("Softmax"):
+            return next((int(x.i) for x in node.attribute if x.name == "axis"), -1)
+        is_scores = node and node.op_type.endswith("Classifier") and name != node.output[0]
+        return -1 if is_scores else None
 
 
 def _pieces(

@@ -129,5 +129,6 @@ class Record:
     # By input, the keywords of `Dataset` with which its calibration data was read.
     preprocessing: dict[str, dict[str, Any]] = field(default_factory=dict)
     agreement: dict[str, float] = field(default_factory=dict)  # By output, from 0 to 1.
+    classes: list[str] = field(default_factory=list)  # Their names, in the model's order.
     streams: dict[str, Stream] = field(default_factory=dict)  # By input.
     stream_states: list[str] = field(default_factory=list)  # The states that ONNX's model lacks.

@@ -12,6 +12,7 @@ class Goal:
     """A `min_snr` of 0 asks for no accuracy, of choices either."""
 
     min_snr: float
+    max_drop: float | None = None  # The points of top-1 that a classifier may lose.
 
     @property
     def is_waived(self) -> bool:

@@ -14,3 +14,5 @@ class OutputRoles:
     fixed: frozenset[int] = frozenset()  # The pieces that do not depend on any input.
     is_choice: bool = False  # It is a label, an index, or what one of those selects.
     steps: frozenset[int] = frozenset()  # The pieces that only jump, as the result of a threshold.
+    classes: tuple[int, ...] = ()  # The values that a label can have, if the graph shows them.
+    class_axis: int | None = None  # The axis of a Softmax that gives it.

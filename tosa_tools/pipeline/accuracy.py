@@ -8,6 +8,7 @@ import numpy as np
 
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.metrics.snr import SignalToNoise
+from tosa_tools.metrics.top1 import Answers, Top1
 from tosa_tools.quantizer.calibration.distribution import OUTLIER_SHARE
 from tosa_tools.quantizer.calibration.folds import RUNS
 from tosa_tools.spec.types import Array
@@ -77,15 +78,17 @@ class Accuracy:
     """Holds the errors by output, from one or more runs over the samples. The worst run counts."""
 
     runs: Sequence[Mapping[str, Errors]]
+    classified: Sequence[Answers] = ()  # For each run, if the model is a classifier.
 
     def with_run(self, other: "Accuracy") -> "Accuracy":
-        return Accuracy([*self.runs, *other.runs])
+        return Accuracy([*self.runs, *other.runs], [*self.classified, *other.classified])
 
     def with_each(self, change: Callable[[QuantityErrors], QuantityErrors]) -> "Accuracy":
         """Change the errors of the outputs that are no choices."""
         runs = (run.items() for run in self.runs)
         return Accuracy(
-            [{n: change(x) if isinstance(x, QuantityErrors) else x for n, x in r} for r in runs]
+            [{n: change(x) if isinstance(x, QuantityErrors) else x for n, x in r} for r in runs],
+            self.classified,
         )
 
     def without_outliers(self) -> "Accuracy":
@@ -106,11 +109,22 @@ class Accuracy:
     @property
     def agreement(self) -> dict[str, float]:
         worst = ((name, self.worst(name)) for name in self.runs[0])
-        return {name: x.agreement() for name, x in worst if isinstance(x, ChoiceErrors)}
+        first = {self.answers.output: self.answers.agreement} if self.answers else {}
+        return {name: x.agreement() for name, x in worst if isinstance(x, ChoiceErrors)} | first
+
+    @property
+    def answers(self) -> Answers | None:
+        return max(self.classified, key=lambda x: x.most_drop, default=None)
+
+    @property
+    def top1(self) -> Top1 | None:
+        return self.answers.top1 if self.answers else None
 
     def margin(self, goal: Goal, outputs: Collection[str], errors: float = 0) -> float:
         """Return by how many dB the worst of these outputs passes, less so many standard errors."""
-        margins = (run[name].margin(goal, errors) for run in self.runs for name in outputs)
+        margins = [run[name].margin(goal, errors) for run in self.runs for name in outputs]
+        if goal.max_drop and not goal.is_waived:
+            margins += (answers.margin(goal.max_drop) for answers in self.classified)
         return min(margins, default=math.inf)
 
 

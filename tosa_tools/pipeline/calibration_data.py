@@ -46,7 +46,7 @@ class CalibrationData:
         """Return how often the samples go through the user's data."""
         return len(self.samples) // len(self.folds.originals)
 
-    def _with_faults(self, faults: Sequence[tuple[str, str]]) -> "CalibrationData":
+    def with_faults(self, faults: Sequence[tuple[str, str]]) -> "CalibrationData":
         """Refuse the data for these faults, each with its remedy."""
         if faults and not self.is_waived:
             start, anyway = "the calibration data cannot vouch for a file (", " writes one anyway):"
@@ -67,20 +67,20 @@ class CalibrationData:
                 Option("calibration"),
                 ", and best hundreds",
             )
-            return self._with_faults([(f"there are {count}", Message(*more))])
+            return self.with_faults([(f"there are {count}", Message(*more))])
         faults = []
         for name in _steady_inputs(graph, self.samples):
             fixing, feeding = (Option(x, {name: Placeholder(y)}) for x, y in _FOR_STEADY_INPUTS)
             remedy = Message("give samples in which it varies, or add ", fixing, " or ", feeding)
             faults.append((f"input '{name}' is the same in every sample", remedy))
-        return self._with_faults(faults)
+        return self.with_faults(faults)
 
     def with_states_settled(self, graph: Graph, may_cut: bool) -> "CalibrationData":
         stream = settle(graph, self.samples, may_cut)
         remedy = "bound it in the model, with a Clip or a decay"
         growth = f"still grows after {stream.steps:,} steps, so no range can hold it"
         faults = [(f"state '{name}' {growth}", remedy) for name in stream.growing]
-        return replace(self, stream=stream)._with_faults(faults)
+        return replace(self, stream=stream).with_faults(faults)
 
     def with_outputs_checked(self, graph: Graph, reference: Reference) -> "CalibrationData":
         """Refuse an output that never varied, such as an alarm that was never on."""
@@ -93,7 +93,7 @@ class CalibrationData:
             if is_judged and (steady := reference.outputs[name].signal.steady).any():
                 what = "output" if steady.all() else f"element {steady.argmax()} of output"
                 faults.append((f"{what} '{name}' is the same in every sample", remedy))
-        return self._with_faults(faults)
+        return self.with_faults(faults)
 
 
 def read_calibration(graph: Graph, options: ConvertOptions) -> CalibrationData:

@@ -7,11 +7,13 @@ from itertools import islice, repeat
 
 import numpy as np
 
+from tosa_tools.data.labels import Labels
 from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.ir.graph import Graph
 from tosa_tools.metrics.accuracy import OutputAccuracy
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.metrics.roles import OutputRoles
+from tosa_tools.metrics.top1 import Answers
 from tosa_tools.pipeline.accuracy import Accuracy, ChoiceErrors, Errors, QuantityErrors
 from tosa_tools.quantizer.calibration.running import require_finite, run_samples
 from tosa_tools.runtime.ports import Signature
@@ -31,6 +33,8 @@ class Reference:
     roles: Mapping[str, OutputRoles]
     goal: Goal
     overlap: int = 1  # As in `Folds`.
+    distinct: int = 1  # How many of the samples differ.
+    labels: Labels | None = None  # If the model is a classifier.
     _kept: list[dict[str, Array]] = field(default_factory=list)
 
     def on_first(self, count: int) -> "Reference":
@@ -38,7 +42,7 @@ class Reference:
         return self.on(replace(self.samples, count=size, read=lambda: islice(self.samples, size)))
 
     def on(self, samples: Samples) -> "Reference":
-        return replace(self, samples=samples, _kept=[])
+        return replace(self, samples=samples, labels=None, _kept=[])
 
     def run(self) -> Iterator[dict[str, Array]]:
         graph, samples = self.graph, self.samples
@@ -69,6 +73,17 @@ class Reference:
                 output.add(wanted[name], wanted[name])
         return found
 
+    @property
+    def independent(self) -> float:
+        return max(self.distinct / self.overlap, 1)
+
+    @cached_property
+    def answers(self) -> Array:
+        """Return a classifier's answers, by sample."""
+        assert self.labels
+        classifier = self.labels.classifier
+        return np.array([classifier.answers(wanted[classifier.output]) for wanted in self.run()])
+
     def deviations(self, name: str) -> Array:
         """Return the size of an output's signal, by element."""
         return self.outputs[name].signal.deviations.reshape(self.outputs[name].shape)
@@ -92,14 +107,21 @@ def evaluate(
         lambda inputs: runners[next(order)].run(inputs), states, signature.expected
     )
     tallies = {name: _Tally(x, reference.goal) for name, x in reference.outputs.items()}
+    labels, answers = reference.labels, []
     for index, (sample, wanted) in enumerate(zip(samples, reference.run(), strict=True)):
         if previous and not continues(sample.arrays, previous, states):
             feedback.restart(sample.arrays)
         got, previous = feedback.run(sample.arrays), wanted
         for name, tally in tallies.items():
             tally.add(wanted[name], got[name])
+        if labels:
+            answers.append(labels.classifier.answers(got[labels.classifier.output]))
         progress(index + 1, len(samples))
-    return Accuracy([{name: tally.errors(reference.overlap) for name, tally in tallies.items()}])
+    errors = {name: tally.errors(reference.overlap) for name, tally in tallies.items()}
+    if labels is None:
+        return Accuracy([errors])
+    compared = reference.answers, np.array(answers), labels.values
+    return Accuracy([errors], [Answers(labels.classifier.output, *compared, reference.independent)])
 
 
 class _Tally:

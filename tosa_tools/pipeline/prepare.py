@@ -1,7 +1,7 @@
 """Does all that does not depend on precisions: it imports, optimises and calibrates a model."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tosa_tools.devices.registry import TARGETS
 from tosa_tools.devices.target import Target
@@ -51,7 +51,7 @@ def _prepare(
 ) -> Prepared:
     graph = imported.graph
     assert graph.record
-    graph.record.quantize = options.quantize
+    graph.record.quantize, graph.record.classes = options.quantize, options.classes
     data = None
     if options.calibration is not None:
         from tosa_tools.pipeline.calibration_data import read_calibration
@@ -87,8 +87,11 @@ def _prepare(
     if options.quantize:
         from tosa_tools.pipeline.alarms import find_anomalies
         from tosa_tools.pipeline.fitting import fit_folds
+        from tosa_tools.pipeline.labeling import with_labels
 
-        data = data.with_outputs_checked(graph, reference)
+        reference, data = with_labels(
+            reference, data.with_outputs_checked(graph, reference), options
+        )
         anomalies = find_anomalies(graph, reference)
         whole, folds = fit_folds(whole, data, anomalies, options.quantize, passes)
     warnings = [*imported.warnings, *data.samples.warnings, *data.warnings]
@@ -143,7 +146,11 @@ def _reference(
     outputs = graph.record.outputs.items()
     by_output = {name: roles.of(name, x.onnx_dtype, shape_of) for name, x in outputs}
     if quantizes_at_run_time(source.model):  # Its own rounding is part of what it computes.
-        plain = replace(options, quantize=None, calibration=None, min_snr=None, precision={})
-        graph = import_onnx(source, replace(plain, float16=False), TARGETS["generic"]).graph
-    goal = Goal(options.aimed_snr)
-    return Reference(finalize(graph), data.samples, by_output, goal, data.folds.overlap)
+        plain: dict[str, Any] = dict.fromkeys(
+            ("quantize", "calibration", "min_snr", "max_drop", "classes", "precision")
+        )
+        graph = import_onnx(
+            source, replace(options, float16=False, **plain), TARGETS["generic"]
+        ).graph
+    goal, folds = Goal(options.aimed_snr, options.max_drop), data.folds
+    return Reference(finalize(graph), data.samples, by_output, goal, folds.overlap, folds.distinct)

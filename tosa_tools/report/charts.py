@@ -106,3 +106,32 @@ def _histogram(arrays: list[Array], low: float, high: float) -> Histogram:
 def bar_lengths(values: Sequence[float], longest: int) -> list[float]:
     most = max(values, default=0) or 1
     return [round(longest * value / most, 1) for value in values]
+
+
+class ScatterPlot:
+    """Has linear axes that enclose the points, with round numbers on them."""
+
+    width, height = 330, 220
+    left, right, top, bottom = 46, 314, 12, 180
+
+    def __init__(self, xs: Sequence[float], ys: Sequence[float]) -> None:
+        self.x_ticks, self.y_ticks = _ticks(xs), _ticks(ys)
+        self.points = [(self.x(x), self.y(y)) for x, y in zip(xs, ys, strict=True)]
+
+    def x(self, value: float) -> float:
+        ends = self.x_ticks[0], self.x_ticks[-1]
+        return round(float(np.interp(value, ends, (self.left, self.right))), 1)
+
+    def y(self, value: float) -> float:
+        ends = self.y_ticks[0], self.y_ticks[-1]
+        return round(float(np.interp(value, ends, (self.bottom, self.top))), 1)
+
+
+def _ticks(values: Sequence[float]) -> list[float]:
+    finite = [value for value in values if math.isfinite(value)] or [0.0]
+    low, high = min(finite), max(finite)
+    span = max(high - low, abs(high) / 100) or 1
+    power = 10.0 ** math.floor(math.log10(span / 4))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 4 >= span)
+    first, last = math.floor(low / step - 0.1), math.ceil(high / step + 0.1)
+    return [round(count * step, 9) for count in range(first, last + 1)]

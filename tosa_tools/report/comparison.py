@@ -1,37 +1,29 @@
-"""Renders the result of a comparison as an HTML page."""
+"""Gathers what the page of a comparison shows."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tosa_tools.comparison.result import Result
 from tosa_tools.report.charts import ErrorPlot, Histogram, Series, histograms
-from tosa_tools.report.rendering import TEMPLATES
 
 Row = dict[str, Any]
 _MOST_HISTOGRAMS, _MOST_DRIFTING = 4, 6
 
 
-def render(
-    result: Result, reference: str, candidate: str, hidden: Callable[[str], str] = str
-) -> str:
-    """Return the page. `reference` and `candidate` are the names that it shows for the two.
-
-    `hidden` takes private parts out of the texts that name files.
-    """
+def facts_of(result: Result, reference: str, candidate: str) -> dict[str, Any]:
+    """`reference` and `candidate` are the names that the page shows for the two."""
     layers = [layer.to_json() for layer in result.layers]
     worst_first = [x.name for x in sorted(result.outputs, key=lambda x: x.severity, reverse=True)]
-    return TEMPLATES.get_template("comparison.html").render(
-        result=result,
-        reference=reference,
-        candidate=candidate,
-        hidden=hidden,
-        layers=layers,
-        relative_error=_relative_error,
-        layer_plot=_layer_plot(layers) if layers else None,
-        drift_plot=_drift_plot(result, worst_first) if result.drift else None,
-        histograms=_histograms(result, worst_first),
-    )
+    return {
+        "result": result,
+        "reference": reference,
+        "candidate": candidate,
+        "layers": layers,
+        "relative_error": _relative_error,
+        "layer_plot": _layer_plot(layers) if layers else None,
+        "drift_plot": _drift_plot(result, worst_first) if result.drift else None,
+        "histograms": _histograms(result, worst_first),
+    }
 
 
 def _relative_error(layer: Row, key: str) -> float | None:

@@ -7,6 +7,7 @@ from hashlib import sha256
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tosa_tools import __version__
+from tosa_tools.report.charts import ScatterPlot
 from tosa_tools.support.errors import printable
 
 
@@ -37,7 +38,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-TEMPLATES.globals.update(version=__version__, infinity=math.inf)
+TEMPLATES.globals.update(version=__version__, infinity=math.inf, scatter=ScatterPlot)
 TEMPLATES.filters.update(
     digest=_digest,
     number=_number,

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from tosa_tools.ir.graph import Graph
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.accuracy import Accuracy
@@ -24,11 +25,12 @@ from tosa_tools.quantizer.planning.rules import float_states, remembered_values
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.search import report
 from tosa_tools.search.bisection import STANDARD_ERRORS, Bisection, Trial
-from tosa_tools.search.choice import Choice, shortfalls
+from tosa_tools.search.choice import Choice, judged_outputs, shortfalls
 from tosa_tools.search.cost import CostModel, Prices
 from tosa_tools.search.finishing import Finisher
+from tosa_tools.search.neighbors import neighbors
 from tosa_tools.search.pins import pinned_types
-from tosa_tools.search.precisions import LOWER, SILENT, by_rule
+from tosa_tools.search.precisions import SILENT, ask_less, by_rule
 from tosa_tools.search.ranking import Ranking, as_db, levels_after
 from tosa_tools.search.sensitivity import Sensitivity
 from tosa_tools.search.trials import Trials
@@ -49,8 +51,8 @@ class AutoSearch:
         assert prepared.reference and prepared.data
         # The predictions need samples that the weights were not fitted to.
         fit = self._fit = next(iter(prepared.folds), prepared.whole)
-        self._prepared, self._options, self._aim = prepared, options, Goal(options.aimed_snr)
-        self._outputs, stream = prepared.reference.results, prepared.data.stream
+        self._prepared, self._options, self._aim = prepared, options, prepared.reference.goal
+        self._outputs, stream = judged_outputs(prepared.reference, options), prepared.data.stream
         pinned = pinned_types(fit, source, options.precision, stream.is_cut)
         self._groups = find_groups(fit.graph.main, by_rule(fit, DType.INT8), pinned)
         if stream.has_long_memory:
@@ -61,6 +63,8 @@ class AutoSearch:
         self._trials = Trials(prepared, fit, passes, sensitivity.importance)
         self._errors: list[ConversionError] = []
         self._files: dict[Precisions, Built] = {}
+        self._searches: list[tuple[Bisection, Ranking]] = []
+        self._trial_of: dict[Graph, Trial] = {}
         if remembered := remembered_values(fit.graph):
             self._allow_for_memory([x for x in self._groups if not remembered.isdisjoint(x.values)])
 
@@ -86,9 +90,8 @@ class AutoSearch:
         levels = levels_after(changes[:count], self._groups)
         with suppress(ConversionError):
             accuracy = self._trials.cross_validated(as_precisions(levels))
-            measured = 10 ** (
-                -max(self._aim.min_snr + accuracy.margin(self._aim, self._outputs), 0) / 10
-            )
+            margin = accuracy.margin(Goal(self._aim.min_snr), self._trials.results)
+            measured = 10 ** (-max(self._aim.min_snr + margin, 0) / 10)
             own = sum(self._noise[group][levels[group]] for group in remembered)
             factor = min(
                 1 + max(measured - changes[count - 1].noise, 0) / (own or 1), _MOST_BUILD_UP
@@ -110,7 +113,13 @@ class AutoSearch:
             if finisher.fits(best):
                 break
             best = min(best, finisher.cheapest(self._choices(prices)), key=finisher.rank)
-        return best
+        return replace(best, others=[*self._others(self._trial_of[best.built.graph])])
+
+    def _others(self, chosen: Trial) -> Iterator[Choice]:
+        tried = [trial for search, _ in self._searches for trial in search.tried]
+        for trial in neighbors(chosen, tried, *self._searches[-1], bool(self._aim.max_drop)):
+            with suppress(ConversionError):
+                yield self._described(trial, *self._whole(trial))
 
     def _dearer_prices(self, finisher: Finisher, choice: Choice) -> Iterator[Prices]:
         cost, sram, flash = finisher.tuned(choice).cost, self._options.sram, self._options.flash
@@ -126,6 +135,7 @@ class AutoSearch:
         """Return the files that reach the goal, the dearest first, or else the most accurate."""
         ranking, has_states = self._ranking(prices), bool(float_states(self._fit.graph))
         bisection = Bisection(self._attempt, self._outputs, self._aim, has_states)
+        self._searches.append((bisection, ranking))
         if not (found := bisection.search(self._groups, ranking.widenings())):
             raise self._errors[0]
         return [*map(self._choice, found + bisection.narrow(found[-1], ranking))]
@@ -142,18 +152,27 @@ class AutoSearch:
         self._files[precisions] = built
         return accuracy.with_run(whole)
 
+    def _whole(self, trial: Trial) -> tuple[Built, Accuracy]:
+        """Return the file that is fitted to all samples, and the trial's runs with one of that."""
+        if built := self._files.get(trial.precisions):
+            return built, trial.accuracy
+        built, whole = self._trials.whole(trial.precisions)
+        return built, trial.accuracy.with_run(whole)
+
+    def _described(self, trial: Trial, built: Built, accuracy: Accuracy) -> Choice:
+        self._trial_of[built.graph] = trial
+        by_node = report.node_precisions(self._fit.graph.main, trial.precisions)
+        widened = report.widenings(trial.levels, self._noise)
+        return Choice(built, accuracy, by_node, widened, meets_goal=trial.margin >= 0)
+
     def _choice(self, trial: Trial) -> Choice:
-        outputs, aim, accuracy = self._outputs, self._aim, trial.accuracy
-        hint = SILENT if self._prepared.has_silent_alarm else LOWER
-        if trial.margin >= 0:
-            built = self._files[trial.precisions]
-        else:
-            built, whole = self._trials.whole(trial.precisions)
-            if whole.margin(aim, outputs) > accuracy.margin(aim, outputs) + _OVERFITTED_DB:
-                hint = Message("they go beyond each other, so give more to ", Option("calibration"))
-            accuracy = accuracy.with_run(whole)
+        outputs, aim, (built, accuracy) = self._outputs, self._aim, self._whole(trial)
+        hint = SILENT if self._prepared.has_silent_alarm else ask_less(self._options)
+        fitted = Accuracy(accuracy.runs[-1:], accuracy.classified[-1:])
+        if fitted.margin(aim, outputs) > accuracy.margin(aim, outputs) + _OVERFITTED_DB:
+            hint = Message("they go beyond each other, so give more to ", Option("calibration"))
         # Where the samples are too few to rule out flips, the search has ended at the most bits.
-        goal = Goal(self._options.required_snr)
+        goal = replace(aim, min_snr=self._options.required_snr)
         if reasons := shortfalls(accuracy.as_seen(), outputs, goal, hint):
             # What kept a more accurate file from being built is the better explanation.
             errors = self._errors
@@ -162,7 +181,4 @@ class AutoSearch:
             raise cannot_convert([*reasons, *forms, *causes])
         unproven = shortfalls(accuracy, outputs, goal, hint)
         notes = [f"{each.message}, so the file has the most bits" for each in unproven]
-        by_node = report.node_precisions(self._fit.graph.main, trial.precisions)
-        return Choice(
-            built, accuracy, by_node, report.widenings(trial.levels, self._noise), warnings=notes
-        )
+        return replace(self._described(trial, built, accuracy), warnings=notes, meets_goal=True)

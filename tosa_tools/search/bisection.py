@@ -26,12 +26,17 @@ _MOST_SPARE_DB, _SPARE_AFTER_A_MISS = 30.0, 0.7
 Try = Callable[[Precisions], Accuracy | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     levels: Mapping[Group, Level]
     precisions: Precisions
     accuracy: Accuracy
     margin: float  # In dB above the goal, less the standard errors.
+
+    @property
+    def merit(self) -> float:
+        """Return the figure that orders trials most steadily."""
+        return min((self.accuracy.snr_db or self.accuracy.agreement).values(), default=0)
 
 
 def _nearly_free(changes: Sequence[Change]) -> int:
@@ -51,14 +56,18 @@ class Bisection:
     ) -> None:
         self._attempt, self._outputs, self._goal = attempt, outputs, goal
         self._retries, self._left = _MOST_RETRIES * has_states, MOST_TRIALS
+        self.tried: list[Trial] = []
         self._doubtful: list[Trial] = []
         self._needed: set[Group] = set()  # Without the last changes of these, a trial failed.
 
-    def _try(self, levels: Mapping[Group, Level]) -> Trial | None:
+    def measure(self, levels: Mapping[Group, Level]) -> Trial | None:
         self._left -= 1
         if (accuracy := self._attempt(precisions := as_precisions(levels))) is None:
             return None
-        return Trial(levels, precisions, accuracy, self._margin(accuracy, STANDARD_ERRORS))
+        self.tried.append(
+            Trial(levels, precisions, accuracy, self._margin(accuracy, STANDARD_ERRORS))
+        )
+        return self.tried[-1]
 
     def _margin(self, accuracy: Accuracy, errors: float = 0) -> float:
         return accuracy.margin(self._goal, self._outputs, errors)
@@ -87,7 +96,7 @@ class Bisection:
                     max(position, between[len(between) // 4]), between[len(between) * 3 // 4]
                 )
             position += _nearly_free(changes[position : between.stop])
-            if (trial := self._try(levels_after(changes[: position + 1], groups))) is None:
+            if (trial := self.measure(levels_after(changes[: position + 1], groups))) is None:
                 failing, offset = position, offset - 12
                 continue
             trials[position] = trial
@@ -132,7 +141,7 @@ class Bisection:
             self._retries -= 1
             below = [at for at in untried if at < upper] or untried[:1]
             untried.remove(position := below[len(below) // 2])
-            trial = self._try(levels_after(changes[: position + 1], groups))
+            trial = self.measure(levels_after(changes[: position + 1], groups))
             if trial and trial.margin >= 0:
                 return position, trial
             if trial and self._is_doubtful(trial):
@@ -167,7 +176,7 @@ class Bisection:
             worthwhile = (plan for plan in plans if plan[0].cost > plan[-1].cost * _CLOSE_COST)
             if spare <= _AIM_DB or not (changes := next(worthwhile, [])[1:]):
                 break
-            trial = self._try({**levels, **{change.group: change.level for change in changes}})
+            trial = self.measure({**levels, **{change.group: change.level for change in changes}})
             if trial and trial.margin >= 0:
                 found.append(self._with_doubts(trial))
                 spare = trial.margin

@@ -12,20 +12,19 @@ from tosa_tools.pipeline.build import Built, build
 from tosa_tools.pipeline.fit import Fit
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.search.choice import Choice
+from tosa_tools.support.errors import CompilationError, wrong_option
 from tosa_tools.support.messages import Message, Option
 
 if TYPE_CHECKING:
+    from tosa_tools.search.alternatives import Candidate
     from tosa_tools.search.npu.compiler import Measured
 
 
 class Finisher:
     def __init__(self, whole: Fit, options: ConvertOptions, passes: Passes) -> None:
-        self._is_streamed, self._npu, self.tuner = (
-            bool(options.stream),
-            npu_of(whole.config.target),
-            None,
-        )
+        self._options, self._npu, self.tuner = options, npu_of(whole.config.target), None
         self._tuned: dict[Graph, Measured] = {}
+        self._steps: dict[Graph, Built] = {}
         if options.accelerator:
             from tosa_tools.search.npu.tuning import Tuner
 
@@ -33,7 +32,9 @@ class Finisher:
             self.tuner = Tuner(whole.config.target, options, passes)
 
     def _plain(self, built: Built) -> Built:
-        return build(built.fit, built.precisions, as_step=True) if self._is_streamed else built
+        if self._options.stream and built.graph not in self._steps:
+            self._steps[built.graph] = build(built.fit, built.precisions, as_step=True)
+        return self._steps.get(built.graph, built)
 
     def cheapest(self, choices: Sequence[Choice]) -> Choice:
         """Return the choice that is cheapest before any search for its forms."""
@@ -59,14 +60,61 @@ class Finisher:
     def fits(self, choice: Choice) -> bool:
         return not self.rank(choice)[0]
 
+    def _candidates(self, searched: Choice) -> list["Candidate"]:
+        """Measure a choice and its others in the forms that were found, the choice first."""
+        from tosa_tools.search.alternatives import Candidate
+
+        assert self.tuner
+        best, plain = self.tuned(searched), self._plain(searched.built)
+        others = [self._plain(other.built) for other in searched.others]
+        measured = [best, *self.tuner.in_forms_of(plain, others)]
+        pairs = [*zip([searched, *searched.others], measured, strict=True)]
+        # Without other precisions, the choice is whether the forms are worth their memory.
+        pairs += [] if others else [(searched, self._measured(searched))]
+        found = []
+        for choice, each in pairs:
+            if each and each.cost and (each is best or each.run.tflite):
+                self.tuner.note(each, choice.accuracy)
+                found.append(Candidate(choice, each, each.cost))
+        return found
+
+    def _picked(self, searched: Choice) -> tuple[Choice, Built]:
+        """Return the file to write with its alternatives, and the window that it stems from."""
+        from tosa_tools.search.alternatives import Offer
+
+        tuner, (first, *others) = self.tuner, self._candidates(searched)
+        assert tuner
+
+        def is_right(each: "Candidate") -> bool:
+            return each is first or tuner.is_exact(each.measured, self._plain(each.choice.built))
+
+        passing = [first, *(each for each in others if each.choice.meets_goal)]
+        best = next(filter(is_right, sorted(passing, key=lambda each: tuner.rank(each.measured))))
+        offer = Offer(best, [first, *others], self._options)
+        picked = offer.picked
+        if picked is not best and not is_right(picked):
+            raise wrong_option("alternative", "Vela's firmware for this one is wrong; take another")
+        if self._options.alternative is None or not picked.measured.run.tflite:
+            try:
+                tuner.require_fit(picked.measured)
+            except CompilationError as error:
+                raise offer.with_nearest(error) from None
+        chosen = replace(
+            picked.choice,
+            built=picked.measured.built,
+            warnings=[*picked.choice.warnings, *offer.warnings],
+            cost=picked.cost,
+            trials=tuner.log,
+            alternatives=offer.alternatives,
+        )
+        return chosen, picked.choice.built
+
     def finish(self, choice: Choice) -> Choice:
-        window = choice.built
         if self.tuner is None:
-            choice = replace(choice, built=self._plain(window))
+            choice, window = replace(choice, built=self._plain(choice.built)), choice.built
         else:
-            self.tuner.require_fit(best := self.tuned(choice))
-            choice = replace(choice, built=best.built, cost=best.cost, trials=self.tuner.log)
-        if not self._is_streamed:
+            choice, window = self._picked(choice)
+        if not self._options.stream:
             return choice
         if self.tuner and choice.cost:
             (measured,) = self.tuner.compiler.measure([window])

@@ -12,7 +12,7 @@ from tosa_tools.quantizer.planning.groups import with_pins
 from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.search import report
 from tosa_tools.search.bisection import MOST_TRIALS
-from tosa_tools.search.choice import Choice, shortfalls
+from tosa_tools.search.choice import Choice, judged_outputs, shortfalls
 from tosa_tools.search.pins import pinned_types
 from tosa_tools.search.trials import Trials
 from tosa_tools.spec.types import DType
@@ -20,8 +20,12 @@ from tosa_tools.support.errors import cannot_convert
 from tosa_tools.support.messages import Message, Option
 
 _LEAST_GAIN_DB = 2.0  # From clipping, which also takes room from data that was not seen.
-LOWER = Message("if less will do, lower ", Option("min_snr"))
 SILENT = Message("no sample sets off its alarm, so add some that do to ", Option("calibration"))
+
+
+def ask_less(options: ConvertOptions) -> Message:
+    change = ("raise ", Option("max_drop")) if options.max_drop else ("lower ", Option("min_snr"))
+    return Message("if less will do, ", *change)
 
 
 def by_rule(fit: Fit, activations: DType) -> Precisions:
@@ -47,9 +51,10 @@ def choose_by_rule(
             best, built, accuracy = clipped, other, closer
     if prepared.folds:
         accuracy = trials.cross_validated(best).with_run(accuracy)
-    hint = Message("try ", Option("quantize", "auto"), ", or ", LOWER)
+    hint = Message("try ", Option("quantize", "auto"), ", or ", ask_less(options))
     hint = SILENT if prepared.has_silent_alarm else hint
-    if reasons := shortfalls(accuracy, outputs, Goal(options.required_snr), hint):
+    goal = Goal(options.required_snr, options.max_drop)
+    if reasons := shortfalls(accuracy, judged_outputs(prepared.reference, options), goal, hint):
         raise cannot_convert([*reasons, *report.poor_forms(trials.losses_beyond_plan(best))])
     return Choice(built, accuracy, report.node_precisions(fit.graph.main, best))
 

@@ -95,6 +95,13 @@ class Ranking:
     costs: CostModel
     noise: Noise
 
+    def cost(self, levels: Mapping[Group, Level]) -> float:
+        precisions = as_precisions(levels)
+        return sum(self.costs.total(operator, precisions) for operator in self.block.operators)
+
+    def predicted_db(self, levels: Mapping[Group, Level]) -> float:
+        return as_db(math.fsum(self.noise[group][level] for group, level in levels.items()))
+
     def widenings(self) -> list[Change]:
         """Return the changes that lead from the cheapest precisions to the most accurate.
 

@@ -27,7 +27,7 @@ class Trials:
         assert prepared.reference and prepared.data
         self.prepared, self._planned, self._passes = prepared, planned.graph, passes
         self._reference, self._turns = prepared.reference, prepared.data.fold_of_each_sample
-        self._importance = importance
+        self._importance, self.results = importance, prepared.reference.results
 
     def translated(self, precisions: Precisions, fit: Fit) -> Precisions:
         if self._importance:

@@ -70,6 +70,7 @@ class CompilationError(TosaToolsError):
     """A device's compiler failed, or the model does not fit. `errors` names the nodes."""
 
     code = "compilation"
+    alternatives: Sequence[Any] = ()  # The nearest files, if a search found none that fits.
 
 
 class NoReferenceError(TosaToolsError):

@@ -32,7 +32,7 @@ def roles_of_outputs(pair: Pair, inputs: Mapping[str, Array]) -> dict[str, Outpu
         seen: dict[str, Shape] = {}
 
         def tap(node: onnx.NodeProto, read: Callable[[str], Any], results: list[Any]) -> list[Any]:
-            joined = node.input if "Concat" in node.op_type else ()
+            joined = node.input if "Concat" in node.op_type or node.op_type in _CHOICES else ()
             tensors = [*zip(node.output, results, strict=False), *((x, read(x)) for x in joined)]
             seen.update((name, x.shape) for name, x in tensors if isinstance(x, np.ndarray))
             return results

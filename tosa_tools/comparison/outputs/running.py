@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from tosa_tools.comparison.metrics import CLIPPED_SHARE, OutputMetrics
+from tosa_tools.comparison.outputs.answers import start_tally
 from tosa_tools.comparison.outputs.roles import roles_of_outputs
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.result import Result, StepResult
-from tosa_tools.data.samples import Progress, Samples
+from tosa_tools.data.samples import Samples
+from tosa_tools.options import DiffOptions
 from tosa_tools.runtime.clipping import Clipping
 from tosa_tools.runtime.runners import Runner, TosaRunner
 from tosa_tools.runtime.states import StateFeedback, continues
@@ -18,7 +20,7 @@ from tosa_tools.support.errors import ExecutionError, NoReferenceError
 
 
 def compare_outputs(
-    pair: Pair, samples: Samples, states: Mapping[str, str], progress: Progress | None = None
+    pair: Pair, samples: Samples, states: Mapping[str, str], options: DiffOptions | None = None
 ) -> Result:
     """Compare the outputs. Only each output's worst arrays are kept."""
     runners = [
@@ -33,7 +35,7 @@ def compare_outputs(
     is_followed = pair.is_calibrated and pair.saved is None
     followed = {n: x for n, x in pair.recorded_states.items() if is_followed and n not in states}
     wanted, got, fed_back = dict[str, Array](), dict[str, Array](), set(states.values())
-    clipping = clipping_of(pair)
+    clipping, tally = clipping_of(pair), None
     for done, sample in enumerate(samples, 1):
         inputs = sample.arrays | pair.fixed
         carried = followed if done > 1 and continues(inputs, wanted, followed) else {}
@@ -44,6 +46,10 @@ def compare_outputs(
             roles = roles_of_outputs(pair, _with_zero_states(pair, inputs))
             for output in outputs:
                 output.roles = roles.get(output.name, output.roles)
+            if options and options.inputs is not None:
+                pair, tally = start_tally(pair, samples, roles, options)
+        if tally:
+            tally.add(sample, wanted, got)
         scores = {}
         for output in outputs:
             name, before = output.name, output.severity
@@ -57,12 +63,12 @@ def compare_outputs(
             result.clipped_samples.add(sample.name)
         if states:
             result.drift.append(StepResult(sample.name, scores))
-        if progress:
-            progress(done, len(samples))
+        if options and options.progress:
+            options.progress(done, len(samples))
     for output in outputs if fed_back < pair.policies.keys() and len(samples) > 1 else ():
         output.is_state = output.name in fed_back
     result.warnings.extend(clipping.warnings(len(samples)))
-    return result
+    return tally.added_to(result) if tally else result
 
 
 def clipping_of(pair: Pair) -> Clipping:

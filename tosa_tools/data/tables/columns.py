@@ -35,7 +35,18 @@ def given_columns(table: Table, dataset: Dataset, recorded: Dataset) -> list[int
         raise UsageError(Message(fault, "; choose others with ", Option("columns"))) from None
 
 
-def _named(table: Table, wanted: Sequence[str | int]) -> list[int]:
+def label_column(table: Table, dataset: Dataset) -> int | None:
+    if dataset.label_column is None:
+        return None
+    column, *others = _named(table, [dataset.label_column], "label_column")
+    if others:
+        raise wrong_option("label_column", "give one column")
+    if empty := [line for line, cells in table.rows.items() if not cells[column]]:
+        raise UsageError(f"{table.path}: line {empty[0]} has no label in {table.labels(column)}")
+    return column
+
+
+def _named(table: Table, wanted: Sequence[str | int], keyword: str = "columns") -> list[int]:
     """Return the columns that were given by name, by number from 1, or as a range like 2-5."""
     positions, width = defaultdict(set), len(table.first_row)
     for header in table.headers:
@@ -49,12 +60,12 @@ def _named(table: Table, wanted: Sequence[str | int]) -> list[int]:
         elif len(found := positions[comparable(item)]) == 1:
             columns += found
         elif found:
-            raise wrong_option("columns", f"{table.path} has '{item}' twice; give its number")
+            raise wrong_option(keyword, f"{table.path} has '{item}' twice; give its number")
         else:
             hint = f"give numbers from 1 to {width}"
             if table.headers and not numbers:
                 hint = nearest_hint(item, table.headers[0])
-            raise wrong_option("columns", f"{table.path} has no column '{item}'; {hint}")
+            raise wrong_option(keyword, f"{table.path} has no column '{item}'; {hint}")
     return columns
 
 

@@ -11,12 +11,18 @@ from tosa_tools.data.coercion import Expected
 from tosa_tools.data.contents import LazyArray
 from tosa_tools.data.dataset import Dataset
 from tosa_tools.data.tables.ambiguous_rows import check_first_row, check_last_row
-from tosa_tools.data.tables.columns import check_skipped, comparable, given_columns, numeric_columns
+from tosa_tools.data.tables.columns import (
+    check_skipped,
+    comparable,
+    given_columns,
+    label_column,
+    numeric_columns,
+)
 from tosa_tools.data.tables.layout import Table, read_table
 from tosa_tools.data.tables.numbers import NUMBER, as_float, is_number
 from tosa_tools.data.windows import Window, cut, window_of
 from tosa_tools.spec.types import is_float
-from tosa_tools.support.errors import UsageError
+from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.messages import Message, Option
 
 
@@ -24,6 +30,9 @@ def open_table(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) 
     table = read_table(path, dataset)
     given = given_columns(table, dataset, recorded)
     columns, skipped = (given, []) if given else numeric_columns(table, port)
+    if (label := label_column(table, dataset)) in given:
+        raise wrong_option("label_column", f"{table.labels(label)} is among the input's columns")
+    columns, skipped = ([x for x in each if x != label] for each in (columns, skipped))
     window = _window(table, columns, skipped, port)
     check_skipped(table, columns, skipped)
     decimal = _decimal_mark(table, columns, dataset)
@@ -57,9 +66,16 @@ def open_table(path: Path, port: Expected, dataset: Dataset, recorded: Dataset) 
         settings["columns"] = [column + 1 for column in columns]
     if window.length > 1:
         steps += f", {frames.preprocessing}"
+    if label is not None:  # A window has the label of its last row.
+        ends = [*table.rows.values()][window.length - 1 :: hop]
+        frames = replace(frames, labels=[np.array(_plain(row[label], decimal)) for row in ends])
     return replace(
         frames, preprocessing=steps, warnings=warnings, must_agree=facts, settings=settings
     )
+
+
+def _plain(label: str, decimal: str) -> float | str:
+    return as_float(decimal, label) if NUMBER[decimal].fullmatch(label) else label
 
 
 def _window(table: Table, columns: list[int], skipped: list[int], port: Expected) -> Window:

@@ -1,6 +1,5 @@
 """Divides the samples into folds, for cross-validation."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median_high
@@ -29,7 +28,7 @@ class Folds:
         numbers: dict[bytes, int] = {}
         originals, overlaps, before = [], [1], None
         for sample in samples:
-            originals.append(numbers.setdefault(_digest(sample), len(numbers)))
+            originals.append(numbers.setdefault(sample.digest(), len(numbers)))
             if (
                 shares_weights
                 and before
@@ -73,10 +72,3 @@ def _overlap(first: Array, second: Array) -> int:
             ):
                 return int(-(-length // hop))
     return 1
-
-
-def _digest(sample: Sample) -> bytes:
-    digest = hashlib.sha256()
-    for name in sorted(sample.arrays):
-        digest.update(sample.arrays[name].tobytes())
-    return digest.digest()

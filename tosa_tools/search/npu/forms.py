@@ -64,6 +64,7 @@ class FormSearch:
         self._compiler, self._plain, self._note = compiler, plain, note
         self.best = self._fitted = plain
         self._left = most_trials(plain.built.graph)
+        self._steps: list[tuple[Places, set[Rewrite]]] = []
 
     def run(self) -> Measured:
         layers = partial(layer_forms, self._compiler.target.npu)
@@ -80,6 +81,12 @@ class FormSearch:
                     self._improve(swapped_forms, share=0.3)
                     self._improve(layers, share=1)
         return self.best
+
+    def in_same_forms(self, other: Built) -> Built:
+        """Give a file at other precisions the forms that were found, where it has them too."""
+        for places, taken in self._steps:
+            other = rebuild(other, self._compiler.target, partial(_apply_again, places, taken))
+        return other
 
     def _score(self, measured: Measured) -> Score:
         """Rank by the budgets first. Memory that has none must pay for its growth twice over."""
@@ -197,14 +204,28 @@ class FormSearch:
         for each in sorted(better, key=lambda x: x.score)[:_ROUNDS]:
             (measured,) = self._compiler.measure([self._rebuilt(places, each.picks, False)])
             if not measured.run.tflite or self._compiler.gives(measured.built, self._probes):
+                added = measured.built.rewrites[len(self.best.built.rewrites) :]
+                self._steps.append((places, set(added)))
                 self.best = measured
                 return True
         return False
 
     @cached_property
     def _probes(self) -> list[Probe]:
-        graph = self._plain.built.graph
-        return draw_probes(graph, make_test_vector(Signature.of(graph), None).inputs)[0]
+        return probes_for(self._plain.built)
+
+
+def probes_for(plain: Built) -> list[Probe]:
+    inputs = make_test_vector(Signature.of(plain.graph), None).inputs
+    return draw_probes(plain.graph, inputs)[0]
+
+
+def _apply_again(places: Places, taken: set[Rewrite], graph: Graph) -> list[Rewrite]:
+    def choose(editor: Editor) -> Iterator[Form]:
+        for forms in places(editor):
+            yield from [form for form in forms if form.rewrite in taken][:1]
+
+    return apply_forms(graph.main, choose)
 
 
 def _places(places: Places, editor: Editor) -> list[list[Sequence[Form]]]:

@@ -1,18 +1,20 @@
 """Finds the form of a file that Vela makes fastest within the budgets, and keeps a log."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tosa_tools.devices.ethos_u.target import EthosU
 from tosa_tools.devices.ethos_u.vela.failures import explain, over_budget
 from tosa_tools.devices.ethos_u.vela.scheduling import schedule
+from tosa_tools.ir.graph import Graph
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.build import Built
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.search.log import Cost, LoggedTrial
 from tosa_tools.search.npu.compiler import Compiler, Measured
-from tosa_tools.search.npu.forms import FormSearch, most_trials
-from tosa_tools.support.errors import CompilationError
+from tosa_tools.search.npu.forms import FormSearch, most_trials, probes_for
+from tosa_tools.support.errors import CompilationError, TosaToolsError
 from tosa_tools.support.messages import Message, Option
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ class Tuner:
         if options.calibration is None:
             passes.expect(0, samples=100)  # The progress is then in per cent.
         self._log: dict[Cost, LoggedTrial] = {}
+        self._searches: dict[Graph, FormSearch] = {}
 
     @property
     def log(self) -> list[LoggedTrial]:
@@ -34,7 +37,7 @@ class Tuner:
         (measured,) = self.compiler.measure([built])
         if measured.cost is None:
             raise explain(measured.run, measured.source, self.compiler.options)
-        self._note(measured, accuracy)
+        self.note(measured, accuracy)
         return measured
 
     def rank(self, measured: Measured) -> tuple[float, int]:
@@ -47,17 +50,38 @@ class Tuner:
         trials = iter(range(1, most))
 
         def note(measured: Measured) -> None:
-            self._note(measured, accuracy)
+            self.note(measured, accuracy)
             progress(next(trials, most), most)
 
-        best = FormSearch(self.compiler, plain, note).run()
+        best = self._searches.setdefault(
+            plain.built.graph, FormSearch(self.compiler, plain, note)
+        ).run()
         if self.compiler.sram and self.rank(best)[0]:
             with suppress(CompilationError):  # Compiling tries other schedules too.
                 run = schedule(best.source, self.compiler.options, self.compiler.sram)
                 best = Measured(best.built, best.source, run)
-        self._note(best, accuracy)
+        self.note(best, accuracy)
         progress(1, 1)
         return best
+
+    def in_forms_of(self, searched: Built, others: Sequence[Built]) -> list[Measured | None]:
+        """Measure other files in the forms that suited one. A search for each is too slow."""
+        search, files = self._searches[searched.graph], dict[int, Built]()
+
+        def in_turn() -> Iterator[Built]:
+            for index, other in enumerate(others):
+                with suppress(TosaToolsError):
+                    files[index] = search.in_same_forms(other)
+                    yield files[index]
+
+        measured = self.compiler.measure(in_turn())
+        return [*map(dict(zip(files, measured, strict=True)).get, range(len(others)))]
+
+    def is_exact(self, measured: Measured, plain: Built) -> bool:
+        """Return whether its firmware gives the bytes of the file without the forms."""
+        with suppress(CompilationError):
+            return self.compiler.gives(measured.built, probes_for(plain))
+        return False
 
     def require_fit(self, measured: Measured) -> None:
         cost, sram, flash = measured.cost, self.compiler.sram, self.compiler.flash
@@ -70,7 +94,7 @@ class Tuner:
             start = f"the model needs {cost.flash_bytes:,} bytes of flash, and "
             raise CompilationError(Message(start, Option("flash"), f" allows {flash:,}"))
 
-    def _note(self, measured: Measured, accuracy: "Accuracy | None") -> None:
+    def note(self, measured: Measured, accuracy: "Accuracy | None") -> None:
         if (cost := measured.cost) and measured.run.tflite:
             figures = (accuracy.snr_db, accuracy.agreement) if accuracy else ({}, {})
             names = tuple(dict.fromkeys(rewrite.name for rewrite in measured.built.rewrites))
