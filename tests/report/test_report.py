@@ -9,12 +9,16 @@ from tests.support.browser import evaluate
 from tests.support.onnx_text import SAMPLES, parse
 from tosa_tools import convert, diff
 from tosa_tools.report.charts import ErrorPlot, Series, histograms
-from tosa_tools.report.comparison import render
+from tosa_tools.report.comparison import facts_of
 from tosa_tools.report.rendering import TEMPLATES
 
 HOSTILE = """"'></title></svg></td><script>document.title=1</script><img src=x onerror=a()>&lt;"""
 STATES = {"h": "h_next", "c": "c_next"}
 CHARTS = TEMPLATES.get_template("charts.html").module
+
+
+def render(*compared):
+    return TEMPLATES.get_template("comparison.html").render(facts_of(*compared), hidden=str)
 
 
 def spoiled(source, weights):

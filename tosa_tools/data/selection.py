@@ -11,8 +11,10 @@ def selected(samples: Samples, count: int, names: Collection[str | None]) -> Sam
     if len(samples) <= count:
         return samples
     spread = {(2 * index + 1) * len(samples) // (2 * count) for index in range(count)}
-    kept = spread | {index for index, sample in enumerate(samples) if sample.name in names}
+    return picked(samples, spread | {i for i, x in enumerate(samples) if x.name in names})
 
+
+def picked(samples: Samples, kept: Collection[int]) -> Samples:
     def read() -> Iterator[Sample]:
         return (sample for index, sample in enumerate(samples) if index in kept)
 

@@ -101,4 +101,4 @@ class Answers:
         if (room := (max_drop - max(self.drop, 0)) / 100) <= 0:
             return None
         needed = _Z**2 * (float(self._losses.var()) + room / self.wanted.shape[1]) / room**2
-        return math.ceil(needed * len(self.wanted) / self.independent)
+        return int(np.ceil(needed * len(self.wanted) / self.independent))

@@ -6,6 +6,7 @@ from tosa_tools.passes.cleanup.broadcasts import sink_broadcasts
 from tosa_tools.passes.cleanup.casts import skip_lossless_casts
 from tosa_tools.passes.cleanup.duplicates import merge_duplicates
 from tosa_tools.passes.cleanup.scales import fold_scales
+from tosa_tools.passes.cleanup.whole_numbers import skip_needless_stairs
 from tosa_tools.passes.layout.axis_order import choose_layouts
 from tosa_tools.passes.layout.reshapes import sink_reshapes
 from tosa_tools.passes.layout.shuffles import absorb_shuffles_into_weights, collapse_shuffles
@@ -15,6 +16,7 @@ _ARRANGE = (choose_layouts, *_TIDY, sink_reshapes, collapse_shuffles)
 FLOAT_PASSES = (
     remove_dead_code,
     skip_lossless_casts,
+    skip_needless_stairs,
     sink_broadcasts,
     *_TIDY,
     absorb_shuffles_into_weights,

@@ -22,12 +22,14 @@ class QuantityErrors:
     signal: Array  # The energy in each [sample, part].
     noise: Array
     jumps: Array  # The energy of one flip in each part, if it is the result of a threshold, or 0.
+    poles: Array  # Likewise, if a divisor changes its sign. A search leaves room for that.
     overlap: int = 1  # So many neighbouring windows share frames, and count as one sample.
 
     def snr_db(self, errors: float = 0) -> float:
         """Return the ratio of the worst part, less so many standard errors."""
         found = math.inf
-        for signal, noise, jump in zip(self.signal.T, self.noise.T, self.jumps, strict=True):
+        jumps = np.maximum(self.jumps, self.poles) if errors else self.jumps
+        for signal, noise, jump in zip(self.signal.T, self.noise.T, jumps, strict=True):
             db = SignalToNoise(float(signal.sum()), float(noise.sum())).db
             if errors and math.isfinite(db):
                 relative = _standard_error(
@@ -49,7 +51,9 @@ class QuantityErrors:
 
     def at_peak(self) -> "QuantityErrors":
         """Keep only the most signal and the most noise that any sample has in each part."""
-        return QuantityErrors(self.signal.max(0)[None], self.noise.max(0)[None], self.jumps)
+        return replace(
+            self, signal=self.signal.max(0)[None], noise=self.noise.max(0)[None], overlap=1
+        )
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from tosa_tools.pipeline.accuracy import Accuracy, ChoiceErrors, Errors, Quantit
 from tosa_tools.quantizer.calibration.running import require_finite, run_samples
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.runners import TosaRunner
-from tosa_tools.runtime.states import StateFeedback, continues
+from tosa_tools.runtime.states import Run, StateFeedback, continues
 from tosa_tools.spec.types import Array
 
+_POLE_JUMP = 4  # Deviations, from one end of a clipped quotient's range to the other.
 _MOST_KEPT = 1 << 25  # Elements of the float graph's results.
 
 
@@ -35,6 +36,7 @@ class Reference:
     overlap: int = 1  # As in `Folds`.
     distinct: int = 1  # How many of the samples differ.
     labels: Labels | None = None  # If the model is a classifier.
+    behind_poles: frozenset[str] = frozenset()  # Outputs that jump where a divisor changes sign.
     _kept: list[dict[str, Array]] = field(default_factory=list)
 
     def on_first(self, count: int) -> "Reference":
@@ -100,13 +102,15 @@ def evaluate(
     The graphs feed their own states, from one to the next. Where the samples hold states, a new
     sequence starts wherever one is not what the float graph has just computed.
     """
-    samples, signature = reference.samples, Signature.of(reference.graph)
     runners, order = list(map(TosaRunner.of, graphs)), iter(turns or repeat(0))
+    return evaluate_run(reference, lambda inputs: runners[next(order)].run(inputs), progress)
+
+
+def evaluate_run(reference: Reference, run: Run, progress: Progress) -> Accuracy:
+    samples, signature = reference.samples, Signature.of(reference.graph)
     states, previous = signature.states, None
-    feedback = StateFeedback.from_zeros(
-        lambda inputs: runners[next(order)].run(inputs), states, signature.expected
-    )
-    tallies = {name: _Tally(x, reference.goal) for name, x in reference.outputs.items()}
+    feedback = StateFeedback.from_zeros(run, states, signature.expected)
+    tallies = {name: _Tally(reference, name) for name in reference.outputs}
     labels, answers = reference.labels, []
     for index, (sample, wanted) in enumerate(zip(samples, reference.run(), strict=True)):
         if previous and not continues(sample.arrays, previous, states):
@@ -125,9 +129,10 @@ def evaluate(
 
 
 class _Tally:
-    def __init__(self, reference: OutputAccuracy, goal: Goal) -> None:
-        self._reference, self._rows = reference, list[tuple[Array, ...]]()
-        self._tolerances = reference.tolerances(goal) if reference.roles.is_choice else None
+    def __init__(self, reference: Reference, name: str) -> None:
+        output = self._reference = reference.outputs[name]
+        self._rows, self._has_poles = list[tuple[Array, ...]](), name in reference.behind_poles
+        self._tolerances = output.tolerances(reference.goal) if output.roles.is_choice else None
 
     def add(self, reference: Array, candidate: Array) -> None:
         wanted, signal = reference.astype(np.float64).ravel(), self._reference.signal
@@ -141,6 +146,8 @@ class _Tally:
     def errors(self, overlap: int) -> Errors:
         columns = [np.array(column) for column in zip(*self._rows, strict=True)]
         if self._tolerances is None:
-            jumps = np.square(self._reference.signal.jumps)
-            return QuantityErrors(columns[0], columns[1], jumps, overlap)
+            signal = self._reference.signal
+            sizes = np.array([max(part.size, 1) for part in signal.parts])
+            poles = _POLE_JUMP**2 * columns[0].mean(0) / sizes * self._has_poles
+            return QuantityErrors(columns[0], columns[1], np.square(signal.jumps), poles, overlap)
         return ChoiceErrors(columns[0], self._tolerances.size, self._reference.majority, overlap)

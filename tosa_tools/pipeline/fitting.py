@@ -15,9 +15,18 @@ from tosa_tools.quantizer.calibration.observers import Observer, observe_folds
 from tosa_tools.quantizer.calibration.running import observe
 from tosa_tools.quantizer.calibration.spans import SpanObserver
 from tosa_tools.quantizer.driver import Caches
+from tosa_tools.quantizer.planning.rules import downstream
 from tosa_tools.quantizer.probabilities import allow_for_certainty
 from tosa_tools.quantizer.weights.cache import WeightCache
-from tosa_tools.rewrites import embeddings, equalization, joint_products, logarithms, masks
+from tosa_tools.rewrites import (
+    embeddings,
+    equalization,
+    joint_products,
+    log_softmax,
+    logarithms,
+    masks,
+    standardization,
+)
 
 
 def fit_folds(
@@ -28,6 +37,8 @@ def fit_folds(
     whole = replace(whole, caches=(caches := Caches()))
     masks.moderate_masks(graph.main, samples)
     embeddings.scale_rows(graph.main)
+    log_softmax.take_logarithms_of_scores(graph.main)
+    _standardize(graph, samples, passes)
     if candidates := logarithms.find_candidates(graph.main):
         observer = SpanObserver(function.argument for function in candidates.values())
         observe(graph, samples, observer, passes.start(is_expected=False))
@@ -52,6 +63,14 @@ def fit_folds(
             others = observe_folds(fit.graph, samples, turns, progress, for_8_bits, fold)
         folds[fold] = _calibrated(fit, others, anomalies)
     return _calibrated(whole, every, anomalies), folds
+
+
+def _standardize(graph: Graph, samples: Samples, passes: Passes) -> None:
+    if layers := standardization.find_layers(graph.main):
+        observer = ChannelObserver(layer.inputs[0] for layer in layers)
+        observe(graph, samples, observer, passes.start(is_expected=False))
+        poor = [x for x in layers if standardization.is_poor(x, observer.seen[x.inputs[0]])]
+        standardization.standardize(graph.main, poor, observer.seen)
 
 
 def _equalized(
@@ -91,3 +110,12 @@ def _calibrated(fit: Fit, observers: list[Observer], anomalies: Samples | None) 
     statistics = logarithms.without_weight_feedback(block, Observer.statistics(observers))
     statistics = allow_for_certainty(block, masks.allow_for_masks(block, statistics), probed)
     return replace(fit, config=replace(fit.config, statistics=statistics))
+
+
+def outputs_behind_poles(fit: Fit) -> frozenset[str]:
+    """Name the outputs that depend on a quotient whose divisor was seen with both signs."""
+    assert fit.config.statistics
+    operators, seen = fit.graph.main.operators, fit.config.statistics.ranges
+    divisors = {op.output: seen.get(op.inputs[0]) for op in operators if op.kind == "RECIPROCAL"}
+    reached = downstream(operators, (v for v, x in divisors.items() if x and x.low < 0 < x.high))
+    return frozenset(name for name, value in fit.graph.named_outputs() if value in reached)

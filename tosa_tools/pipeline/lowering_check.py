@@ -4,21 +4,21 @@ The float graph and the fake-quant graph both start each layer from the file's o
 layer's error is its own, and tells a poor lowering from a plan with too few bits.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tosa_tools.data.samples import Samples
-from tosa_tools.ir.graph import Graph, Value
+from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Origin
 from tosa_tools.metrics.errors import TensorError
 from tosa_tools.pipeline.fit import Fit
-from tosa_tools.quantizer.calibration.running import FloatRunner, run_samples
+from tosa_tools.pipeline.tracing import Tracer
+from tosa_tools.quantizer.calibration.running import run_samples
 from tosa_tools.quantizer.fake_quant import fake_quantized
 from tosa_tools.quantizer.planning.precision import Precisions
-from tosa_tools.runtime.labeled import LabeledValue, labeled_values
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import ExecutionError
 
@@ -40,9 +40,9 @@ def excessive_losses(
     fit: Fit, precisions: Precisions, file: Graph, samples: Samples
 ) -> list[LayerLoss]:
     """List the layers that lose more in the file than planned, the least accurate first."""
-    floats = _Tracer(fit.graph)
-    planned = _Tracer(fake_quantized(fit.graph, replace(fit.config, precisions=precisions)))
-    lowered, losses = _Tracer(file), dict[str, LayerLoss]()
+    floats = Tracer(fit.graph)
+    planned = Tracer(fake_quantized(fit.graph, replace(fit.config, precisions=precisions)))
+    lowered, losses = Tracer(file), dict[str, LayerLoss]()
 
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
         outputs, got = lowered.run(inputs, {})
@@ -67,25 +67,3 @@ def excessive_losses(
             pass
     excessive = (loss for loss in losses.values() if loss.is_excessive)
     return sorted(excessive, key=lambda loss: loss.lowered.snr_db)
-
-
-class _Tracer:
-    def __init__(self, graph: Graph) -> None:
-        self._runner, self._held = FloatRunner(graph), dict[Value, list[LabeledValue]]()
-        values = labeled_values(graph.main)
-        self.finest = {x.tensor: x for x in sorted(values, key=lambda x: -x.step)}
-        for labeled in values:
-            self._held.setdefault(labeled.value, []).append(labeled)
-
-    def run(
-        self, inputs: Mapping[str, Array], forced: Mapping[str, Array]
-    ) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Return the outputs and the labelled tensors. Readers get those that are `forced`."""
-        seen: dict[str, Array] = {}
-
-        def watch(value: Value, array: Array) -> Array:
-            held: Iterable[LabeledValue] = self._held.get(value, ())
-            seen.update({x.tensor: x.read(array) for x in held if self.finest[x.tensor] is x})
-            return next((x.store(forced[x.tensor]) for x in held if x.tensor in forced), array)
-
-        return self._runner(inputs, watch), seen

@@ -86,7 +86,7 @@ def _prepare(
     passes.expect(0, len(data.samples))
     if options.quantize:
         from tosa_tools.pipeline.alarms import find_anomalies
-        from tosa_tools.pipeline.fitting import fit_folds
+        from tosa_tools.pipeline.fitting import fit_folds, outputs_behind_poles
         from tosa_tools.pipeline.labeling import with_labels
 
         reference, data = with_labels(
@@ -94,6 +94,8 @@ def _prepare(
         )
         anomalies = find_anomalies(graph, reference)
         whole, folds = fit_folds(whole, data, anomalies, options.quantize, passes)
+        if behind_poles := outputs_behind_poles(whole):
+            reference = replace(reference, behind_poles=behind_poles)
     warnings = [*imported.warnings, *data.samples.warnings, *data.warnings]
     return Prepared(whole, is_quantized, warnings, data, reference, folds, anomalies is not None)
 

@@ -93,7 +93,7 @@ def _quiet(editor: Editor, value: Value, limit: float) -> Value:
     return editor.copy(operator, *(terms.get(each, each) for each in operator.inputs))
 
 
-def _applied(editor: Editor, function: ElementwiseFunction, x: Value) -> Value:
+def applied(editor: Editor, function: ElementwiseFunction, x: Value) -> Value:
     values = {function.argument: x}
     for operator in function.operators:
         values[operator.output] = editor.copy(
@@ -112,8 +112,8 @@ def split(
         power = function.argument
         if (threshold := _threshold(function, seen[power])) is None:
             return None
-        loud = _applied(editor, function, editor.clamp(power, threshold, math.inf))
-        quiet = _applied(
+        loud = applied(editor, function, editor.clamp(power, threshold, math.inf))
+        quiet = applied(
             editor, function, editor.clamp(_quiet(editor, power, threshold), 0, threshold)
         )
         at_threshold = filled(function(np.array([threshold])).item(), DType.FP32, power.rank)

@@ -1,6 +1,7 @@
 """Chooses for `auto` the cheapest precisions that reach the goal, within the budgets."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,11 +17,12 @@ from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.groups import (
     Group,
+    Level,
     as_precisions,
+    bits_of,
     find_groups,
     with_wide_feedback,
 )
-from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.quantizer.planning.rules import float_states, remembered_values
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.search import report
@@ -35,11 +37,13 @@ from tosa_tools.search.ranking import Ranking, as_db, levels_after
 from tosa_tools.search.sensitivity import Sensitivity
 from tosa_tools.search.trials import Trials
 from tosa_tools.spec.types import DType
+from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import ConversionError, cannot_convert
 from tosa_tools.support.messages import Message, Option
 
 _OVERFITTED_DB = 3.0
 _PROBE_DB, _MOST_BUILD_UP = 10.0, 100.0
+_PARTED_DB, _MOST_CORRECTIONS = 8.0, 3
 _DEAR = 100.0  # Cycles for a byte of a memory that is over its budget.
 _TENSORS_IN_SRAM = 4, 32  # A tensor counts as large if fewer of its size would fit.
 
@@ -62,7 +66,12 @@ class AutoSearch:
         self._noise = sensitivity.noise(self._groups)
         self._trials = Trials(prepared, fit, passes, sensitivity.importance)
         self._errors: list[ConversionError] = []
-        self._files: dict[Precisions, Built] = {}
+        self._measured: dict[tuple[Level, ...], Accuracy | None] = {}
+        self._files: dict[tuple[Level, ...], tuple[Built, Accuracy]] = {}
+        self._is_strict, self._corrections = (
+            False,
+            0 if float_states(fit.graph) else _MOST_CORRECTIONS,
+        )
         self._searches: list[tuple[Bisection, Ranking]] = []
         self._trial_of: dict[Graph, Trial] = {}
         if remembered := remembered_values(fit.graph):
@@ -107,19 +116,19 @@ class AutoSearch:
         """Let Vela choose among the files that pass. If none fits, make its memory dearer."""
         choices = self._choices(Prices())
         if finisher.tuner is None:
-            return choices[-1]
-        best = finisher.cheapest(choices)
+            return next(choices)
+        best = finisher.cheapest([*choices][::-1])
         for prices in self._dearer_prices(finisher, best):
             if finisher.fits(best):
                 break
-            best = min(best, finisher.cheapest(self._choices(prices)), key=finisher.rank)
+            best = min(best, finisher.cheapest([*self._choices(prices)]), key=finisher.rank)
         return replace(best, others=[*self._others(self._trial_of[best.built.graph])])
 
     def _others(self, chosen: Trial) -> Iterator[Choice]:
         tried = [trial for search, _ in self._searches for trial in search.tried]
         for trial in neighbors(chosen, tried, *self._searches[-1], bool(self._aim.max_drop)):
             with suppress(ConversionError):
-                yield self._described(trial, *self._whole(trial))
+                yield self._described(self._confirmed(trial), *self._whole(trial))
 
     def _dearer_prices(self, finisher: Finisher, choice: Choice) -> Iterator[Prices]:
         cost, sram, flash = finisher.tuned(choice).cost, self._options.sram, self._options.flash
@@ -131,33 +140,92 @@ class AutoSearch:
         else:
             yield prices
 
-    def _choices(self, prices: Prices) -> list[Choice]:
-        """Return the files that reach the goal, the dearest first, or else the most accurate."""
+    def _choices(self, prices: Prices) -> Iterator[Choice]:
+        """Yield the files that reach the goal, the cheapest first, or else the most accurate."""
+        found, is_any_confirmed = self._search(prices), False
+        for trial in reversed(found):
+            if (confirmed := self._confirmed(trial)).margin >= 0:
+                is_any_confirmed = True
+                yield self._choice(confirmed)
+        if found[-1].margin < 0:
+            yield self._choice(found[-1])
+        elif not is_any_confirmed:
+            self._is_strict = True
+            yield from self._choices(prices)
+
+    def _search(self, prices: Prices) -> list[Trial]:
         ranking, has_states = self._ranking(prices), bool(float_states(self._fit.graph))
         bisection = Bisection(self._attempt, self._outputs, self._aim, has_states)
+        changes = ranking.widenings()
+        while self._corrections and self._correct(bisection.first_guess(self._groups, changes)):
+            self._corrections -= 1
+            changes = ranking.widenings()
+        self._corrections = 0
         self._searches.append((bisection, ranking))
-        if not (found := bisection.search(self._groups, ranking.widenings())):
+        if not (found := bisection.search(self._groups, changes)):
             raise self._errors[0]
-        return [*map(self._choice, found + bisection.narrow(found[-1], ranking))]
+        return found + bisection.narrow(found[-1], ranking)
 
-    def _attempt(self, precisions: Precisions) -> Accuracy | None:
+    def _correct(self, levels: Mapping[Group, Level]) -> bool:
+        """If a trial falls far short of its prediction, charge that to the layer that loses it."""
+        accuracy = self._cross_validated(levels)
+        measured = (
+            min(accuracy.as_seen().snr_db.values(), default=math.inf) if accuracy else math.inf
+        )
+        if (
+            measured
+            > min(self._ranking(Prices()).predicted_db(levels), self._aim.min_snr) - _PARTED_DB
+        ):
+            return False
+        loss, is_changed = self._trials.loss(as_precisions(levels)), False
+        for group in (x for x in self._groups if loss and not loss.inner.isdisjoint(x.values)):
+            # Each of them may be the cause, so none keeps its number of bits.
+            narrow = [x for x in group.levels[:-1] if bits_of(x) <= bits_of(levels[group])]
+            for level in narrow:
+                self._noise[group][level] += 10 ** (-max(measured, 0) / 10)
+            is_changed |= levels[group] in narrow
+        return is_changed
+
+    def _cross_validated(self, levels: Mapping[Group, Level]) -> Accuracy | None:
+        if (key := tuple(levels[group] for group in self._groups)) not in self._measured:
+            try:
+                self._measured[key] = self._trials.cross_validated(as_precisions(levels))
+            except ConversionError as error:
+                self._errors.append(error)
+                self._measured[key] = None
+        return self._measured[key]
+
+    def _attempt(self, levels: Mapping[Group, Level]) -> Accuracy | None:
+        """The file for all samples nearly always does as well, so it is built only at the end."""
+        accuracy = self._cross_validated(levels)
+        if not (accuracy and self._is_strict) or self._margin(accuracy) < 0:
+            return accuracy
         try:
-            accuracy = self._trials.cross_validated(precisions)
-            if accuracy.margin(self._aim, self._outputs, STANDARD_ERRORS) < 0:
-                return accuracy
-            built, whole = self._trials.whole(precisions)
+            return accuracy.with_run(self._file(levels)[1])
         except ConversionError as error:
             self._errors.append(error)
             return None
-        self._files[precisions] = built
-        return accuracy.with_run(whole)
+
+    def _margin(self, accuracy: Accuracy) -> float:
+        return accuracy.margin(self._aim, self._outputs, STANDARD_ERRORS)
+
+    def _file(self, levels: Mapping[Group, Level]) -> tuple[Built, Accuracy]:
+        """Return the file that is fitted to all samples, and its run on those."""
+        if (key := tuple(levels[group] for group in self._groups)) not in self._files:
+            self._files[key] = self._trials.whole(as_precisions(levels))
+        return self._files[key]
+
+    def _confirmed(self, trial: Trial) -> Trial:
+        try:
+            return replace(
+                trial, margin=min(trial.margin, self._margin(self._file(trial.levels)[1]))
+            )
+        except ConversionError:
+            return replace(trial, margin=-math.inf)
 
     def _whole(self, trial: Trial) -> tuple[Built, Accuracy]:
-        """Return the file that is fitted to all samples, and the trial's runs with one of that."""
-        if built := self._files.get(trial.precisions):
-            return built, trial.accuracy
-        built, whole = self._trials.whole(trial.precisions)
-        return built, trial.accuracy.with_run(whole)
+        built, fitted = self._file(trial.levels)
+        return built, trial.accuracy.with_run(fitted)
 
     def _described(self, trial: Trial, built: Built, accuracy: Accuracy) -> Choice:
         self._trial_of[built.graph] = trial
@@ -175,10 +243,16 @@ class AutoSearch:
         goal = replace(aim, min_snr=self._options.required_snr)
         if reasons := shortfalls(accuracy.as_seen(), outputs, goal, hint):
             # What kept a more accurate file from being built is the better explanation.
-            errors = self._errors
-            causes = errors[-1].errors if errors else report.worst_losses(trial.levels, self._noise)
-            forms = report.poor_forms(self._trials.losses_beyond_plan(trial.precisions))
-            raise cannot_convert([*reasons, *forms, *causes])
+            causes = self._errors[-1].errors if self._errors else self._causes(trial)
+            raise cannot_convert([*reasons, *causes])
         unproven = shortfalls(accuracy, outputs, goal, hint)
         notes = [f"{each.message}, so the file has the most bits" for each in unproven]
         return replace(self._described(trial, built, accuracy), warnings=notes, meets_goal=True)
+
+    def _causes(self, trial: Trial) -> list[Diagnostic]:
+        answers, max_drop = trial.accuracy.answers, self._aim.max_drop
+        are_too_few = answers and max_drop and answers.samples_to_vouch(max_drop)
+        if are_too_few and trial.accuracy.margin(Goal(self._aim.min_snr), self._outputs) >= 0:
+            return []
+        measured = report.measured_loss(self._trials.loss(trial.precisions), trial.levels)
+        return [*measured, *report.poor_forms(self._trials.losses_beyond_plan(trial.precisions))]

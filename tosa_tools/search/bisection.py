@@ -23,7 +23,7 @@ _WIDE_DOUBT_DB = 2.0  # Standard errors as large as this come from a few events.
 _MOST_SPARE_DB, _SPARE_AFTER_A_MISS = 30.0, 0.7
 
 # Lowers the model and measures it. Returns None if it has no valid file at these precisions.
-Try = Callable[[Precisions], Accuracy | None]
+Try = Callable[[Mapping[Group, Level]], Accuracy | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +62,9 @@ class Bisection:
 
     def measure(self, levels: Mapping[Group, Level]) -> Trial | None:
         self._left -= 1
-        if (accuracy := self._attempt(precisions := as_precisions(levels))) is None:
+        if (accuracy := self._attempt(levels)) is None:
             return None
+        precisions = as_precisions(levels)
         self.tried.append(
             Trial(levels, precisions, accuracy, self._margin(accuracy, STANDARD_ERRORS))
         )
@@ -71,6 +72,16 @@ class Bisection:
 
     def _margin(self, accuracy: Accuracy, errors: float = 0) -> float:
         return accuracy.margin(self._goal, self._outputs, errors)
+
+    def first_guess(self, groups: Sequence[Group], changes: Sequence[Change]) -> dict[Group, Level]:
+        """Return the levels that `search` tries first."""
+        cheapest = min(range(len(changes)), key=lambda position: changes[position].cost)
+        position = self._promising(changes, range(cheapest, len(changes)), 0)
+        return levels_after(changes[: position + _nearly_free(changes[position:]) + 1], groups)
+
+    def _promising(self, changes: Sequence[Change], between: range, offset: float) -> int:
+        aim = self._goal.min_snr + _AIM_DB
+        return next((i for i in between if as_db(changes[i].noise) + offset >= aim), between[-1])
 
     def search(self, groups: Sequence[Group], changes: Sequence[Change]) -> list[Trial]:
         """Return the trials that reach the goal, the cheapest last, or else the most accurate."""
@@ -85,10 +96,7 @@ class Bisection:
                 and changes[passing].cost <= changes[between[0]].cost * _CLOSE_COST
             ):
                 break
-            promising = (
-                i for i in between if as_db(changes[i].noise) + offset >= min_snr + _AIM_DB
-            )
-            position = next(promising, between[-1])
+            position = self._promising(changes, between, offset)
             if passing not in trials and not remaining:
                 position = between[-1]
             elif passing in trials and failing >= 0:  # A poor prediction must not stall the search.

@@ -1,18 +1,22 @@
 """Puts the outcome of a search in words, with the names of ONNX's nodes."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from tosa_tools.ir.graph import Block
+from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.lowering_check import LayerLoss
 from tosa_tools.quantizer.analysis.filters import has_constant_weights
-from tosa_tools.quantizer.planning.groups import Activations, Group, Level
-from tosa_tools.quantizer.planning.precision import Precision, Precisions
+from tosa_tools.quantizer.planning.groups import Activations, Group, Level, bits_of
+from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.search.losses import Loss
 from tosa_tools.search.precision_report import NodePrecision, Widening
 from tosa_tools.search.ranking import Noise, as_db
 from tosa_tools.support.diagnostics import Diagnostic
+from tosa_tools.support.messages import Message, Option
 
 _MOST_BLAMED = 5
-_HARMLESS_DB = 60.0
+_HARMLESS_DB, _EXACT_DB = 60.0, 100.0
 
 
 def node_precisions(block: Block, precisions: Precisions) -> dict[str, NodePrecision]:
@@ -36,35 +40,38 @@ def _name(group: Group) -> str:
     return f"the result of {group.origins[0]}" if group.origins else "an inner tensor"
 
 
-def _bits(level: Level) -> float:
-    return level.dtype.bits if isinstance(level, Precision) else level
-
-
 def widenings(levels: Mapping[Group, Level], noise: Noise) -> list[Widening]:
     found = []
     for group, level in levels.items():
-        narrow = [noise[group][each] for each in group.levels if _bits(each) == 8]
-        if narrow and _bits(level) > 8:
-            found.append(Widening(_name(group), int(_bits(level)), as_db(min(narrow))))
+        narrow = [noise[group][each] for each in group.levels if bits_of(each) == 8]
+        if narrow and bits_of(level) > 8:
+            found.append(Widening(_name(group), int(bits_of(level)), as_db(min(narrow))))
     return sorted(found, key=lambda each: each.snr_db_at_8_bits)
 
 
-def worst_losses(levels: Mapping[Group, Level], noise: Noise) -> list[Diagnostic]:
-    """Name the groups that lose the most at these levels, or else at the next narrower ones."""
+def measured_loss(loss: Loss | None, levels: Mapping[Group, Level]) -> list[Diagnostic]:
+    """Name the layer at which the accuracy is lost, with the bits that it has."""
+    if loss is None:
+        return []
+    value, (before, after) = loss.value, map(_figure, (loss.before, loss.after))
+    bits = [bits_of(x) for group, x in levels.items() if value in group.values]
+    width = f", at {bits[0]} bits" if bits else ""
+    if value.producer is None or value.producer.origin is None:
+        what = f"input '{value.name}'" if value.producer is None else "an inner tensor"
+        return [Diagnostic("inaccurate", f"rounding {what}{width}, leaves the outputs {after}")]
+    message = (
+        f"the loss is here{width}: the outputs are {before} up to this node, and {after} with it"
+    )
+    hint = Message("to keep it in float, cut the model before it with ", Option("outputs"))
+    return [Diagnostic("inaccurate", message, hint=hint, **vars(value.producer.origin))]
 
-    def loss(group: Group) -> tuple[float, float]:
-        return noise[group][levels[group]], max(noise[group].values())
 
-    found = []
-    for group in sorted(levels, key=loss, reverse=True)[:_MOST_BLAMED]:
-        is_lossless = not noise[group][levels[group]]
-        level = group.levels[0] if is_lossless else levels[group]
-        message = (
-            f"at {_bits(level)} bits, {_name(group)} alone would limit the outputs to about "
-            f"{as_db(noise[group][level]):.0f} dB"
-        )
-        found.append(Diagnostic("inaccurate", message))
-    return found
+def _figure(accuracy: Accuracy) -> str:
+    seen = accuracy.as_seen()
+    if (agreement := min(seen.agreement.values(), default=1)) < 1:
+        return f"{agreement:.0%} the same"
+    snr_db = min(seen.snr_db.values(), default=math.inf)
+    return "exact" if snr_db > _EXACT_DB else f"at {snr_db:.0f} dB"
 
 
 def poor_forms(losses: Sequence[LayerLoss]) -> list[Diagnostic]:

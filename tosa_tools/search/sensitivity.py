@@ -40,7 +40,7 @@ from tosa_tools.search.importance import RowImportance
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 
-_FEWEST_PROBES = 32
+_FEWEST_PROBES, _MOST_PROBES = 32, 256
 _WINDOW = 16  # Samples of a sequence that a gradient is carried back through.
 _WEIGHT_BITS_TRIED = 6  # Each further bit is taken to quarter the noise.
 # A comparison has no gradient. Its wrong decisions cost about so many times its operand's error.
@@ -140,7 +140,8 @@ class Sensitivity:
         def end_sample(done: int, total: int) -> None:
             frames.append((dict(frame), folds[done - 1]))
             if len(frames) == window or done == total:
-                is_turn = (done - 1) // window % (rounds | 1) == 0  # Odd, to meet every fold.
+                stride = max(rounds, total // _MOST_PROBES if window == 1 else 0) | 1
+                is_turn = (done - 1) // window % stride == 0  # It is odd, to meet every fold.
                 for _ in range(-(-_FEWEST_PROBES * rounds // total) if is_turn else 0):
                     self._probe(frames, gains)
                 frames.clear()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tosa_tools.data.selection import picked
 from tosa_tools.ir.cloning import counterparts
 from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.pipeline.build import Built, build, build_for_trial
@@ -11,9 +12,11 @@ from tosa_tools.pipeline.lowering_check import LayerLoss, excessive_losses
 from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import Precisions
+from tosa_tools.quantizer.planning.rules import float_states
 from tosa_tools.search.importance import RowImportance
+from tosa_tools.search.losses import Loss, find_loss
 
-_CHECKED_SAMPLES = 8
+_CHECKED_SAMPLES, _BISECTED_SAMPLES = 8, 32
 
 
 class Trials:
@@ -25,7 +28,7 @@ class Trials:
         importance: RowImportance | None = None,
     ) -> None:
         assert prepared.reference and prepared.data
-        self.prepared, self._planned, self._passes = prepared, planned.graph, passes
+        self.prepared, self._fit, self._passes = prepared, planned, passes
         self._reference, self._turns = prepared.reference, prepared.data.fold_of_each_sample
         self._importance, self.results = importance, prepared.reference.results
 
@@ -33,9 +36,9 @@ class Trials:
         if self._importance:
             left_out = {self._turns[index] for index in fit.held_out}
             precisions = replace(precisions, row_steps=self._importance.steps(left_out))
-        if fit.graph is self._planned:
+        if fit.graph is self._fit.graph:
             return precisions
-        return precisions.for_copy(counterparts(self._planned, fit.graph))
+        return precisions.for_copy(counterparts(self._fit.graph, fit.graph))
 
     def whole(self, precisions: Precisions) -> tuple[Built, Accuracy]:
         """Build the file that would be written, and run it on the samples that it was fitted to."""
@@ -53,3 +56,13 @@ class Trials:
         fit, samples = self.prepared.whole, self._reference.on_first(_CHECKED_SAMPLES).samples
         precisions = self.translated(precisions, fit)
         return excessive_losses(fit, precisions, build_for_trial(fit, precisions), samples)
+
+    def loss(self, precisions: Precisions) -> Loss | None:
+        """Measure where the planned fit's file loses the most, on samples that it has not seen."""
+        fit, samples = self._fit, self._reference.samples
+        # A stream cannot skip samples.
+        every = range(len(samples)) if float_states(fit.graph) else sorted(fit.held_out)
+        kept = {*(every or range(len(samples)))[:_BISECTED_SAMPLES]}
+        reference = self._reference.on(picked(samples, kept))
+        file = build_for_trial(fit, self.translated(precisions, fit))
+        return find_loss(fit.graph, file, reference, self.results)

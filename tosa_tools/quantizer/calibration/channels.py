@@ -18,8 +18,8 @@ class ChannelStatistics:
     def add(self, data: Array) -> None:
         rows = data.reshape(-1, data.shape[-1])
         self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
-        self._sum += rows.sum(0)
-        self._squares += np.einsum("rc,rc->c", rows, rows)
+        self._sum += rows.sum(0, np.float64)
+        self._squares += np.einsum("rc,rc->c", rows, rows, dtype=np.float64)
         self._nonzero += np.count_nonzero(rows, 0)
         self._count += len(rows)
 
@@ -29,8 +29,12 @@ class ChannelStatistics:
         return np.asarray(self._nonzero / self._count)
 
     @property
+    def mean(self) -> Array:
+        return np.asarray(self._sum / self._count)
+
+    @property
     def variance(self) -> Array:
-        return np.asarray(self._squares / self._count - (self._sum / self._count) ** 2).clip(0)
+        return np.asarray(self._squares / self._count - self.mean**2).clip(0)
 
 
 class ChannelObserver:

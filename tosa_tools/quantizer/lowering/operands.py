@@ -139,8 +139,10 @@ class Operands:
     def factors(self, product: Operator) -> list[FixedPoint]:
         """Return the operands of a MUL. Their unused bits add up, so wide ones may be saturated."""
         sources, is_exact = product.inputs[:2], self._arithmetic.is_exact
+        operands = (v for v in (*sources, product.output) if v.data is None)
+        is_wide = is_exact or any(self._precisions[v].dtype is DType.INT32 for v in operands)
         a, b = (
-            self.any_width(v) if v.data is None or is_exact else self.narrow(v, DType.INT16)
+            self.any_width(v) if v.data is None or is_wide else self.narrow(v, DType.INT16)
             for v in sources
         )
         if not is_exact and sources[0] is sources[1] and a.dtype is DType.INT32:

@@ -21,6 +21,7 @@ from tosa_tools.quantizer.lowering.limbs import constant_limbs, split_into_limbs
 from tosa_tools.quantizer.params import params_covering
 from tosa_tools.quantizer.weights.cache import Filter
 from tosa_tools.quantizer.weights.recovery import Bias
+from tosa_tools.quantizer.weights.rounding import Weights
 from tosa_tools.quantizer.weights.size import stored_bytes
 from tosa_tools.spec.types import Array, DType
 
@@ -186,7 +187,8 @@ def _convolve_limb(
     parts, rest = [], bias
     for weights in sets:
         scales = weights.params.scales
-        steps = np.rint(bias / x.scale / scales) * (weights is sets[0])
+        exact = bias / x.scale / scales * (weights is sets[0])
+        steps = _rounded_bias(exact, weights) if context.config.statistics else np.rint(exact)
         rest = rest - steps * x.scale * scales
         max_steps = np.abs(weights.steps).sum(1) * x.max_steps + np.abs(steps)
         _require_no_overflow(max_steps.max(), accumulator)
@@ -210,6 +212,15 @@ def _convolve_limb(
         params = QuantParams(accumulator, x.scale * float(scales.max()), 0, channel_scales)
         parts.append(FixedPoint(value, params, float((max_steps * relative).max())))
     return parts + _rest_of_bias(context, operator, bias, rest), not sets[0].is_rounded
+
+
+def _rounded_bias(exact: Array, weights: Weights) -> Array:
+    """Keep the sign of each sum of a binarised layer, whose weights have a common factor."""
+    steps, rows = np.rint(exact), np.abs(weights.steps)
+    factors = rows.max(1).clip(1)
+    is_binary = (factors > 1) & ((rows == 0) | (rows == factors[:, None])).all(1)
+    is_tie = is_binary & (steps % factors == 0) & ~np.isclose(steps, exact, 1e-6, 1e-4)
+    return np.asarray(steps + is_tie * np.sign(exact - steps))
 
 
 def _rest_of_bias(

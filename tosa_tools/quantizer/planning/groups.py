@@ -43,6 +43,10 @@ Group = Activations | FilterWeights
 Level = Precision | float
 
 
+def bits_of(level: Level) -> float:
+    return level.dtype.bits if isinstance(level, Precision) else level
+
+
 def keeps_scale(operator: Operator) -> bool:
     """Return whether its result holds some of its first input's integers, as they are."""
     if operator.kind == "RESIZE":
@@ -124,7 +128,7 @@ def with_wide_feedback(graph: Graph, groups: list[Group]) -> list[Group]:
     read = {v for op in operators if op.output in updates for v in op.inputs} | updates
 
     def widened(group: Any) -> Any:
-        wide = [x for x in group.levels if (x.dtype.bits if isinstance(x, Precision) else x) >= 16]
+        wide = [x for x in group.levels if bits_of(x) >= 16]
         return replace(group, levels=wide or group.levels)
 
     return [group if read.isdisjoint(group.values) else widened(group) for group in groups]
