@@ -9,9 +9,10 @@ from tosa_tools.comparison.layers.perturbation.perturber import Perturbed
 from tosa_tools.comparison.layers.perturbation.saturation import FARTHEST
 from tosa_tools.comparison.layers.systematic import SystematicError
 from tosa_tools.comparison.layers.tolerance import HALF_STEP, LayerTolerance
+from tosa_tools.ir.quant_params import INT32_STEPS
 from tosa_tools.metrics.errors import distance
 from tosa_tools.runtime.labeled import LabeledValue
-from tosa_tools.spec.types import Array
+from tosa_tools.spec.types import Array, DType
 
 # How many times larger than its largest deviation an error may be. Floats sum in any order.
 _MARGIN, _FLOAT_MARGIN = 2.0, 6.0
@@ -67,6 +68,9 @@ class Check:
             # No integer stands for what is far beyond its range, such as an attention mask's value,
             # or the NaN of a function whose input was rounded out of its domain.
             excess[~(np.abs(expected.ravel()) <= 2 * labeled.largest)] = 0
+        if labeled.step and labeled.value.dtype is DType.INT32:  # A quotient saturates early.
+            stored = np.abs(labeled.label.shuffle.apply(self.stored))
+            excess[(stored == INT32_STEPS) & (np.abs(expected.ravel()) > np.abs(self._real()))] = 0
         return excess
 
     @property

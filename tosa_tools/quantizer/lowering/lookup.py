@@ -1,6 +1,7 @@
 """Lowers an elementwise function of one tensor to TABLE."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +12,50 @@ from tosa_tools.ir.builder import constant
 from tosa_tools.ir.graph import Value
 from tosa_tools.ir.quant_params import QuantParams, Range
 from tosa_tools.quantizer.analysis.functions import ElementwiseFunction
+from tosa_tools.quantizer.errors import NoIntegerForm
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.context import Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
 from tosa_tools.quantizer.lowering.limbs import constant_limbs
 from tosa_tools.quantizer.lowering.octaves import OctaveIndex, emit_table, fit_octaves, round_table
 from tosa_tools.quantizer.lowering.reciprocals import reciprocal
+from tosa_tools.quantizer.lowering.rules import RULES, STAIRS
 from tosa_tools.quantizer.lowering.tables import Table, Tolerance, active_domain, values_on
 from tosa_tools.quantizer.params import params_covering, power_of_two_above
 from tosa_tools.quantizer.planning.groups import suits_a_table
 from tosa_tools.spec.types import DType
 
 _GATE_DOMAIN = Range(-64, 64)
+_NARROW = 3  # A gate is narrow if its argument reaches so many times as far as it bends.
+_SMALL_OF_32_BITS = 1 / 256
 _SHORT_SUM = 64  # The errors of so many 16-bit terms stay far below one 8-bit step.
+
+
+def needs_table(context: Context, value: Value, function: ElementwiseFunction) -> bool:
+    """Return whether to look a function up whole. If not, its last operator has a rule."""
+    if function.is_arithmetic or not context.config.is_calibrated:
+        return not function.is_arithmetic
+    # A table would turn each stair into a ramp.
+    has_stairs = any(operator.kind in STAIRS for operator in function.operators)
+    is_apart = has_stairs and function.operators[-1].kind in RULES
+    return not (is_apart or _has_narrow_gate(context, value, function.argument))
+
+
+def _has_narrow_gate(context: Context, value: Value, argument: Value) -> bool:
+    """Find a product such as x * sigmoid(x), whose bend a table of all of x would pass over."""
+    functions, domain = context.analysis.functions, context.analysis.ranges[argument]
+    if value not in functions or not (product := value.made_by("MUL")) or not domain.is_known:
+        return False
+    varying = [each for each in product.inputs[:2] if each.data is None]
+    if len(varying) == 1:
+        return _has_narrow_gate(context, varying[0], argument)
+    gates = [functions[x] for x in varying if x in functions and not functions[x].is_arithmetic]
+    with suppress(NoIntegerForm):
+        return (
+            len(gates) == 1
+            and _NARROW * context.tables.domain(gates[0], [domain]).peak < domain.peak
+        )
+    return False
 
 
 def look_up_int8(context: Context, value: Value, params: QuantParams) -> FixedPoint | None:
@@ -78,6 +110,8 @@ def look_up(context: Context, value: Value, function: ElementwiseFunction) -> Fi
     tolerance = Tolerance(
         2.0**-11 if dtype.bits > 8 else 2.0**-9, wanted.scale / 2 if wanted else None
     )
+    if dtype is DType.INT32 and not arithmetic.is_exact:
+        tolerance = replace(tolerance, small=_SMALL_OF_32_BITS)
     domain = context.tables.domain(function, candidates)
     radius = unit * power_of_two_above(domain.peak / unit)
     tables = context.tables.fit(function, domain, radius, tolerance)

@@ -13,9 +13,9 @@ from tosa_tools.quantizer.analysis.block import Analysis
 from tosa_tools.quantizer.lowering.arithmetic import Arithmetic
 from tosa_tools.quantizer.lowering.context import BlockContext, Context
 from tosa_tools.quantizer.lowering.fixed_point import FixedPoint
-from tosa_tools.quantizer.lowering.lookup import look_up, look_up_int8
+from tosa_tools.quantizer.lowering.lookup import look_up, look_up_int8, needs_table
 from tosa_tools.quantizer.lowering.operands import Operands
-from tosa_tools.quantizer.lowering.rules import RULES, STAIRS, apply_rule
+from tosa_tools.quantizer.lowering.rules import apply_rule
 from tosa_tools.quantizer.lowering.tensors import Tensors
 
 Subgraph = Sequence[Operator]
@@ -67,10 +67,7 @@ class _SubgraphLowering:
         with context.tensors.on_behalf_of(value):
             function = context.analysis.functions.get(value)
             result: FixedPoint | Value
-            # A table would turn each stair into a ramp, so such a function is taken apart.
-            has_stairs = function and any(op.kind in STAIRS for op in function.operators)
-            is_apart = has_stairs and operator.kind in RULES and context.config.is_calibrated
-            if function and value.dtype.is_float and not (function.is_arithmetic or is_apart):
+            if function and value.dtype.is_float and needs_table(context, value, function):
                 result = look_up(context, value, function)
             else:
                 result = apply_rule(context, operator)

@@ -84,11 +84,12 @@ def active_domain(function: Function, domain: Range) -> Range:
 
 @dataclass(frozen=True)
 class Tolerance:
-    relative: float  # Of each result. Small results are allowed an eighth of that of the peak.
+    relative: float  # Of each result.
     absolute: float | None = None  # If given, it holds instead.
+    small: float = 1 / 8  # Of the peak. Smaller results are allowed the error of one of that size.
 
     def at(self, exact: Array) -> Array:
-        sizes = np.maximum(np.abs(exact), np.abs(exact).max(initial=0) / 8)
+        sizes = np.maximum(np.abs(exact), np.abs(exact).max(initial=0) * self.small)
         return np.asarray(self.absolute or sizes * self.relative)
 
 

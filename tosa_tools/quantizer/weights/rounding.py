@@ -35,7 +35,10 @@ def rounded_weights(
     rows: Array, min_scales: Array, feedback: Feedback | None = None, levels: Array | float = 127
 ) -> Weights:
     """Round each row to so many steps for its peak. The result is stored as int8 all the same."""
-    scales = np.maximum(np.abs(rows).max(1).astype(np.float64) / levels, min_scales)
+    peaks = np.abs(rows).max(1)
+    if ((rows == 0) | (np.abs(rows) == peaks[:, None])).all():
+        levels = DType.INT8.limits[1]  # Three values compress alike, and the bias gets fine steps.
+    scales = np.maximum(peaks.astype(np.float64) / levels, min_scales)
     steps = rows / scales[:, None]
     codes = np.rint(steps) if feedback is None else round_with_feedback(steps, feedback)
     return Weights.of(codes, scales, is_rounded=True)
