@@ -110,15 +110,16 @@ def test_a_refusal_names_the_node_that_loses_the_accuracy():
 
 
 def test_a_loss_that_the_prediction_missed_is_measured_and_widened_alone(monkeypatch):
-    body = "[first] a = MatMul (x, w)  b = Add (a, far)  r = Relu (b)  c = Sub (r, far)  d = MatMul (c, v)"
-    body += "  e = Relu (d)  [last] y = MatMul (e, v)"
+    body = "a = MatMul (x, w)  [blind] b = Add (a, far)  r = Relu (b)  c = Sub (r, far)"
+    body += "  d = MatMul (c, v)  e = Relu (d)  [last] y = MatMul (e, v)"
     weights = {"w": random((16, 64)) / 4, "v": random((64, 64)) / 8}
     model, draw = case((1, 16), body, far=np.linspace(10, 300, 64), **weights)
     predict = Sensitivity.noise
 
     def blind(self, groups):
         noise = predict(self, groups)
-        return {g: {k: 0.0 if x > 1e-2 else x for k, x in noise[g].items()} for g in noise}
+        missed = (g for g in groups if any(origin.node == "blind" for origin in g.origins))
+        return noise | {group: dict.fromkeys(group.levels, 0.0) for group in missed}
 
     monkeypatch.setattr(Sensitivity, "noise", blind)
     converted = auto(model, draw(64, 1), min_snr=20)

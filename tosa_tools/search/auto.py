@@ -179,11 +179,11 @@ class AutoSearch:
             return False
         loss, is_changed = self._trials.loss(as_precisions(levels)), False
         for group in (x for x in self._groups if loss and not loss.inner.isdisjoint(x.values)):
-            # Each of them may be the cause, so none keeps its number of bits.
-            narrow = [x for x in group.levels[:-1] if bits_of(x) <= bits_of(levels[group])]
-            for level in narrow:
-                self._noise[group][level] += 10 ** (-max(measured, 0) / 10)
-            is_changed |= levels[group] in narrow
+            # Each of them may be the cause. Every further bit quarters its noise.
+            for level in group.levels:
+                share = 4.0 ** (bits_of(levels[group]) - bits_of(level))
+                self._noise[group][level] += share * 10 ** (-max(measured, 0) / 10)
+            is_changed |= levels[group] != group.levels[-1]
         return is_changed
 
     def _cross_validated(self, levels: Mapping[Group, Level]) -> Accuracy | None:
