@@ -121,6 +121,7 @@ class ConvertOptions(Checked):
         f"Ask Vela for the fastest file on this NPU, and imply its target: {NPU_NAMES}.",
         "NAME",
     )
+    cpu: bool = option(False, "Leave to the CPU what the NPU cannot run, or would run badly.")
     sram: Count | None = _budget("SRAM")
     flash: Count | None = _budget("flash")
     vela_flags: list[str] = option(list, "Passed on to Vela.", flag="")
@@ -155,11 +156,15 @@ class ConvertOptions(Checked):
     precision: dict[str, Literal["int8", "int16"]] = option(
         dict, "Fix the type of the nodes whose name or operator matches.", "PATTERN=int8|int16"
     )
-    io_types: dict[str, Literal["int8", "int16", "int32", "float32"]] = option(
+    io_types: dict[str, Literal["uint8", "int8", "int16", "int32", "float32"]] = option(
         dict,
-        "Fix the type of a quantised input or output, or allow float32 for a float64 one.",
-        "NAME=int8|int16|int32|float32",
+        "Fix the type of a quantised input or output. uint8 takes a picture's pixels, and int16 a "
+        "recording's PCM. float32 is for a float64 one.",
+        "NAME=TYPE",
         flag="io-type",
+    )
+    scaling: Any = option(
+        None, "A `Dataset` whose keywords say how raw inputs are scaled, if no data does.", flag=""
     )
     ranges: dict[str, tuple[int, int]] = option(
         dict,
@@ -225,8 +230,8 @@ class ValidateOptions(Checked):
 class ExecutorOptions(Checked):
     executor: str = option(
         "builtin",
-        "What runs the TOSA file: builtin, reference (Arm's model), vulkan, or a simulated NPU "
-        "such as ethos-u55-128.",
+        "What runs the TOSA file: builtin, reference (Arm's model), vulkan, cpu (its C), or a "
+        "simulated NPU such as ethos-u55-128.",
         "NAME",
     )
     time_limit: Annotated[float, Within(gt=0, le=_LONGEST_WAIT)] | None = option(
@@ -255,7 +260,7 @@ class RunOptions(ExecutorOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.limits and self.executor in ("reference", "vulkan"):
+        if self.limits and self.executor in ("reference", "vulkan", "cpu"):
             raise _needs(next(iter(self.limits)), Option("executor", "builtin"))
 
     @property
@@ -296,14 +301,15 @@ class DiffOptions(ExecutorOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class CompileOptions(Checked):
-    accelerator: str = option(MISSING, f"{NPU_NAMES} or vulkan.", "NAME")
+    accelerator: str = option(MISSING, f"{NPU_NAMES}, cpu or vulkan.", "NAME")
     name: str | None = option(
         None, "The stem of the files and the prefix in C. By default the model's stem.", "NAME"
     )
     sram: Count | None = _budget("SRAM")
     inputs: Any = _data("Its first sample becomes the test vector.")
     verify: bool = option(
-        True, "Run the firmware on a simulated Ethos-U, and write it only if it is right."
+        True,
+        "Run the firmware on a simulated Ethos-U or here, and write it only if it is right.",
     )
     vela_flags: list[str] = option(list, "Passed on to Vela.", flag="")
     html: Any = _html("Draw the cycles by node, and list what is in SRAM at the peak.")
@@ -311,9 +317,14 @@ class CompileOptions(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for keyword in ("sram", "inputs", "vela_flags", "html") if self.is_vulkan else ():
+        for_npu = {
+            "cpu": ("vela_flags", "html"),
+            "vulkan": ("sram", "inputs", "vela_flags", "html"),
+        }
+        for keyword in for_npu.get(self.accelerator, ()):
             if (value := getattr(self, keyword)) is not None and (keyword != "vela_flags" or value):
-                raise wrong_option(keyword, "this is for an Ethos-U, not for Vulkan")
+                device = "Vulkan" if self.is_vulkan else "a CPU"
+                raise wrong_option(keyword, f"this is for an Ethos-U, not for {device}")
 
     @property
     def is_vulkan(self) -> bool:

@@ -18,6 +18,7 @@ from tosa_tools.spec.types import DType
 KINDS = sorted(set(OPERATORS) - {"CUSTOM", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE"})
 _EXTENSIONS = {f"tosa-{name.lower()}" for name in EXTENSIONS if name != "EXT-VARIABLE"}
 _LIBRARY = BIN.parent / "tosa_reference_model" / "libtosa_reference_generate_lib.so"
+_NAMES = {"FP16": "f16", "BF16": "bf16", "FP8E4M3": "e4m3", "FP8E5M2": "e5m2"}
 _MOST_ELEMENTS = 20_000
 # The generator drops a transform with fewer than 1000 results.
 _SHAPES = {kind: [[2, 32, 32], [3, 8, 128]] for kind in ("FFT2D", "RFFT2D")}
@@ -94,7 +95,7 @@ class Generator:
         self._arm = arm.TosaTestGen(options, arm._get_tosa_version("1.0"))
         self._seed = seed
 
-    def sample(self, kind, count, faulty=False):
+    def sample(self, kind, count, faulty=False, without=()):
         """Up to `count` cases of one operator that the reference model confirms."""
         shapes = [] if faulty else _SHAPES.get(kind, [])
         tests = [
@@ -107,6 +108,7 @@ class Generator:
             if bool(test.errorName) == faulty
             and np.prod(test.shapeList[0]) <= _MOST_ELEMENTS
             and _is_of_1_0(test)
+            and not any(_NAMES[dtype] in test.name() for dtype in without)
         ]
         random.Random(f"{self._seed} {kind}").shuffle(tests)
         cases = []

@@ -7,6 +7,7 @@ from typing import Any
 from tosa_tools.api.model import Model, as_model
 from tosa_tools.data.folders import files_of
 from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS
+from tosa_tools.firmware.cpu import compile_for_cpu
 from tosa_tools.firmware.ethos_u import compile_for_npu
 from tosa_tools.firmware.result import Compiled
 from tosa_tools.firmware.vulkan import compile_for_vulkan
@@ -20,9 +21,9 @@ from tosa_tools.support.overwriting import check_destination, refuse_overwriting
 @with_keywords_of(CompileOptions)
 @remembering_pipes()
 def compile(model: Model | PathLike, **keywords: Any) -> Compiled:
-    """Compile a TOSA model for an Ethos-U, such as 'ethos-u55-128', or for 'vulkan'."""
+    """Compile a TOSA model for an Ethos-U, such as 'ethos-u55-128', for 'cpu' or for 'vulkan'."""
     options = CompileOptions(**keywords)
-    check_choice("accelerator", options.accelerator, [*NPU_TARGETS, "vulkan"])
+    check_choice("accelerator", options.accelerator, [*NPU_TARGETS, "cpu", "vulkan"])
     if options.html is not None:
         refuse_overwriting(options.html, *files_of((model, options.inputs)))
         check_destination(options.html, ".html", options.force)
@@ -31,6 +32,8 @@ def compile(model: Model | PathLike, **keywords: Any) -> Compiled:
     stem = _file_stem(options.name or ("model" if isinstance(model, Model) else Path(model).stem))
     if options.is_vulkan:
         return compile_for_vulkan(loaded.graph, stem)
+    if options.accelerator == "cpu":
+        return compile_for_cpu(loaded.graph, stem, options)
     compiled = compile_for_npu(loaded.graph, stem, options)
     if options.html is not None:
         from tosa_tools.report.compilation import render

@@ -103,11 +103,11 @@ def _choose(
         from tosa_tools.search.float16 import choose_narrowing
 
         return choose_narrowing(prepared, passes)
-    if options.quantize == "auto":
+    if options.quantize == "auto" and prepared.data:
         from tosa_tools.search.auto import AutoSearch
 
         return AutoSearch(prepared, source.model.graph, options, passes).choose(finisher)
-    if options.quantize:
+    if options.quantize and prepared.data:
         from tosa_tools.search.precisions import choose_by_rule
 
         return choose_by_rule(prepared, source.model.graph, options, passes)

@@ -9,6 +9,7 @@ from tosa_tools.devices.ethos_u.vela.settings import NPU_TARGETS
 from tosa_tools.ir.graph import Graph
 from tosa_tools.options import CompileOptions, ExecutorOptions, RunOptions
 from tosa_tools.runtime.executors import BuiltinExecutor, Executor, ExecutorFactory
+from tosa_tools.runtime.ports import Signature
 from tosa_tools.support.errors import check_choice, wrong_option
 from tosa_tools.support.files import TFLITE, PathLike, identify, is_pipe, read_file
 
@@ -32,18 +33,31 @@ def _vulkan(options: ExecutorOptions, graph: Graph) -> Executor:
 def _npu(options: ExecutorOptions, graph: Graph) -> Executor:
     """Simulate the very firmware that `compile` would write."""
     from tosa_tools.devices.ethos_u.executor import FirmwareExecutor
-    from tosa_tools.devices.ethos_u.simulator.container import read_firmware
     from tosa_tools.firmware.ethos_u import compile_for_npu
+    from tosa_tools.firmware.host import CExecutor
 
     compiled = compile_for_npu(graph, "model", CompileOptions(accelerator=options.executor))
-    firmware = read_firmware(compiled.files["model.tflite"], "Vela's file")
-    return FirmwareExecutor(firmware, graph, **options.limits)
+    if compiled.sources and graph.record and graph.record.cpu:
+        return CExecutor(compiled.sources, compiled.parts)
+    return FirmwareExecutor(compiled.parts[0], graph, **options.limits)
+
+
+def _cpu(options: ExecutorOptions, graph: Graph) -> Executor:
+    from tosa_tools.devices.cpu.translation import translate
+    from tosa_tools.firmware.host import CExecutor
+    from tosa_tools.firmware.self_test import Vector
+    from tosa_tools.firmware.source import Sources, check_interface
+
+    (program, arena), interface = translate(graph), Signature.of(graph)
+    check_interface(interface)
+    return CExecutor(Sources("model", interface, Vector({}, {}), arena, program.code()))
 
 
 EXECUTORS: dict[str, Callable[[ExecutorOptions, Graph], Executor]] = {
     "builtin": _builtin,
     "reference": _reference,
     "vulkan": _vulkan,
+    "cpu": _cpu,
 } | dict.fromkeys(NPU_TARGETS, _npu)
 
 

@@ -51,9 +51,24 @@ def keywords_from(options: type, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Parse the given flags into keywords. Data gets the flags that say how to read it."""
     keywords = _parsed(options, flags)
     data = {x.keyword: keywords[x.keyword] for x in declarations(options) if _is_data(x, keywords)}
+    if {"uint8", "int16"} & {*keywords.get("io_types", {}).values()}:
+        keywords["scaling"], flags = _for_raw_inputs(data, flags)
     if any(each.form == "data" for each in declarations(options)):
         keywords |= datasets(data, flags)
     return keywords
+
+
+def _for_raw_inputs(
+    data: Mapping[str, Sequence[str]], flags: Mapping[str, Any]
+) -> tuple[Preprocessing, Mapping[str, Any]]:
+    """Take out the flags for a scale, unless the data has pictures or recordings to use them on."""
+    from tosa_tools.data.dataset import KEYWORDS
+    from tosa_tools.data.folders import kinds_in
+
+    kinds, given = kinds_in(data.values()), _parsed(Preprocessing, flags)
+    scales = given.keys() & {"mean", "std", "pixel_max", "audio_max"}
+    unused = {name: given[name] for name in scales if kinds.isdisjoint((None, *KEYWORDS[name]))}
+    return Preprocessing(**unused), {**flags, **dict.fromkeys(unused)}
 
 
 def _is_data(declared: Declaration, keywords: Mapping[str, Any]) -> bool:

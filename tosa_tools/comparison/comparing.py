@@ -15,6 +15,7 @@ from tosa_tools.data.selection import selected
 from tosa_tools.options import DiffOptions
 from tosa_tools.runtime.clipping import within_range
 from tosa_tools.runtime.executors import BuiltinExecutor
+from tosa_tools.runtime.reading import as_raw_data
 from tosa_tools.runtime.runners import TosaRunner
 from tosa_tools.runtime.states import with_initial_states, with_states
 from tosa_tools.support.errors import UsageError
@@ -30,6 +31,7 @@ def compare(pair: Pair, options: DiffOptions) -> Result:
         samples, unreached = seeded_inputs(pair, options.seed, options.steps, states)
     else:
         samples, states = _given(pair, options)
+    samples = as_raw_data(pair.signature, samples, is_seeded, pair.is_quantized)
     given: dict[str, Any] = {"rtol": options.rtol, "atol": options.atol, "min_snr": options.min_snr}
     pair = replace(pair, policies={name: replace(x, **given) for name, x in pair.policies.items()})
     result = compare_outputs(pair, samples, states, options)

@@ -85,7 +85,7 @@ def read_labels(
     """
     if classifier is None:
         if is_asked:
-            raise UsageError("the model's first output is empty, so it gives no class")
+            raise UsageError("the model's first output gives no class")
         return None, []
     if names and len(names) != len(classifier.classes):
         count = f"output '{classifier.output}' has {len(classifier.classes) or 'no known'} classes"

@@ -46,7 +46,7 @@ def open_picture(path: Path, port: Expected, dataset: Dataset, recorded: Dataset
     scale = (
         recorded if is_float(port.dtype) and _uses_recorded_scale(dataset, recorded) else dataset
     )
-    white, mean, std = _normalization(scale, port, layout.channels)
+    white, mean, std = normalization(scale, port, layout.channels)
     order = dataset.channel_order or recorded.channel_order or "rgb"
     resize = dataset.resize or recorded.resize or "stretch"
     is_bgr, is_cropped = order == "bgr", resize == "crop"
@@ -109,7 +109,12 @@ def _ask_for_scale(port: Expected) -> Message:
     )
 
 
-def _layout_of(port: Expected, path: Path) -> _Layout:
+def channel_axis(port: Expected) -> int:
+    layout, rank = _layout_of(port, "the data"), len(port.shape)
+    return max(rank - 3, 0) if layout.is_channels_first else rank - 1
+
+
+def _layout_of(port: Expected, path: Path | str) -> _Layout:
     """Tell the channels from height and width by their size, and refuse if that is not clear."""
     shape = (1, *port.shape) if len(port.shape) == 2 else port.shape
     if len(shape) >= 3:
@@ -129,7 +134,7 @@ def _layout_of(port: Expected, path: Path) -> _Layout:
     raise UsageError(f"{path} is a picture, but {port} has no height, width and 1, 3 or 4 channels")
 
 
-def _normalization(dataset: Dataset, port: Expected, channels: int) -> tuple[float, Array, Array]:
+def normalization(dataset: Dataset, port: Expected, channels: int) -> tuple[float, Array, Array]:
     """Return the value of a white pixel, and the mean and the deviation on that scale."""
     given = {keyword: dataset.numbers(keyword) for keyword in _SCALE_KEYWORDS}
     if not is_float(port.dtype):

@@ -1,7 +1,7 @@
 """Defines a kind of device. The converter and the validator both ask it what it takes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
 from tosa_tools.spec.profiles import PRO_FP
@@ -18,6 +18,7 @@ class Target:
 
     name: str
     features: frozenset[str]
+    has_cpu: bool = field(default=False, kw_only=True)  # That runs what the device cannot.
 
     @property
     def is_integer(self) -> bool:

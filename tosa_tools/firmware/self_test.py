@@ -1,11 +1,16 @@
 """Makes the inputs and the expected outputs with which firmware can test its NPU."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tosa_tools.data.reader import Sources
+from tosa_tools.ir.graph import Graph, Value
+from tosa_tools.ir.quant_params import INFINITE
 from tosa_tools.reference.inputs.drawing import Drawing
 from tosa_tools.runtime.executors import BuiltinExecutor
-from tosa_tools.runtime.ports import Signature
+from tosa_tools.runtime.ports import Port, Signature
 from tosa_tools.runtime.reading import read_in_any_form
 from tosa_tools.runtime.runners import TosaRunner
 from tosa_tools.runtime.states import with_states
@@ -13,6 +18,8 @@ from tosa_tools.runtime.stored import with_signedness
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import CompilationError, ExecutionError
 from tosa_tools.support.messages import Message, Option
+
+_SHARES, _SMALLEST = (1e-3, 2e-2), 1e-6  # Of an output's peak: without integers, and with them.
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Vector:
         return sum(array.nbytes for array in (*self.inputs.values(), *self.outputs.values()))
 
 
-def make_test_vector(signature: Signature, inputs: Sources | None) -> Vector:
+def make_test_vector(signature: Signature, inputs: Sources | None, seed: int = 0) -> Vector:
     """Run the model on the first sample of `inputs`, or on a seeded one.
 
     A seeded model with states takes its second step, because zeros would not test the states.
@@ -40,7 +47,7 @@ def make_test_vector(signature: Signature, inputs: Sources | None) -> Vector:
     try:
         if inputs is None:
             samples, _ = Drawing(runner, expected, [signature]).samples(
-                0, 2 if states else 1, states
+                seed, 2 if states else 1, states
             )
             *_, sample = with_states(samples, runner.run, states, expected)
         else:
@@ -56,3 +63,30 @@ def make_test_vector(signature: Signature, inputs: Sources | None) -> Vector:
             raise
         reason = f"the test vector cannot be seeded, because {error.headline}; give one with "
         raise CompilationError(Message(reason, Option("inputs")), error.errors) from None
+
+
+def tolerance_of(interface: Signature, port: Port, wanted: Array) -> float:
+    """Return how far an output's stored values may be off. Only floats leave any freedom."""
+    if not (port.params or port.value.dtype.is_float):
+        return 0.0
+    if not any(operator.touches_floats for operator in interface.graph.operators()):
+        return 0.0
+    sizes = np.abs(wanted.astype(float) - (port.zero_point or 0))
+    peak = float(sizes.max(initial=0, where=sizes < INFINITE))
+    # A last bit can move a value that is quantised afterwards by a whole step.
+    is_quantized = any(operator.kind == "RESCALE" for operator in interface.graph.operators())
+    return max(peak * _SHARES[is_quantized], _SMALLEST if port.params is None else 1)
+
+
+def traced_values(
+    graph: Graph, inputs: Mapping[str, Array], names: Collection[str]
+) -> dict[str, Array]:
+    """Run the graph, and return its inputs and these values of its main block."""
+    found = dict(inputs)
+
+    def watch(value: Value, array: Array) -> None:
+        if value.name in names:
+            found[value.name] = np.array(array, order="C")
+
+    BuiltinExecutor(graph).run(inputs, watch=watch)
+    return found

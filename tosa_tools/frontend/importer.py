@@ -20,15 +20,17 @@ from tosa_tools.frontend.ranges.options import PortOptions
 from tosa_tools.frontend.ranges.recording import record_ranges
 from tosa_tools.frontend.ranges.search import RangeSearch
 from tosa_tools.frontend.ranges.slices import outcome_of_shorter, plan_slices
+from tosa_tools.frontend.selections.compaction import compacted, count_of
 from tosa_tools.frontend.storage import storage_for
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.caches import find_window
 from tosa_tools.frontend.tensors.core import Workspace, builder, working_in, workspace
+from tosa_tools.frontend.tensors.selections import Selected
 from tosa_tools.frontend.walker import Walker
 from tosa_tools.ir.bounds import Interval
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
-from tosa_tools.ir.provenance import Encoding, Record
+from tosa_tools.ir.provenance import Encoding, Origin, Padding, Record
 from tosa_tools.spec.types import Shape
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.errors import cannot_convert
@@ -103,7 +105,8 @@ def _walk(
         raise cannot_convert([Diagnostic(error.code, str(error))]) from None
     diagnostics += walker.diagnostics
     pasts, shapes = {output: tensors.get(name) for name, output in states.items()}, []
-    for name, result in zip(outputs, results, strict=True):
+    named = _with_padding(outputs, results, {*pins.inputs, *outputs}, walker, record)
+    for name, result in named:
         if result is not None:
             try:
                 shapes.append(result.shape)
@@ -118,7 +121,31 @@ def _walk(
     if diagnostics := ports.float64_refusals(pins) + diagnostics:
         raise cannot_convert(diagnostics)
     main.operators = builder().operators
-    return Graph([main, *workspace().regions], record, output_names=list(outputs)), shapes
+    return Graph([main, *workspace().regions], record, output_names=[x for x, _ in named]), shapes
+
+
+def _with_padding(
+    names: Sequence[str],
+    results: Sequence[Tensor | Selected | None],
+    taken: set[str],
+    walker: Walker,
+    record: Record,
+) -> list[tuple[str, Tensor | None]]:
+    """Pad each output of varying length with zeros, and add its count after all the others."""
+    found, counts = list[tuple[str, Tensor | None]](), list[tuple[str, Tensor | None]]()
+    for name, x in zip(names, results, strict=True):
+        if isinstance(x, Selected):
+            count = f"{name}_count"
+            while count in taken or count in walker.shapes:
+                count += "_"
+            cause = x.selection.diagnostic
+            builder().origins = (Origin(cause.node or "", cause.op_type or ""),)
+            record.padded[name], x = Padding(x.axis, count), compacted(x)
+            counts.append((count, count_of(x.selection)))
+            x = x.filled(0)
+        found.append((name, x))
+    builder().origins = ()
+    return found + counts
 
 
 def trial_types(
@@ -139,7 +166,9 @@ def trial_types(
             results = Walker(model, folder, options).lower_model(tensors, names)
         except Unsupported:
             return {}
-    return {name: type_proto(x) for name, x in zip(names, results, strict=True) if x is not None}
+    return {
+        name: type_proto(x) for name, x in zip(names, results, strict=True) if isinstance(x, Tensor)
+    }
 
 
 def _within_window(name: str, present: Tensor, past: Tensor | None, record: Record) -> Tensor:

@@ -19,6 +19,11 @@ class LoweringOptions:
     rnn: str  # 'auto', 'unroll' or 'loop'.
     for_integers: bool = False  # Whether the graph will be quantised.
 
+    @property
+    def may_loop(self) -> bool:
+        """Return whether a search may be a loop that ends early. An NPU leaves it to the CPU."""
+        return self.target.has_control_flow or self.target.has_cpu
+
     def prefers_loop(self, steps: int) -> bool:
         if self.rnn == "auto":
             return steps > LONGEST_UNROLLED and self.target.has_control_flow

@@ -12,7 +12,7 @@ from tosa_tools.spec.types import Array, Shape
 # These keep the order of their first input's elements.
 _IN_ORDER = frozenset(
     {"Cast", "CastLike", "DequantizeLinear", "Flatten", "Identity", "QuantizeLinear", "Reshape"}
-    | {"Squeeze", "Unsqueeze"}
+    | {"Squeeze", "Unsqueeze", "ZipMap"}
 )
 _KEEPS_SHAPE = _IN_ORDER - {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 _JOINED = {"Concat": slice(None), "QLinearConcat": slice(2, None, 3)}  # Which inputs are data.
@@ -57,8 +57,8 @@ class Roles:
         def all_in(names: set[str]) -> bool:
             return names.issuperset(data[:1] if kind in _PASSES_ON else data)
 
-        moves = kind in _PASSES_ON or kind in _JOINED
         is_product = kind == "Mul" and len(data) == 2
+        moves = kind in _PASSES_ON or kind in _JOINED
         if kind in _PROBABILITIES or ((moves or is_product) and all_in(self._probabilities)):
             self._probabilities.update(node.output)
         if (

@@ -101,7 +101,7 @@ def _has_type(value: object, annotation: Any) -> bool:
         return any(_has_type(value, each) for each in arguments)
     if origin is Sequence:
         return isinstance(value, list) and all(_has_type(x, arguments[0]) for x in value)
-    return isinstance(value, (int | float) if annotation is float else annotation)
+    return isinstance(value, (int | float) if annotation is float else origin or annotation)
 
 
 def _half_type(inputs: Sequence[Item | None]) -> np.dtype[np.generic] | None:

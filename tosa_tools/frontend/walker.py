@@ -31,6 +31,7 @@ from tosa_tools.frontend.node import LoweringOptions, Node
 from tosa_tools.frontend.reading.loading import read_sparse_tensor, read_tensor
 from tosa_tools.frontend.registry import QONNX, Lowering
 from tosa_tools.frontend.selections.call import SelectionCall
+from tosa_tools.frontend.selections.compaction import with_count
 from tosa_tools.frontend.selections.rules import lower_on_selection
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import builder, workspace
@@ -53,7 +54,6 @@ from tosa_tools.support.messages import Message
 
 _MAX_DEPTH = 64
 _SMALL = 1 << 20  # Elements. With no more, even an outer product of the inputs is quick to fold.
-_SHAPED_BY_VALUES = ("NonMaxSuppression", "Unique")
 
 
 class _Blocked(Exception):
@@ -94,7 +94,7 @@ class Walker:
 
     def lower_model(
         self, inputs: Mapping[str, Tensor | None], outputs: Sequence[str]
-    ) -> list[Tensor | None]:
+    ) -> list[Tensor | Selected | None]:
         self._outputs = list(outputs)
         # Brevitas leaves QONNX's opset out, and QONNX then takes the first.
         self._main_scope = scope = Scope(
@@ -108,9 +108,7 @@ class Walker:
         with counting(self._model.graph.node):
             budget().limits.stored = sum(x.nbytes for x in estimates.arrays(inputs.values()))
             results = self._lower_graph(self._model.graph, scope, outputs)
-        for index, result in enumerate(results):
-            if isinstance(result, Selected | Counted):
-                self.diagnostics[result.selection.diagnostic], results[index] = None, None
+        results = [with_count(x) if isinstance(x, Counted) else x for x in results]
         self.shapes = {name: x.shape for name, x in scope.tensors.items() if isinstance(x, Tensor)}
         noise = self._needed_noise(scope, results)
         if is_pinned and (noise or self.diagnostics):
@@ -118,8 +116,9 @@ class Walker:
         else:
             self.diagnostics = dict.fromkeys(noise) | self.diagnostics
         for name, result in zip(outputs, results, strict=True):
-            only_tensors([] if result is None else [result], f"output '{name}'")
-        return [result if isinstance(result, Tensor) else None for result in results]
+            if not (result is None or isinstance(result, Selected)):
+                only_tensors([result], f"output '{name}'")
+        return [x if isinstance(x, Tensor | Selected) else None for x in results]
 
     @cached_property
     def _main_nodes(self) -> list[tuple[str, NodeProto, set[str], list[set[str]]]]:
@@ -160,7 +159,8 @@ class Walker:
     def _needed_noise(self, scope: Scope, results: Sequence[Item | None]) -> list[Diagnostic]:
         """Return the diagnostics of the random nodes that an output or a refused node needs."""
         flow = NoiseFlow(builder().operators)
-        outputs = [x.source for x in results if isinstance(x, Tensor)]
+        parts = ([x.dense, x.selection.mask] if isinstance(x, Selected) else [x] for x in results)
+        outputs = [x.source for each in parts for x in each if isinstance(x, Tensor)]
         needed = flow.diagnostics([*self._refused_inputs, *outputs])
         for name, x in scope.tensors.items() if needed else ():
             if isinstance(x, Tensor) and needed.keys() & flow.diagnostics([x.source]):
@@ -230,6 +230,9 @@ class Walker:
         try:
             return dict(zip(node.output, self._lower_node(node, readers, scope), strict=False))
         except _Blocked:
+            # Noise that goes into it is needed, whatever it would have made of that.
+            read = (scope.tensors.get(name) for name in protos.names_read(node))
+            self._refused_inputs += [x.source for x in read if isinstance(x, Tensor)]
             return {}
         except NoStaticForm as error:
             self.diagnostics[error.diagnostic] = None
@@ -308,7 +311,7 @@ class Walker:
                 return self._expand(function, node, readers, scope)
         if not scope.depth and self._undecided.issuperset(filter(None, node.input)):
             self._inputs(node, scope)
-        if not domain and node.op_type in _SHAPED_BY_VALUES:
+        if not domain and node.op_type == "Unique":
             raise Unsupported(SHAPED_BY_VALUES)
         raise Unsupported(f"this operator{f' of {domain}' if domain else ''} has no lowering")
 

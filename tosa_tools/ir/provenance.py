@@ -83,6 +83,28 @@ class Label:
 
 
 @dataclass(frozen=True)
+class Pixels:
+    """Says that ONNX's value is `pixel * scale + offset`, for all channels or for each."""
+
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+    axis: int  # ONNX's axis of the channels.
+
+    def arrays(self, rank: int) -> list[Array]:
+        """Return the scales and the offsets, so that they broadcast against ONNX's tensor."""
+        shape = [len(self.scales) if axis == self.axis else 1 for axis in range(rank)]
+        return [np.reshape(x, shape) for x in (self.scales, self.offsets)]
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Says that an output is padded with zeros along an axis, and which output has its length."""
+
+    axis: int
+    count: str
+
+
+@dataclass(frozen=True)
 class Encoding:
     """Describes how an input or output of the file relates to ONNX's tensor of the same name."""
 
@@ -91,6 +113,7 @@ class Encoding:
     perm: tuple[int, ...] | None = None  # Where set, stored is ONNX's tensor transposed by this.
     # Of an input: the lowest and highest of ONNX's values for which the file is right.
     range: tuple[int, int] | None = None
+    pixels: Pixels | None = None  # Set if an input takes a camera's bytes for ONNX's floats.
 
 
 @dataclass(frozen=True)
@@ -130,5 +153,7 @@ class Record:
     preprocessing: dict[str, dict[str, Any]] = field(default_factory=dict)
     agreement: dict[str, float] = field(default_factory=dict)  # By output, from 0 to 1.
     classes: list[str] = field(default_factory=list)  # Their names, in the model's order.
+    cpu: bool = False  # Its target's NPU shares the work with the CPU.
+    padded: dict[str, Padding] = field(default_factory=dict)  # By output.
     streams: dict[str, Stream] = field(default_factory=dict)  # By input.
     stream_states: list[str] = field(default_factory=list)  # The states that ONNX's model lacks.

@@ -7,6 +7,7 @@ import numpy as np
 
 from tosa_tools.metrics.elements import ElementStatistics
 from tosa_tools.metrics.goal import Goal
+from tosa_tools.metrics.matching import unmatched
 from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.metrics.signal import Signal
 from tosa_tools.metrics.snr import SignalToNoise
@@ -22,6 +23,7 @@ class OutputAccuracy:
         self._signal: Signal | None = None
         self._errors: list[Array] = []  # Of a choice. What agrees is known only at the end.
         self._answers = Counter[float]()
+        self._pairs: list[tuple[Array, Array]] = []  # Of an output whose rows are matched.
 
     def add(self, reference: Array, candidate: Array) -> None:
         """Add one sample. Elements that are not finite in both are left out."""
@@ -31,6 +33,9 @@ class OutputAccuracy:
         self._statistics.add(wanted, is_finite)
         self._noise += np.square(error)
         self._signal = None
+        if self.roles.is_matched:
+            self._pairs.append((reference, candidate))
+            return
         if self.roles.is_choice:
             self._errors.append(np.abs(error).clip(max=np.finfo(np.float32).max).astype(np.float32))
         if self.roles.is_choice and self._statistics.is_whole.all():
@@ -61,6 +66,9 @@ class OutputAccuracy:
         return np.where(self._statistics.is_whole, 0.5, near)
 
     def agreement(self, goal: Goal) -> float:
+        if self.roles.is_matched:
+            differing, rows = np.sum([unmatched(*x, self.roles, goal) for x in self._pairs], 0)
+            return float(1 - differing / max(rows, 1))
         tolerances = self.tolerances(goal)
         differing = sum(int(np.count_nonzero(error > tolerances)) for error in self._errors)
         return 1 - differing / max(len(self._errors) * tolerances.size, 1)

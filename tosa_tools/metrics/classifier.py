@@ -26,7 +26,7 @@ class Classifier:
         output: str, shape: Shape, is_float: bool, roles: OutputRoles, input_sizes: Collection[int]
     ) -> "Classifier | None":
         size, long = prod(shape), [axis for axis, length in enumerate(shape) if length > 1]
-        if not size:
+        if not size or roles.is_matched:
             return None
         if roles.classes or (roles.is_choice and not is_float):
             return Classifier(output, roles.classes, size, is_likely=bool(roles.classes))

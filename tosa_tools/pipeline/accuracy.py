@@ -59,7 +59,7 @@ class QuantityErrors:
 @dataclass(frozen=True)
 class ChoiceErrors:
     flips: Array  # How many elements of each sample differ.
-    size: int  # Of a sample.
+    size: float  # Of a sample, on average.
     majority: float
     overlap: int = 1
 
@@ -68,7 +68,7 @@ class ChoiceErrors:
         samples = len(self.flips)
         # Even where nothing flipped, the next sample might.
         spread = max(_standard_error(self.flips, self.overlap), 1 / samples)
-        return float(1 - (self.flips.mean() + errors * spread) / max(self.size, 1))
+        return float(1 - (self.flips.mean() + errors * spread) / (self.size or 1))
 
     def margin(self, goal: Goal, errors: float) -> float:
         return goal.agreement_margin(self.agreement(errors), self.majority)

@@ -14,6 +14,7 @@ from tosa_tools.quantizer.calibration.folds import RUNS, Folds
 from tosa_tools.quantizer.calibration.streams import Stream
 from tosa_tools.quantizer.settling import settle
 from tosa_tools.runtime.ports import Signature
+from tosa_tools.runtime.reading import as_raw_data
 from tosa_tools.runtime.states import with_initial_states
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import is_float
@@ -55,6 +56,10 @@ class CalibrationData:
         added = (f"the figures may not hold, since {fault}" for fault, _ in faults)
         return replace(self, warnings=(*self.warnings, *added))
 
+    def as_raw_data(self, graph: Graph) -> "CalibrationData":
+        samples = as_raw_data(Signature.of(graph), self.samples, may_clip=False, is_quantized=True)
+        return replace(self, stream=replace(self.stream, samples=samples))
+
     def with_inputs_checked(self, graph: Graph) -> "CalibrationData":
         if (distinct := self.folds.distinct) < _FEWEST_SAMPLES:
             count = (
@@ -89,7 +94,8 @@ class CalibrationData:
         rounded, faults = _computed_from_floats(graph.main), []
         remedy = Message("add samples that change it, or leave it out with ", Option("outputs"))
         for name, value in graph.named_outputs():
-            is_judged = name in reference.results and value in rounded
+            is_judged = name in reference.results and not reference.roles[name].is_count
+            is_judged &= value in rounded
             if is_judged and (steady := reference.outputs[name].signal.steady).any():
                 what = "output" if steady.all() else f"element {steady.argmax()} of output"
                 faults.append((f"{what} '{name}' is the same in every sample", remedy))
@@ -120,7 +126,8 @@ def _finite(samples: Samples) -> Iterator[Sample]:
 def _steady_inputs(graph: Graph, samples: Samples) -> list[str]:
     block, states = graph.main, Signature.of(graph).states
     used, first = {*block.users(), *block.outputs}, next(iter(samples)).arrays
-    floats = (v.name for v in block.inputs if v.dtype.is_float and v.size and v in used)
+    ports = (x for x in Signature.of(graph).inputs if x.value.size and x.value in used)
+    floats = (port.name for port in ports if is_float(port.real_dtype))
     steady = [name for name in floats if name not in states]
     for sample in samples:
         if not (steady := [x for x in steady if np.array_equal(sample.arrays[x], first[x])]):

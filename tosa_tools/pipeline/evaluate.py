@@ -12,6 +12,7 @@ from tosa_tools.data.samples import Progress, Samples
 from tosa_tools.ir.graph import Graph
 from tosa_tools.metrics.accuracy import OutputAccuracy
 from tosa_tools.metrics.goal import Goal
+from tosa_tools.metrics.matching import unmatched
 from tosa_tools.metrics.roles import OutputRoles
 from tosa_tools.metrics.top1 import Answers
 from tosa_tools.pipeline.accuracy import Accuracy, ChoiceErrors, Errors, QuantityErrors
@@ -132,13 +133,18 @@ class _Tally:
     def __init__(self, reference: Reference, name: str) -> None:
         output = self._reference = reference.outputs[name]
         self._rows, self._has_poles = list[tuple[Array, ...]](), name in reference.behind_poles
+        self._goal = reference.goal
         self._tolerances = output.tolerances(reference.goal) if output.roles.is_choice else None
 
     def add(self, reference: Array, candidate: Array) -> None:
         wanted, signal = reference.astype(np.float64).ravel(), self._reference.signal
         # A narrowed graph may overflow, and no figure must hide that.
         error = np.nan_to_num(np.abs(candidate.ravel() - wanted), nan=np.inf, posinf=np.inf)
-        if self._tolerances is None:
+        if (roles := self._reference.roles).is_matched:
+            self._rows.append(
+                (*map(np.asarray, unmatched(reference, candidate, roles, self._goal)),)
+            )
+        elif self._tolerances is None:
             self._rows.append((signal.energy_in(wanted), signal.by_part(np.square(error))))
         else:
             self._rows.append((np.asarray(np.count_nonzero(error > self._tolerances)),))
@@ -150,4 +156,5 @@ class _Tally:
             sizes = np.array([max(part.size, 1) for part in signal.parts])
             poles = _POLE_JUMP**2 * columns[0].mean(0) / sizes * self._has_poles
             return QuantityErrors(columns[0], columns[1], np.square(signal.jumps), poles, overlap)
-        return ChoiceErrors(columns[0], self._tolerances.size, self._reference.majority, overlap)
+        size = columns[1].mean() if columns[1:] else self._tolerances.size
+        return ChoiceErrors(columns[0], size, self._reference.majority, overlap)

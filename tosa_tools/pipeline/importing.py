@@ -1,10 +1,12 @@
 """Turns an ONNX model into a float working graph, with the interface that the options ask for."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import onnx
 
+from tosa_tools.devices.ethos_u.target import npu_of
 from tosa_tools.devices.registry import target_named
 from tosa_tools.devices.target import Target
 from tosa_tools.frontend.cutting import start_at
@@ -20,6 +22,7 @@ from tosa_tools.passes.layout.io import put_channels_last
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.runtime.states import check_states
 from tosa_tools.support.errors import (
+    ConversionError,
     UnreadableFileError,
     UsageError,
     check_choice,
@@ -45,6 +48,17 @@ def checked_target(options: ConvertOptions) -> Target:
         if target.name not in ("generic", implied := NPU_TARGETS[options.accelerator]):
             raise wrong_option("target", f"{options.accelerator} needs '{implied}', or none")
         target = target_named(implied)
+    if options.cpu:
+        if not npu_of(target):
+            raise UsageError(
+                Message(
+                    Option("cpu", True),
+                    " is for an Ethos-U, as ",
+                    Option("accelerator"),
+                    " names one",
+                )
+            )
+        target = replace(target, has_cpu=True)
     if options.rnn == "loop" and not target.has_control_flow:
         reason = f"target '{target.name}' has no WHILE_LOOP; use "
         raise UsageError(Message(reason, Option("rnn", "unroll")))
@@ -67,9 +81,17 @@ def import_onnx(source: Source, options: ConvertOptions, target: Target) -> Impo
     if options.quantize:
         model = with_float_products(model)
     ports = PortOptions(options.ranges, options.io_types)
-    imported = import_model(
-        model, source.folder, pins, outputs, lowering, states=options.states, ports=ports
+    lower = partial(
+        import_model, model, source.folder, pins, outputs, states=options.states, ports=ports
     )
+    try:
+        imported = lower(lowering)
+    except ConversionError:
+        if not target.has_cpu:
+            raise
+        # The CPU has the loops and conditions that cannot be unrolled.
+        with_loops = replace(target, features=target.features | {"EXT-CONTROLFLOW"})
+        imported = lower(replace(lowering, target=with_loops))
     if options.io_layout == "nhwc":
         put_channels_last(imported.graph)
     _record_states(imported.graph, options.states)

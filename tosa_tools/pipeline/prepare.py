@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from tosa_tools.devices.ethos_u.target import EthosU
 from tosa_tools.devices.registry import TARGETS
 from tosa_tools.devices.target import Target
 from tosa_tools.frontend.dynamic_quantization import quantizes_at_run_time
 from tosa_tools.frontend.importer import Imported
 from tosa_tools.ir.budget import counting
+from tosa_tools.ir.calls import is_cpu_call
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.qdq import QDQ
@@ -18,6 +20,7 @@ from tosa_tools.pipeline.fit import Fit
 from tosa_tools.pipeline.importing import Source, checked_target, import_onnx
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.config import QuantConfig
+from tosa_tools.runtime.ports import Signature
 from tosa_tools.spec.types import DType
 from tosa_tools.support.errors import UsageError, nearest_hint, wrong_option
 from tosa_tools.support.messages import Message, Option
@@ -63,7 +66,18 @@ def _prepare(
     if is_quantized and options.float16:
         reason = " is for float models, and this one is quantised"
         raise UsageError(Message(Option("float16", True), reason))
+    if data is not None:
+        graph.record.preprocessing = {name: dict(x) for name, x in data.samples.settings.items()}
+    if options.io_types:
+        from tosa_tools.pipeline.raw_inputs import take_raw_inputs
+
+        take_raw_inputs(graph, options, graph.record.preprocessing, is_quantized)
+        data = data and data.as_raw_data(graph)
     whole = Fit(graph, QuantConfig(target, io_types=_io_types(graph, options, is_quantized)))
+    if isinstance(target, EthosU) and target.has_cpu:
+        from tosa_tools.pipeline.placement import place_on_cpu
+
+        place_on_cpu(graph, target, is_calibrated=options.quantize is not None)
     if is_quantized:
         from tosa_tools.quantizer import preparation
 
@@ -71,13 +85,19 @@ def _prepare(
     if is_quantized or target.legalizes_floats:
         target.legalize(graph)
         run_passes(graph, *FLOAT_PASSES)
+    if isinstance(target, EthosU) and options.quantize and not target.has_cpu:
+        from tosa_tools.pipeline.placement import require_suited
+
+        require_suited(graph, target)
     if options.stream:
         from tosa_tools.rewrites.streaming.timelines import Plan
 
         Plan(graph)  # It refuses a model that has no step, before the samples are run.
     if data is None:
         return Prepared(whole, is_quantized, imported.warnings)
-    graph.record.preprocessing = {name: dict(x) for name, x in data.samples.settings.items()}
+    if target.has_cpu and all(map(is_cpu_call, graph.main.operators)):
+        graph.record.quantize = None
+        return Prepared(whole, is_quantized, [*imported.warnings, "all of it is left to the CPU"])
     if options.quantize:
         data = data.with_inputs_checked(graph)
     whole, data = _settled(whole, data, options)
@@ -119,7 +139,12 @@ def _settled(
 
 def _io_types(graph: Graph, options: ConvertOptions, is_quantized: bool) -> dict[str, DType]:
     """Check the integer types that the user fixed. The two ends of a state get the same."""
-    given = {name: text for name, text in options.io_types.items() if text != "float32"}
+    raw = [port.name for port in Signature.of(graph).inputs if port.params or port.encoding.pixels]
+    given = {n: text for n, text in options.io_types.items() if text != "float32" and n not in raw}
+    for name in (name for name, text in given.items() if text == "uint8"):
+        raise wrong_option(
+            "io_types", f"uint8 is for a picture's float input, and '{name}' is none"
+        )
     floats = [name for name, value in graph.named_ports() if value.dtype.is_float]
     if given and not is_quantized:
         raise UsageError(Message(Option("io_types"), " needs scales: add ", Option("quantize")))
@@ -140,19 +165,20 @@ def _reference(
     """Keep the float graph as it is now, before any rewrite changes a result."""
     from tosa_tools.frontend.output_roles import Roles
     from tosa_tools.metrics.goal import Goal
+    from tosa_tools.metrics.roles import with_padding
     from tosa_tools.pipeline.evaluate import Reference
 
     graph = imported.graph
     assert graph.record
     roles, shape_of = Roles(source.model.graph, graph.record.inputs), imported.shapes.__getitem__
     outputs = graph.record.outputs.items()
-    by_output = {name: roles.of(name, x.onnx_dtype, shape_of) for name, x in outputs}
+    by_output = with_padding({n: roles.of(n, x.onnx_dtype, shape_of) for n, x in outputs}, graph)
     if quantizes_at_run_time(source.model):  # Its own rounding is part of what it computes.
         plain: dict[str, Any] = dict.fromkeys(
             ("quantize", "calibration", "min_snr", "max_drop", "classes", "precision")
         )
         graph = import_onnx(
-            source, replace(options, float16=False, **plain), TARGETS["generic"]
+            source, replace(options, float16=False, cpu=False, **plain), TARGETS["generic"]
         ).graph
     goal, folds = Goal(options.aimed_snr, options.max_drop), data.folds
     return Reference(finalize(graph), data.samples, by_output, goal, folds.overlap, folds.distinct)

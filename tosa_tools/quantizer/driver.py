@@ -1,8 +1,10 @@
 """Lowers a float graph to integers under one configuration."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from tosa_tools.ir.annotations import Annotation
+from tosa_tools.ir.calls import is_cpu_call
 from tosa_tools.ir.cloning import clone
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.ir.provenance import Record
@@ -73,7 +75,7 @@ class _Driver:
         )
         self._fixed = set[Value]().union(*shared)
         self._chosen_outputs: set[Value] = set()  # Those whose parameters are not the model's own.
-        self._floats: set[Operator] = set()
+        self._floats = set(filter(is_cpu_call, graph.main.operators))
         self.coarse_outputs: set[str] = set()  # They may do better with 32 bits.
         self.diagnostics: dict[Diagnostic, None] = {}
 
@@ -85,6 +87,13 @@ class _Driver:
         outputs = {name: v for name, v in graph.named_outputs() if v.dtype.is_float}
         analysis, states = self._analyze(), float_states(graph)
         entering = io.input_params(self._block, analysis, config, states)
+        # What only the CPU reads or writes stays float, unless the user has given it a type.
+        stays = {v for v in entering if self._floats.issuperset(analysis.users.get(v, [None]))}
+        stays |= {value for value in outputs.values() if value.producer in self._floats}
+        stays -= {v for name, v in graph.named_ports() if name in config.io_types}
+        stays -= {v for ends in states.items() if not stays.issuperset(ends) for v in ends}
+        entering = {value: params for value, params in entering.items() if value not in stays}
+        outputs = {name: value for name, value in outputs.items() if value not in stays}
         # The model settles some outputs' parameters, and so does an input that one is or feeds.
         settled: dict[str, QuantParams] = {
             name: io.with_type(params, config.io_types.get(name))
@@ -109,7 +118,15 @@ class _Driver:
         One operator without such a form keeps its whole subgraph float. Where ranges are measured
         and floats allowed, it gets Q/DQ pairs instead, and the smaller subgraphs are tried in turn.
         """
-        can_isolate = self._config.is_calibrated and not self._config.target.is_integer
+        config, target = self._config, self._config.target
+        can_isolate = config.is_calibrated and (target.has_cpu or not target.is_integer)
+        if self._floats and config.is_calibrated:
+            ranges = self._analyze().ranges
+            boundaries.isolate_floats(
+                self._block,
+                self._floats,
+                lambda v: params_covering(ranges[v], config.precisions[v].narrow_type),
+            )
         while True:
             shared = BlockContext(self._config, self._analyze(), self._weights, self._tables)
             lowered, culprits = self._lower_subgraphs(shared)
@@ -130,7 +147,7 @@ class _Driver:
             if not self._floats.isdisjoint(subgraph):
                 continue
             if hopeless := {
-                op: why for op in subgraph if (why := _why_never_integer(op, analysis))
+                op: why for op in subgraph if (why := why_never_integer(op, analysis.functions))
             }:
                 for operator, reason in hopeless.items():
                     self._report(operator, NoIntegerForm(reason))
@@ -197,12 +214,12 @@ def _culprit(subgraph: Subgraph, value: Value) -> Operator:
     return next((op for op in (*readers, *subgraph) if op.origin), readers[0])
 
 
-def _why_never_integer(operator: Operator, analysis: Analysis) -> str | None:
+def why_never_integer(operator: Operator, functions: Container[Value]) -> str | None:
     """Return the reason, if no scales at all would give this operator an integer form."""
     if not operator.touches_floats:
         return None
     if Annotation.DYNAMIC_SCALE in operator.annotations:
         return "it computes its scale at run time"
-    if operator.kind in RULES or operator.output in analysis.functions:
+    if operator.kind in RULES or operator.output in functions:
         return None
     return f"{operator.kind} has no integer form"

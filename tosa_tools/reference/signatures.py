@@ -128,7 +128,8 @@ class Matcher:
                 raise self._mismatch_error(
                     f"input '{port.name}' is {list(port.real_shape)}, not {shape}"
                 )
-            if is_float(port.real_dtype) and not port.value.dtype.is_float and port.params is None:
+            is_scaled = port.params or port.encoding.pixels
+            if is_float(port.real_dtype) and not (port.value.dtype.is_float or is_scaled):
                 raise self._mismatch_error(
                     f"input '{port.name}' is {port.value.dtype} with no known scale"
                 )

@@ -76,23 +76,43 @@ class Port:
         """Return whether its signed type holds the bits of an unsigned one."""
         stored = self.value.dtype.numpy
         is_same_size = self.real_dtype == np.dtype(f"u{stored.itemsize}")
-        return stored.kind == "i" and is_same_size and self.params is None
+        return bool(self.encoding.pixels) or (
+            stored.kind == "i" and is_same_size and not self.params
+        )
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
         """Return the type that callers see, which is unsigned where ONNX's is."""
-        return self.real_dtype if self.is_unsigned else self.value.dtype.numpy
+        stored = self.value.dtype.numpy
+        return np.dtype(f"u{stored.itemsize}") if self.is_unsigned else stored
 
     def to_json(self) -> dict[str, Any]:
         fields = {"name": self.name, "dtype": self.dtype, "shape": list(self.shape)}
         quantization = {"scale": self.scale, "zero_point": self.zero_point}
-        return fields | quantization | ({"range": self.range} if self.range else {})
+        pixels = {"pixels": vars(self.encoding.pixels)} if self.encoding.pixels else {}
+        return fields | quantization | pixels | ({"range": self.range} if self.range else {})
 
     def in_stored_layout(self, array: Array) -> Array:
         return array.transpose(self.encoding.perm) if self.encoding.perm else array
 
+    def levels(self, real: Array) -> Array:
+        """Return the pixels that real values stand for, neither rounded nor clipped."""
+        assert self.encoding.pixels
+        scales, offsets = self.encoding.pixels.arrays(real.ndim)
+        return np.asarray((real - offsets) / scales)
+
+    def check_pixels(self, real: Array, sample: str) -> None:
+        if self.encoding.pixels and not (np.abs((x := self.levels(real)) - 127.5) <= 129).all():
+            fault = f"input {self.name!r} takes pixels from 0 to 255, but {sample} stands for "
+            fault += f"{x.min():.0f} to {x.max():.0f}; check "
+            raise UsageError(
+                Message(fault, Option("mean"), ", ", Option("std"), " and ", Option("pixel_max"))
+            )
+
     def encode(self, real: Array) -> Array:
         self.check_range(real)
+        if self.encoding.pixels:
+            real = np.nan_to_num(np.rint(self.levels(real))).clip(0, 255).astype(np.uint8)
         array = self.in_stored_layout(real)
         if params := self.params:
             # Divide in ONNX's type, so that ties round as they do in ONNX.
@@ -111,6 +131,9 @@ class Port:
     def _scaled(self, array: Array) -> Array:
         if self.params:
             return self.params.dequantize(array)
+        if self.encoding.pixels:
+            scales, offsets = self.encoding.pixels.arrays(array.ndim)
+            return np.asarray(array.view(np.uint8) * scales + offsets, np.float32)
         return array.view(self.real_dtype) if self.is_unsigned else array
 
     def check_range(self, real: Array) -> None:
@@ -133,8 +156,9 @@ class Port:
     def in_any_form(self, stored_first: bool) -> Expected:
         """Describe the data that it accepts: real or stored values, in either layout."""
         stored, real = self.value.dtype.numpy, self.real_dtype
-        dtypes = [real] if self.params is None else [stored, real]
-        if stored_first and real.itemsize > stored.itemsize and self.params is None:
+        stored = self.stored_dtype if self.encoding.pixels else stored
+        dtypes = [stored, real] if self.params or self.encoding.pixels else [real]
+        if stored_first and real.itemsize > stored.itemsize and len(dtypes) == 1:
             dtypes.insert(0, stored)
         shapes = [self.shape, self.real_shape] if stored_first else [self.real_shape, self.shape]
         first, *others = (

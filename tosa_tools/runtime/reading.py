@@ -1,4 +1,4 @@
-"""Reads inputs for a TOSA file that may be real values or stored ones, in either layout."""
+"""Reads inputs for a TOSA file: real values or stored ones, in either layout."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -28,3 +28,23 @@ def read_in_any_form(
             yield replace(sample, arrays=real)
 
     return replace(samples, read=read)
+
+
+def as_raw_data(
+    signature: Signature, samples: Samples, may_clip: bool, is_quantized: bool
+) -> Samples:
+    """Round the values of an input that takes pixels or PCM, since nothing else can reach it."""
+    ports = [x for x in signature.inputs if x.encoding.pixels or (x.params and not is_quantized)]
+
+    def read() -> Iterator[Sample]:
+        for sample in samples:
+            arrays = dict(sample.arrays)
+            for port in (port for port in ports if port.name in arrays):
+                if not may_clip:
+                    port.check_pixels(arrays[port.name], sample.name)
+                arrays[port.name] = port.decode(port.encode(arrays[port.name])).astype(
+                    port.real_dtype
+                )
+            yield replace(sample, arrays=arrays)
+
+    return replace(samples, read=read) if ports else samples

@@ -115,9 +115,10 @@ class AutoSearch:
     def choose(self, finisher: Finisher) -> Choice:
         """Let Vela choose among the files that pass. If none fits, make its memory dearer."""
         choices = self._choices(Prices())
-        if finisher.tuner is None:
-            return next(choices)
-        best = finisher.cheapest([*choices][::-1])
+        cheapest = next(choices)
+        if finisher.tuner is None or cheapest.built.on_npu is None:
+            return cheapest
+        best = finisher.cheapest([cheapest, *choices][::-1])
         for prices in self._dearer_prices(finisher, best):
             if finisher.fits(best):
                 break

@@ -110,7 +110,7 @@ class Finisher:
         return chosen, picked.choice.built
 
     def finish(self, choice: Choice) -> Choice:
-        if self.tuner is None:
+        if self.tuner is None or choice.built.on_npu is None:
             choice, window = replace(choice, built=self._plain(choice.built)), choice.built
         else:
             choice, window = self._picked(choice)

@@ -193,7 +193,10 @@ class Sensitivity:
 
     def _step_back(self, operator: Operator, frame: Frame, gradients: Frame, fold: int) -> None:
         result, gradient = operator.output, gradients.pop(operator.output, None)
-        is_decision = not result.dtype.is_float and operator.kind != "QUANTIZE"
+        # No gradient is carried through the CPU's regions either.
+        is_decision = bool(operator.regions) or not (
+            result.dtype.is_float or operator.kind == "QUANTIZE"
+        )
         if gradient is None and not (is_decision and self._decides(operator)):
             return
         inputs = [frame[v] if v.data is None else v.data for v in operator.inputs]

@@ -15,9 +15,9 @@ import numpy as np
 
 from tosa_tools.ir.graph import Block, Operator, Value
 from tosa_tools.ir.parts import Part, whole_size
-from tosa_tools.ir.provenance import Encoding, Label, Origin, Record
+from tosa_tools.ir.provenance import Encoding, Label, Origin, Pixels, Record
 from tosa_tools.ir.quant_params import QuantParams
-from tosa_tools.ir.shuffle import Shuffle
+from tosa_tools.ir.shuffle import Shuffle, invert
 from tosa_tools.spec.types import DType
 
 VERSION = 1
@@ -42,6 +42,7 @@ class _Port(msgspec.Struct):
     zero_point: _Int64 | None = None
     perm: _Axes | None = None
     range: tuple[_Int64, _Int64] | None = None
+    pixels: Pixels | None = None
 
 
 class _Location(msgspec.Struct, omit_defaults=True):
@@ -100,7 +101,7 @@ def _stored_record(record: Record) -> dict[str, Any]:
 
 def _stored_port(port: Encoding) -> _Port:
     scale, zero_point = (port.params.scale, port.params.zero_point) if port.params else (None, None)
-    return _Port(port.onnx_dtype, scale, zero_point, port.perm, port.range)
+    return _Port(port.onnx_dtype, scale, zero_point, port.perm, port.range, port.pixels)
 
 
 def restore(block: Block) -> Record | None:
@@ -161,9 +162,14 @@ def _encoding(port: _Port, value: Value | None) -> Encoding:
     if port.perm is not None:
         rank = value.rank if value else len(port.perm)
         _require(sorted(port.perm) == list(range(rank)), "a permutation")
+    if (pixels := port.pixels) and value:
+        shape = [value.shape[axis] for axis in invert(port.perm)] if port.perm else value.shape
+        counts = {1, *shape[pixels.axis :][:1]} if pixels.axis >= 0 else set()
+        _require(value.dtype is DType.INT8 and len(pixels.offsets) in counts, "pixels")
+        _require(len(pixels.scales) == len(pixels.offsets) and min(pixels.scales) > 0, "scales")
     dtype = value.dtype if value else DType.UNKNOWN
     params = None if port.scale is None else QuantParams(dtype, port.scale, port.zero_point or 0)
-    return Encoding(port.onnx_dtype, params, port.perm, port.range)
+    return Encoding(port.onnx_dtype, params, port.perm, port.range, port.pixels)
 
 
 def _record(stored: dict[str, Any], block: Block) -> Record:

@@ -24,6 +24,7 @@ _FORMATS = {
 # People write these kinds by hand or with other tools too, so a file must show that it is ours.
 _OUR_MARKS = {
     "C source": re.compile(rb"\A/\* [^\n]* by onnx-tosa-tools "),
+    "a build file": re.compile(rb"\A# Written by onnx-tosa-tools "),
     "an ONNX model": re.compile(rb"\A\x08.\x12\x09tosa-diff", re.DOTALL),
     # Vela was given our numbered tensor names, and they stay in its file.
     "a TFLite model": re.compile(rb"\A(?=.*Vela Optimised).*\0\0\0t[0-9]+_\w*\0", re.DOTALL),
@@ -54,7 +55,7 @@ def check_destination(path: PathLike, writes: str, force: bool = False) -> None:
         raise UsageError(
             f"cannot write {text}: that name is for {named}; give a name that ends in {writes}"
         )
-    if not force and os.path.isfile(text) and (found := _other_work(text, ours)):
+    if not force and os.path.isfile(text) and (found := other_work(text, ours)):
         reason = f"cannot write {text}: it is {found}, which would be lost; "
         raise UsageError(Message(reason, "give another name, or add ", Option("force", True)))
 
@@ -68,8 +69,10 @@ def check_writable(path: PathLike) -> None:
         raise UsageError(f"cannot write {path}: its folder is read-only")
 
 
-def _other_work(path: str, ours: str) -> str | None:
+def other_work(path: PathLike, ours: str) -> str | None:
     """Describe what a file holds, unless that is nothing or of the kind that we write."""
+    if not os.path.lexists(path):
+        return None
     try:
         data = read_file(path)
     except UnreadableFileError:
@@ -82,7 +85,7 @@ def _other_work(path: str, ours: str) -> str | None:
     return None if found == ours else found or "a file of another kind"
 
 
-def _kind(path: str, data: Buffer) -> str | None:
+def _kind(path: PathLike, data: Buffer) -> str | None:
     if (kind := identify(data)) == MLIR:
         return "MLIR"
     if kind == "a zip archive":

@@ -11,6 +11,7 @@ from tosa_tools.comparison.outputs.roles import roles_of_outputs
 from tosa_tools.comparison.pairing import Pair
 from tosa_tools.comparison.result import Result, StepResult
 from tosa_tools.data.samples import Samples
+from tosa_tools.metrics.roles import with_padding
 from tosa_tools.options import DiffOptions
 from tosa_tools.runtime.clipping import Clipping
 from tosa_tools.runtime.runners import Runner, TosaRunner
@@ -44,6 +45,7 @@ def compare_outputs(
         got = runners[1].run(inputs | {name: got[output] for name, output in carried.items()})
         if done == 1:
             roles = roles_of_outputs(pair, _with_zero_states(pair, inputs))
+            roles = with_padding(roles, pair.signature.graph)
             for output in outputs:
                 output.roles = roles.get(output.name, output.roles)
             if options and options.inputs is not None:

@@ -22,6 +22,7 @@ from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import DType
 
 Reasons = Iterator[str]
+_REWRITTEN_LAST = "ARITHMETIC_RIGHT_SHIFT", "CAST", "EQUAL", "GREATER", "GREATER_EQUAL", "SELECT"
 _MOST_PADDING = f"a padding of at most {MAX_PADDING[0]} before and {MAX_PADDING[1]} after"
 
 
@@ -44,12 +45,26 @@ def exceeded_limits(npu: Npu, operator: Operator) -> Reasons:
             yield from rule(npu, operator)
 
 
+def lasting_limits(npu: Npu, operator: Operator) -> list[str]:
+    """List the limits that neither quantising nor the last rewrites before Vela can cure."""
+    kind, values = operator.kind, operator.inputs + operator.outputs
+    if kind in _REWRITTEN_LAST or (kind == "BITWISE_XOR" and operator.inputs[1].data is not None):
+        return []
+    if npu.types.get(kind) == ():
+        return [f"has no {kind}"]
+    if not any(x.dtype.is_float or x.dtype is DType.BOOL for x in values):
+        return [*exceeded_limits(npu, operator)]
+    return [reason for rule in _RULES.get(kind, ()) for reason in rule(npu, operator)]
+
+
 def _weights(npu: Npu, operator: Operator) -> Reasons:
     x, weights, bias, _, point = operator.inputs
     if operator.kind in npu.constant_weights and (weights.data is None or bias.data is None):
         yield "needs constant weights and a constant bias"
     if operator.kind != "DEPTHWISE_CONV2D" and x.shape[-1] > MAX_AXIS:
         yield f"takes at most {MAX_AXIS} input channels, not {x.shape[-1]}"
+    if weights.dtype.is_float:
+        return
     if npu.bias_bits and bias.data is not None:
         half = 1 << (npu.bias_bits - 1)
         if int(bias.data.min()) < -half or int(bias.data.max()) >= half:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 from tosa_tools.devices.ethos_u.legalize import (
     casts,
@@ -20,6 +21,8 @@ from tosa_tools.devices.ethos_u.legalize import (
 from tosa_tools.devices.ethos_u.npus import Npu
 from tosa_tools.devices.ethos_u.remedies import remedies
 from tosa_tools.ir.bounds import Bounds
+from tosa_tools.ir.calls import is_cpu_call
+from tosa_tools.ir.dead_code import mark_stateful_calls
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Graph, Operator, Value
 from tosa_tools.passes.rewriting import rewrite, run_passes
@@ -69,7 +72,10 @@ def legalize(graph: Graph, npu: Npu) -> None:
     if graph.record and graph.record.streams and any(op.touches_floats for op in graph.operators()):
         # These pad and reshape along time, which would hide the windows from streaming.
         rules = tuple(rule for rule in rules if rule not in STRIDE_RULES)
-    run_passes(graph, *(partial(rewrite, rule=partial(rule, npu)) for rule in rules))
+    mark_stateful_calls(graph)
+    has_cpu = any(map(is_cpu_call, graph.main.operators))  # All regions are then the CPU's.
+    for block, rule in product(graph.blocks[:1] if has_cpu else graph.blocks, rules):
+        rewrite(block, partial(rule, npu))
 
 
 def avoid_hazards(graph: Graph, npu: Npu) -> None:

@@ -15,6 +15,7 @@ from tosa_tools.frontend.ranges.checks import Holds, RangeCheck
 from tosa_tools.frontend.ranges.search import RangeSearch
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.core import Workspace, working_in
+from tosa_tools.frontend.tensors.selections import Selected
 from tosa_tools.frontend.walker import Walker
 from tosa_tools.ir.builder import Builder
 from tosa_tools.spec.types import Shape
@@ -117,4 +118,5 @@ def _other_lengths(length: int) -> Iterator[int]:
 
 
 def _has_shape(result: Item | None, shape: Shape) -> bool:
+    result = result.dense if isinstance(result, Selected) else result
     return isinstance(result, Tensor) and result.shape == shape

@@ -1,16 +1,18 @@
 """Lowers the nodes that gather a selection, compute with it, and write it back or reduce it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from tosa_tools.frontend import tensors as t
-from tosa_tools.frontend.errors import Unsupported
+from tosa_tools.frontend.errors import NotConstant, Unsupported
 from tosa_tools.frontend.lowerings.shape.scatter import scatter_elements, scatter_nd
 from tosa_tools.frontend.selections import shapes
 from tosa_tools.frontend.selections.call import Results, SelectionCall
+from tosa_tools.frontend.selections.compaction import lower_with_new_selection
 from tosa_tools.frontend.tensors import Tensor
 from tosa_tools.frontend.tensors.selections import OWN_ROW, Counted, NoStaticForm, Selected
 
@@ -207,6 +209,9 @@ def _with_symbolic(call: SelectionCall, rule: Callable[[SelectionCall], Results]
 
 def lower_on_selection(call: SelectionCall) -> Results:
     """Lower a node that reads a selection or its count, or raise NoStaticForm."""
+    with suppress(NotConstant):
+        if call.opset >= 9 and (results := lower_with_new_selection(call)) is not None:
+            return results
     data = call.inputs if call.op_type in ("Concat", "Where") else call.inputs[:1]
     on_counts = any(isinstance(x, Counted) for x in data)
     rule = (shapes.COUNT_RULES if on_counts else _RULES).get(call.op_type)

@@ -19,8 +19,9 @@ OWN_ROW = -(2**31)
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    mask: Tensor  # It has rank 1 and at least two elements.
+    mask: Tensor  # It has rank 1.
     diagnostic: Diagnostic  # Of the NonZero, for when a use of its result has no static form.
+    count: Tensor | None = None  # Set if it selects just so many at the start. Its shape is [1].
 
     def same_as(self, other: "Selection") -> bool:
         if other is self:

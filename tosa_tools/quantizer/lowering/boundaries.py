@@ -92,15 +92,18 @@ def isolate_floats(
             editor.insert_before(operator)
             editor.origins = operator.origins
             for value in operator.inputs:
-                if value.dtype.is_float and value.data is None and value not in inside:
+                is_ready = value.producer is None or value.made_by("DEQUANTIZE")
+                if value.dtype.is_float and not is_ready and value not in inside:
                     inside[value] = round_into(
                         value, Value(value.dtype, value.shape), params_for(value)
                     )
             editor.set_inputs(operator, [inside.get(value, value) for value in operator.inputs])
             editor.insert_before(following)
             for index, value in enumerate(operator.outputs):
-                if value.dtype.is_float:
+                readers = (x for x in users.get(value, ()) if x.kind != "QUANTIZE")
+                if value.dtype.is_float and any(user not in floats for user in readers):
                     inside[value] = Value(value.dtype, value.shape)
                     editor.set_result(operator, index, inside[value])
-                    if any(user not in floats for user in users.get(value, ())):
-                        round_into(inside[value], value, params_for(value))
+                    round_into(inside[value], value, params_for(value))
+                else:
+                    inside[value] = value

@@ -13,10 +13,12 @@ from tosa_tools.devices.ethos_u.vela.running import VelaInput, VelaRun, run_vela
 from tosa_tools.devices.ethos_u.vela.scheduling import aiming_for
 from tosa_tools.devices.ethos_u.vela.settings import vela_options, vela_version
 from tosa_tools.devices.ethos_u.vela.workers import preload, stop_runs
-from tosa_tools.devices.ethos_u.verification.probes import Probe
+from tosa_tools.devices.ethos_u.verification.probes import Probe, draw_probes
 from tosa_tools.devices.ethos_u.verification.trials import Trial
+from tosa_tools.firmware.self_test import make_test_vector
 from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.build import Built
+from tosa_tools.runtime.ports import Signature
 from tosa_tools.search.log import Cost
 from tosa_tools.support.errors import CompilationError
 
@@ -33,7 +35,11 @@ class Measured:
     def cost(self) -> Cost | None:
         """Return None if Vela failed. A file that its memory mode cannot hold has only an SRAM."""
         if self.run.tflite:
-            return Cost(self.run.figures.cycles, self.run.sram_bytes, len(self.run.tflite))
+            return Cost(
+                self.run.figures.cycles,
+                self.run.sram_bytes,
+                len(self.run.tflite) + self.built.cpu_bytes,
+            )
         sizes = failed_allocation(self.run)
         return Cost(0, sizes[0], 0) if sizes else None
 
@@ -54,7 +60,8 @@ class Compiler:
         pool = ThreadPoolExecutor(count, initializer=lambda: threads.append(get_ident()))
         try:
             for built in files:
-                key = hashlib.sha256((source := VelaInput(built.graph)).serialized).digest()
+                assert built.on_npu
+                key = hashlib.sha256((source := VelaInput(built.on_npu)).serialized).digest()
                 if key not in self._runs:
                     self._runs[key] = pool.submit(run_vela, source, options)
                 started.append((built, source, self._runs[key]))
@@ -71,9 +78,17 @@ class Compiler:
     def gives(self, built: Built, probes: Sequence[Probe]) -> bool:
         """Return whether the firmware gives the probes' outputs with no remedy for a fault."""
         options = *self.options, *aiming_for(self.sram)
+        if (graph := built.on_npu) is None:
+            return False
         try:
-            return (
-                not Trial(built.graph, self.target, options, None, probes).build().run.avoided_fault
-            )
+            # Forms may change which tensors a part hands to the CPU, so it gets its own probes.
+            probes = probes if graph is built.graph else probes_for(built)
+            return not Trial(graph, self.target, options, None, probes).build().run.avoided_fault
         except CompilationError:
             return False
+
+
+def probes_for(built: Built) -> list[Probe]:
+    graph = built.on_npu
+    assert graph
+    return draw_probes(graph, make_test_vector(Signature.of(graph), None).inputs)[0]

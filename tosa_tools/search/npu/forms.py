@@ -12,8 +12,7 @@ from functools import cached_property, partial
 from math import inf
 
 from tosa_tools.devices.ethos_u.vela.reports import cycles_by_node, tensors_at_peak
-from tosa_tools.devices.ethos_u.verification.probes import Probe, draw_probes
-from tosa_tools.firmware.self_test import make_test_vector
+from tosa_tools.devices.ethos_u.verification.probes import Probe
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import Graph
 from tosa_tools.ir.provenance import Origin, Rewrite
@@ -23,8 +22,7 @@ from tosa_tools.rewrites.exact.bands import band_forms
 from tosa_tools.rewrites.exact.catalog import layer_forms
 from tosa_tools.rewrites.exact.form import Form, Places, apply_forms
 from tosa_tools.rewrites.exact.thin import thin_forms
-from tosa_tools.runtime.ports import Signature
-from tosa_tools.search.npu.compiler import Compiler, Measured
+from tosa_tools.search.npu.compiler import Compiler, Measured, probes_for
 from tosa_tools.support.errors import CompilationError, TosaToolsError
 
 # The index of the chosen form, by the index of its place.
@@ -126,8 +124,9 @@ class FormSearch:
             for picks in choices:
                 with suppress(TosaToolsError):
                     built = self._rebuilt(places, picks, is_tagged=True)
-                    valid.append(picks)
-                    yield built
+                    if built.on_npu:
+                        valid.append(picks)
+                        yield built
 
         found = []
         for measured, picks in zip(self._compiler.measure(files()), valid, strict=True):
@@ -213,11 +212,6 @@ class FormSearch:
     @cached_property
     def _probes(self) -> list[Probe]:
         return probes_for(self._plain.built)
-
-
-def probes_for(plain: Built) -> list[Probe]:
-    inputs = make_test_vector(Signature.of(plain.graph), None).inputs
-    return draw_probes(plain.graph, inputs)[0]
 
 
 def _apply_again(places: Places, taken: set[Rewrite], graph: Graph) -> list[Rewrite]:

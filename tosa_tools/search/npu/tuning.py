@@ -12,8 +12,8 @@ from tosa_tools.options import ConvertOptions
 from tosa_tools.pipeline.build import Built
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.search.log import Cost, LoggedTrial
-from tosa_tools.search.npu.compiler import Compiler, Measured
-from tosa_tools.search.npu.forms import FormSearch, most_trials, probes_for
+from tosa_tools.search.npu.compiler import Compiler, Measured, probes_for
+from tosa_tools.search.npu.forms import FormSearch, most_trials
 from tosa_tools.support.errors import CompilationError, TosaToolsError
 from tosa_tools.support.messages import Message, Option
 

@@ -1,6 +1,6 @@
 """Reads what the driver gets: which NPU the firmware is for, and its command stream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,12 +40,13 @@ class Payload:
     words: Array
     start: int  # The index of the stream's first word in the payload.
     has_io_regions: bool = False  # The inputs and the outputs are not in the arena.
+    data: bytes = b""  # All that the driver is given.
 
 
 def read_payload(data: memoryview) -> Payload:
     words = np.frombuffer(data[: len(data) // 4 * 4], "<u4")
     if bytes(data[:4]) == b"COP1":
-        return _read_actions(words)
+        return replace(_read_actions(words), data=bytes(data))
     if bytes(data[:4]) != b"COP2" or len(words) <= _ADDRESSING:
         raise DamageError("the driver's payload is in neither of the formats COP1 and COP2")
     start = _METADATA_BYTES + 1 + int(words[_METADATA_BYTES]) // 4

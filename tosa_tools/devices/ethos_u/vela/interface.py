@@ -1,5 +1,7 @@
 """Checks that a TFLite file and C can hold a model's inputs and outputs."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tosa_tools.runtime.ports import Port, Signature
@@ -17,8 +19,12 @@ def state_ports(signature: Signature) -> list[tuple[Port, Port]]:
 
 
 def check_interface(signature: Signature) -> None:
+    check_ports(signature, _FIRMWARE_TYPES)
+
+
+def check_ports(signature: Signature, dtypes: Collection[DType]) -> None:
     for port in signature.inputs + signature.outputs:
-        _check_port(port)
+        _check_port(port, dtypes)
     for state, output in state_ports(signature):
         are_both_real = state.params and output.params
         is_same_form = (state.stored_dtype, state.params) == (output.stored_dtype, output.params)
@@ -29,9 +35,9 @@ def check_interface(signature: Signature) -> None:
             )
 
 
-def _check_port(port: Port) -> None:
+def _check_port(port: Port, dtypes: Collection[DType]) -> None:
     what = f"{port.role} '{port.name}'"
-    if port.value.dtype not in _FIRMWARE_TYPES:
+    if port.value.dtype not in dtypes:
         raise CompilationError(f"{what} is {port.dtype}, which C has no type for")
     if params := port.params:
         low, high = port.value.dtype.limits

@@ -1,4 +1,4 @@
-"""Lowers the operators that prepare features, and refuses ZipMap."""
+"""Lowers the operators that prepare features, and those that name the results."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,10 +9,13 @@ import numpy as np
 from tosa_tools.frontend import tensors as t
 from tosa_tools.frontend.errors import Unsupported, require
 from tosa_tools.frontend.lowerings.shape.gather import from_start
+from tosa_tools.frontend.lowerings.shape.indices import clamp_index
 from tosa_tools.frontend.registry import ML, lowering
 from tosa_tools.frontend.tensors import Tensor
+from tosa_tools.spec.types import Array
 
 _ml = partial(lowering, domain=ML)
+_SPARSEST = 16  # Entries of a table for each key, beyond which the keys are searched.
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -100,12 +103,53 @@ def one_hot_encoder(
     return t.cast(t.equal(t.unsqueeze(t.cast(x, np.int64), -1), categories), np.float32)
 
 
-@_ml("ZipMap", note="Always refused: the error names the tensor of scores to cut the model at.")
+@_ml("LabelEncoder", since=2, note="From numbers to numbers.")
+def label_encoder(
+    x: Tensor,
+    *,
+    keys_int64s: Sequence[int] = (),
+    keys_floats: Sequence[float] = (),
+    keys_strings: Sequence[str] = (),
+    keys_tensor: Array | None = None,
+    values_int64s: Sequence[int] = (),
+    values_floats: Sequence[float] = (),
+    values_strings: Sequence[str] = (),
+    values_tensor: Array | None = None,
+    default_int64: int = -1,
+    default_float: float = -0.0,
+    default_string: str = "",
+    default_tensor: Array | None = None,
+) -> Tensor:
+    keys = (
+        np.array(keys_int64s or keys_floats, x.dtype)
+        if keys_tensor is None
+        else keys_tensor.ravel()
+    )
+    listed = np.array(values_floats, np.float32) if values_floats else np.array(values_int64s)
+    values = listed if values_tensor is None else values_tensor.ravel()
+    if keys_strings or values_strings or "O" in (keys.dtype.kind, values.dtype.kind):
+        raise Unsupported("TOSA has no strings")
+    require(0 < len(keys) == len(values), "it needs one value for each key")
+    if len(np.unique(keys)) < len(keys) or np.isnan(keys).any():
+        raise Unsupported("onnxruntime and ONNX disagree on a key that repeats or is NaN")
+    default = default_float if values.dtype.kind == "f" else default_int64
+    default = default if default_tensor is None else default_tensor.item()
+    if x.is_float or int(keys.max()) - int(keys.min()) > _SPARSEST * len(keys):
+        hits = t.cast(t.equal(t.unsqueeze(x, -1), keys), np.int32) * (t.positions(len(keys)) + 1)
+        places = clamp_index(t.reduce("SUM", hits, [-1]).reshape(*x.shape), 0, len(keys))
+        return t.take(t.constant(np.append(default, values), values.dtype), places, 0)
+    # The two ends of the table stand for all keys beyond them.
+    low, high = int(keys.min()) - 1, int(keys.max()) + 1
+    table = np.full(high - low + 1, default, values.dtype)
+    table[keys - low] = values
+    return t.take(t.constant(table), clamp_index(x, low, high) - low, 0)
+
+
+@_ml("ZipMap", note="Its output is the tensor that went into it.")
 def zip_map(
     scores: Tensor,
     *,
     classlabels_int64s: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
 ) -> Tensor:
-    count = len(classlabels_int64s or classlabels_strings)
-    raise Unsupported(f"TOSA has no maps, and it only puts {count} labels on its input's columns")
+    return scores

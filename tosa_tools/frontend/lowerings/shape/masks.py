@@ -41,8 +41,8 @@ def one_hot(
 
 @lowering(
     "NonZero",
-    note="Of a run-time tensor, only within "
-    "[`x[mask] = f(x[mask])`](limits.md#shapes-that-look-dynamic).",
+    note="Of a run-time tensor, within [`x[mask] = f(x[mask])`](limits.md#shapes-that-look-dynamic)"
+    " or for a [padded output](limits.md#outputs-of-varying-length).",
 )
 def non_zero(node: Node, x: Tensor) -> Tensor | Selected:
     if x.data is not None and x.rank:
