@@ -82,7 +82,7 @@ class Operators:
             ]
         if kind == "ARGMAX" or kind.startswith("REDUCE_"):
             return [self._reduce(operator)]
-        if operator.has(Trait.ELEMENTWISE) and kind != "TABLE":
+        if operator.has(Trait.ELEMENTWISE) and kind not in ("IDENTITY", "TABLE"):
             read = operator.inputs[:3] if kind == "RESCALE" else operator.data_inputs
             operands = (self._broadcast(self._tensor_of(x), y.shape) for x in read)
             return [Tensor(apply(y.dtype, formula_of(operator), *operands), y.shape)]
