@@ -1,4 +1,4 @@
-"""Runs the benchmarks: `python -m benchmarks [WORKLOAD...]`, or `... npu|accuracy FOLDER`.
+"""Runs the benchmarks: `python -m benchmarks [WORKLOAD...]`, or `... npu|accuracy|cpu FOLDER`.
 
 It prints a Markdown table, and exits with status 1 if a target is missed.
 """
@@ -16,10 +16,11 @@ def main(names: list[str]) -> int:
     # BLAS reads these when numpy is first imported.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     from benchmarks.accuracy import accuracy
+    from benchmarks.instructions import cpu
     from benchmarks.npu import npu
     from benchmarks.workloads import WORKLOADS
 
-    workloads, on_folders = dict(WORKLOADS), {"npu": npu, "accuracy": accuracy}
+    workloads, on_folders = dict(WORKLOADS), {"npu": npu, "accuracy": accuracy, "cpu": cpu}
     if len(names) == 2 and names[0] in on_folders:
         workloads, names = {names[0]: partial(on_folders[names[0]], Path(names[1]))}, names[:1]
 
@@ -28,7 +29,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(workloads):
         print(
             f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}, "
-            "npu FOLDER and accuracy FOLDER",
+            "and npu, accuracy and cpu with a FOLDER",
             file=sys.stderr,
         )
         return 2

@@ -17,6 +17,7 @@ import onnxruntime
 import tosa_tools
 from benchmarks import networks
 from benchmarks.firmware import firmware
+from benchmarks.instructions import forest
 from benchmarks.measuring import Row, best_costs, best_seconds, native, script
 from tosa_tools.spec.types import Array
 
@@ -164,5 +165,5 @@ def start(folder: Path) -> Iterator[Row]:
         yield Row(f"`{name}` against the bare imports", measured, "2x or less", ratio <= 2)
 
 
-_ALL = inference, runtime, conversion, scaling, memory, start, firmware
+_ALL = inference, runtime, conversion, scaling, memory, start, firmware, forest
 WORKLOADS = {f.__name__: f for f in _ALL}

@@ -1,6 +1,7 @@
 """Makes the sample models.
 
-Their weights are seeded noise, so they show typical graph structures but detect nothing.
+The vibration classifier and the spot finder have filters that were designed, and work on the data
+of make_data.py. The other weights are seeded noise, which shows a structure but detects nothing.
 
 Usage: python samples/make_samples.py [FOLDER]
 """
@@ -55,18 +56,84 @@ dilation_u8 (uint8[1, 1, 48, 64] image) => (uint8[1, 1, 48, 64] dilated)
 }
 """
 
+# Takes 128 readings of an accelerometer, and says at which of four speeds a motor turns.
+VIBRATION = """
+vibration (float[1, 3, 128] window) => (float[1, 4] speed)
+{
+    [tones] filtered = Conv (window, tones)
+    [rectify] rectified = Relu (filtered)
+    [smooth] smoothed = Conv (rectified, smoothing)
+    [mean] levels = GlobalAveragePool (smoothed)
+    [flatten] flat = Flatten (levels)
+    [classifier] logits = Gemm <transB = 1> (flat, classifier)
+    [softmax] speed = Softmax (logits)
+}
+"""
+PERIODS = 12, 9, 7, 5.5  # Of the four speeds, in readings.
+
+# Finds up to five red spots in a picture of values from 0 to 1. A box is left, top, right, bottom.
+SPOT_FINDER = """
+spot_finder (float[1, 3, 48, 64] image) => (float[found, 4] boxes)
+<int64[3] cells = {1, 4, 48}, int64[3] parts = {2, 1, 1}, int64[1] most = {5}, int64 last = {2},
+ float[1] overlap = {0.1}, float[1] threshold = {0.5}, int64[2] rows = {48, 4}>
+{
+    [red] redness = Conv <strides = [2, 2]> (image, red, red_bias)
+    [relu] spots = Relu (redness)
+    [head] maps = Conv <strides = [4, 4], pads = [2, 2, 2, 2]> (spots, head, head_bias)
+    [flatten] flat = Reshape (maps, cells)
+    [split] offsets, sizes, logits = Split <axis = 1> (flat, parts)
+    [centre] centres = Add (offsets, anchors)
+    [radius] radii = Exp (sizes)
+    [low] lows = Sub (centres, radii)
+    [high] highs = Add (centres, radii)
+    [join] corners = Concat <axis = 1> (lows, highs)
+    [transpose] candidates = Transpose <perm = [0, 2, 1]> (corners)
+    [score] scores = Sigmoid (logits)
+    [nms] selected = NonMaxSuppression (candidates, scores, most, overlap, threshold)
+    [index] indices = Gather <axis = 1> (selected, last)
+    [table] table = Reshape (candidates, rows)
+    [pick] boxes = Gather (table, indices)
+}
+"""
+
+
+def vibration_weights() -> dict[str, np.ndarray]:
+    """Four phases of each tone, a moving average, and the sum of each tone's phases."""
+    phases = np.arange(16)[:, None] / np.repeat(PERIODS, 4) + np.arange(16) / 4
+    tones = np.cos(2 * np.pi * phases).T * np.hanning(18)[1:-1]
+    return {
+        "tones": np.stack([tones / 12] * 3, 1),
+        "smoothing": np.eye(16)[:, :, None] * np.hanning(11)[1:-1] / 5,
+        "classifier": np.repeat(np.eye(4) - 1 / 4, 4, 1) * 20,
+    }
+
+
+def spot_finder_weights() -> dict[str, np.ndarray]:
+    """The head measures the moments of the red within 8 pixels of each anchor."""
+    y, x = np.mgrid[-7:8:2, -7:8:2]
+    head = [x / 15, y / 15, np.full(x.shape, 1 / 30), np.exp(-(x**2 + y**2) / 50)]
+    return {
+        "red": np.multiply.outer([[1.0, -0.5, -0.5]], np.ones((2, 2))) / 2.4,
+        "red_bias": np.array([-0.3]),
+        "head": np.array(head)[:, None],
+        "head_bias": np.array([0, 0, 1, -5]),
+        "anchors": np.mgrid[4:48:8, 4:64:8][::-1].reshape(1, 2, 48),
+    }
+
 
 def lstm_weights(features: int, hidden: int) -> dict[str, tuple[int, ...]]:
     gates = 4 * hidden
     return {"lstm_w": (1, gates, features), "lstm_r": (1, gates, hidden), "lstm_b": (1, 2 * gates)}
 
 
-def build(text: str, **shapes: tuple[int, ...]) -> onnx.ModelProto:
+def build(text: str, **constants: np.ndarray | tuple[int, ...]) -> onnx.ModelProto:
+    """A constant that is given by its shape is seeded."""
     model = parser.parse_model(HEADER + text)
     random = np.random.RandomState(0)  # Unlike Generator's, its stream is the same in every numpy.
-    for name, shape in shapes.items():
-        weights = random.uniform(-0.3, 0.3, shape).astype(np.float32)
-        model.graph.initializer.append(numpy_helper.from_array(weights, name))
+    for name, given in constants.items():
+        # Rounding hides the last bits of a cosine, which differ between machines.
+        weights = random.uniform(-0.3, 0.3, given) if isinstance(given, tuple) else given.round(5)
+        model.graph.initializer.append(numpy_helper.from_array(np.float32(weights + 0), name))
     onnx.checker.check_model(model, full_check=True)
     return model
 
@@ -83,6 +150,8 @@ def models() -> list[onnx.ModelProto]:
         ),
         build(STREAMING_LSTM, **lstm_weights(16, 24), head_weights=(1, 24), head_bias=(1,)),
         build(DILATION_U8),
+        build(VIBRATION, **vibration_weights()),
+        build(SPOT_FINDER, **spot_finder_weights()),
     ]
 
 

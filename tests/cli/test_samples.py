@@ -13,7 +13,7 @@ def test_the_script_reproduces_the_samples():
     assert {model.graph.name: model for model in made} == stored
 
 
-@pytest.mark.parametrize("name", ["keyword_spotter", "streaming_lstm", "dilation_u8"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAMPLES.glob("*.onnx")))
 def test_each_sample_converts_and_matches(name):
     path = SAMPLES / f"{name}.onnx"
     assert tosa_tools.diff(path, tosa_tools.convert(path)).ok

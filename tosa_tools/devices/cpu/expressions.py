@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
 from weakref import WeakValueDictionary
 
-from tosa_tools.devices.cpu.memory import View
+import numpy as np
+
+from tosa_tools.devices.cpu.memory import UNBOUNDED, Bounds, View
 from tosa_tools.devices.cpu.syntax import literal
 from tosa_tools.spec.types import DType, Shape
 
@@ -26,6 +27,7 @@ class Expression:
     operands: tuple["Expression", ...]
     view: View | None
     depth: int
+    bounds: Bounds  # They hold for any input, so an index within them needs no check.
 
     @property
     def is_stored(self) -> bool:
@@ -37,35 +39,32 @@ class Expression:
         inner = (view for operand in self.operands for view in operand.views)
         return tuple(dict.fromkeys([*filter(None, [self.view]), *inner]))
 
-    @cached_property
-    def bounds(self) -> tuple[float, float]:
-        """Return what it can be. Only an index from a constant table needs to be known."""
-        if self.view and (data := self.view.buffer.data) is not None:
-            return data.min(), data.max()
-        if self.formula == SAME and self.operands[0].dtype.is_integer and self.dtype is DType.INT32:
-            return self.operands[0].bounds
-        return -inf, inf
-
 
 _MADE = WeakValueDictionary[Hashable, Expression]()
 
 
 def apply(
-    dtype: DType, formula: str, *operands: Expression, view: View | None = None
+    dtype: DType,
+    formula: str,
+    *operands: Expression,
+    view: View | None = None,
+    bounds: Bounds = UNBOUNDED,
 ) -> Expression:
     depth = 1 + max((operand.depth for operand in operands), default=0)
-    made = Expression(dtype, formula, operands, view, depth)
+    if dtype.is_integer and not dtype.limits[0] <= bounds[0] <= bounds[1] <= dtype.limits[1]:
+        bounds = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max  # It may have wrapped.
+    made = Expression(dtype, formula, operands, view, depth, bounds)
     return _MADE.setdefault((dtype, formula, view, *operands), made)
 
 
 def number(value: float, dtype: DType) -> Expression:
-    return apply(dtype, literal(value, dtype))
+    return apply(dtype, literal(value, dtype), bounds=(value, value))
 
 
 def load(view: View, *offset: Expression) -> Expression:
     if (data := view.buffer.data) is not None and data.size == 1:
         return number(data.item(), view.buffer.dtype)
-    return apply(view.buffer.dtype, "", *offset, view=view)
+    return apply(view.buffer.dtype, "", *offset, view=view, bounds=view.buffer.bounds)
 
 
 def in_order(root: Expression) -> list[Expression]:
@@ -110,5 +109,6 @@ class Tensor:
             return None
         for x in in_order(self.element):
             operands = (parts[operand] for operand in x.operands)
-            parts[x] = apply(x.dtype, x.formula, *operands, view=x.view and views[x.view])
+            view = x.view and views[x.view]
+            parts[x] = apply(x.dtype, x.formula, *operands, view=view, bounds=x.bounds)
         return Tensor(parts[self.element], shape)

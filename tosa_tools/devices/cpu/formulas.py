@@ -1,11 +1,12 @@
 """Spells the elementwise operators and the reductions, with the help of `kernels/arithmetic.c`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tosa_tools.devices.cpu.expressions import SAME, SELECT
+from tosa_tools.devices.cpu.expressions import SAME, SELECT, Expression
 from tosa_tools.devices.cpu.library import SUFFIXES
+from tosa_tools.devices.cpu.memory import UNBOUNDED, Bounds
 from tosa_tools.devices.cpu.syntax import literal
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import DType
@@ -139,6 +140,21 @@ def formula_of(operator: Operator) -> str:
     if special := _SPECIAL.get(operator.kind):
         return special(operator)
     return _plain(operator.kind, operator.inputs[0].dtype)
+
+
+def bounds_of(operator: Operator, operands: Sequence[Expression]) -> Bounds:
+    """Follow the operators that indices are made with."""
+    if not all(x.dtype.is_integer for x in (operator.output, operands[-1])):
+        return UNBOUNDED
+    (low, high), (other_low, other_high) = operands[-2:][0].bounds, operands[-1].bounds
+    return {
+        "CAST": (low, high),
+        "ADD": (low + other_low, high + other_high),
+        "SUB": (low - other_high, high - other_low),
+        "MAXIMUM": (max(low, other_low), max(high, other_high)),
+        "MINIMUM": (min(low, other_low), min(high, other_high)),
+        "SELECT": (min(low, other_low), max(high, other_high)),
+    }.get(operator.kind, UNBOUNDED)
 
 
 def reduction_of(operator: Operator) -> tuple[str, str]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
 from tosa_tools.spec.types import Array, DType, Shape
 
 ALIGNMENT = 8
+Bounds = tuple[float, float]
+UNBOUNDED: Bounds = -inf, inf
 
 
 @dataclass(eq=False)
@@ -22,6 +24,7 @@ class Buffer:
     offset: int | None = None  # In the arena. An NPU's are fixed, and the others are planned.
     first: int = -1  # The times at which it is first and last used.
     last: int = -1
+    bounds: Bounds = UNBOUNDED  # Of all that is ever stored in it.
 
     @property
     def nbytes(self) -> int:

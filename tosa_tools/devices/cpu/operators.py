@@ -8,9 +8,9 @@ import numpy as np
 
 from tosa_tools.devices.cpu import stores
 from tosa_tools.devices.cpu.expressions import Expression, Tensor, apply, load, number
-from tosa_tools.devices.cpu.formulas import formula_of
+from tosa_tools.devices.cpu.formulas import bounds_of, formula_of
 from tosa_tools.devices.cpu.library import SUFFIXES
-from tosa_tools.devices.cpu.memory import Buffer, View
+from tosa_tools.devices.cpu.memory import UNBOUNDED, Bounds, Buffer, View
 from tosa_tools.devices.cpu.program import Pointer, Program
 from tosa_tools.devices.cpu.windows import KERNELS
 from tosa_tools.ir.graph import Operator, Value
@@ -19,12 +19,13 @@ from tosa_tools.spec.shapes import with_size
 from tosa_tools.spec.types import Array, DType, Shape
 
 
-def new_view(dtype: DType, shape: Shape) -> View:
-    return View.of(Buffer(dtype, prod(shape)), shape)
+def new_view(dtype: DType, shape: Shape, bounds: Bounds = UNBOUNDED) -> View:
+    return View.of(Buffer(dtype, prod(shape), bounds=bounds), shape)
 
 
 def constant_view(data: Array, dtype: DType) -> View:
-    return View.of(Buffer(dtype, data.size, data), data.shape)
+    bounds = (int(data.min()), int(data.max())) if dtype.is_integer else UNBOUNDED
+    return View.of(Buffer(dtype, data.size, data, bounds=bounds), data.shape)
 
 
 class Operators:
@@ -34,8 +35,8 @@ class Operators:
         self._program, self._tensor_of = program, tensor_of
         self._stored: dict[Tensor, View] = {}
 
-    def copied(self, x: Tensor) -> View:
-        stores.store(self._program, x, view := new_view(x.dtype, x.shape))
+    def copied(self, x: Tensor, bounds: Bounds = UNBOUNDED) -> View:
+        stores.store(self._program, x, view := new_view(x.dtype, x.shape, bounds))
         return view
 
     def stored(self, x: Tensor) -> View:
@@ -43,7 +44,7 @@ class Operators:
         if x.view and not stores.pixels_in(x):
             return x.view
         if x not in self._stored:
-            self._stored[x] = self.copied(x)
+            self._stored[x] = self.copied(x, x.element.bounds)
         return self._stored[x]
 
     def dense(self, value: Value) -> View:
@@ -84,8 +85,9 @@ class Operators:
             return [self._reduce(operator)]
         if operator.has(Trait.ELEMENTWISE) and kind not in ("IDENTITY", "TABLE"):
             read = operator.inputs[:3] if kind == "RESCALE" else operator.data_inputs
-            operands = (self._broadcast(self._tensor_of(x), y.shape) for x in read)
-            return [Tensor(apply(y.dtype, formula_of(operator), *operands), y.shape)]
+            operands = [self._broadcast(self._tensor_of(x), y.shape) for x in read]
+            bounds = bounds_of(operator, operands)
+            return [Tensor(apply(y.dtype, formula_of(operator), *operands, bounds=bounds), y.shape)]
         rule: Callable[[Operator, Tensor], Tensor] = getattr(self, f"_{kind.lower()}")
         return [rule(operator, self._tensor_of(operator.inputs[0]))]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 
 from tosa_tools.devices.cpu import windows
@@ -13,7 +14,9 @@ from tosa_tools.devices.cpu.steps import Call, Step
 from tosa_tools.devices.cpu.syntax import c_type
 from tosa_tools.ir.graph import Operator
 from tosa_tools.ir.provenance import Origin
-from tosa_tools.spec.types import DType, Shape
+from tosa_tools.spec.types import DType
+
+_MOST_LANES = 16  # Their totals stay in registers.
 
 
 @dataclass(eq=False)
@@ -124,38 +127,60 @@ def _declare_table(step: Step, pixel: Pixel) -> str:
 def reduce(program: Program, operator: Operator, tensor: Tensor, to: View) -> None:
     """Write a reduction or an ARGMAX. The result's view has the tensor's rank."""
     step, axis, kind = Step(), operator.attributes["axis"], c_type(tensor.dtype)
-    strides = [x.strides for x in (to, *tensor.views())]
-    with step.loops(tensor.shape, strides, [a for a in range(len(tensor.shape)) if a != axis]):
-        start, formula = reduction_of(operator)
-        step.line(f"{kind} total = {start};")
-        if is_search := operator.kind == "ARGMAX":
+    (start, formula), is_search = reduction_of(operator), operator.kind == "ARGMAX"
+    lanes = [(tensor, to)] if is_search else _lanes(tensor, to)
+    shape, totals = lanes[0][0].shape, [step.fresh("total") for _ in lanes]
+    strides = [x.strides for lane, result in lanes for x in (result, *lane.views())]
+    with step.loops(shape, strides, [a for a in range(len(shape)) if a != axis]):
+        step.line(f"{kind} {', '.join(f'{total} = {start}' for total in totals)};")
+        if is_search:
             step.line("int32_t found = 0;")
-        with step.loops(tensor.shape, strides, [axis]) as index:
-            value = step.compute(tensor.element)
-            if is_search:
-                _note_maximum(step, operator, value, index)
-            else:
-                step.line(f"total = ({kind})({formula.format('total', value)});")
-        step.line(f"{step.element(to, is_written=True)} = {'found' if is_search else 'total'};")
+        with step.loops(shape, strides, [axis]) as index:
+            for total, (lane, _) in zip(totals, lanes, strict=True):
+                value = step.compute(lane.element)
+                if is_search:
+                    _note_maximum(step, operator, total, value, index)
+                else:
+                    step.line(f"{total} = ({kind})({formula.format(total, value)});")
+        for total, (_, result) in zip(totals, lanes, strict=True):
+            step.line(
+                f"{step.element(result, is_written=True)} = {'found' if is_search else total};"
+            )
     program.call(step.finished())
 
 
-def _note_maximum(step: Step, operator: Operator, value: str, index: str) -> None:
-    beats = f"{value} > total"
+def _lanes(tensor: Tensor, to: View) -> list[tuple[Tensor, View]]:
+    """Split a short last axis whose elements share work, as the classes of a forest's leaf do."""
+    shape, shares = (*tensor.shape[:-1], 1), any(not x.strides[-1] for x in tensor.views())
+    if not (shares and 1 < to.shape[-1] <= _MOST_LANES):
+        return [(tensor, to)]
+    found = []
+    for lane in range(to.shape[-1]):
+        starts = (*(0 for _ in shape[1:]), lane)
+        moved = tensor.moved(partial(View.sliced, starts=starts, shape=shape), shape)
+        assert moved
+        found.append((moved, to.sliced(starts, (*to.shape[:-1], 1))))
+    return found
+
+
+def _note_maximum(step: Step, operator: Operator, total: str, value: str, index: str) -> None:
+    beats = f"{value} > {total}"
     if operator.inputs[0].dtype.is_float:
-        loser = value if operator.attributes["nan_mode"] == "IGNORE" else "total"
-        beats = f"!({value} <= total) && !isnan({loser})"
+        loser = value if operator.attributes["nan_mode"] == "IGNORE" else total
+        beats = f"!({value} <= {total}) && !isnan({loser})"
     with step.block(f"if ({beats})"):
-        step.line(f"total = {value};")
+        step.line(f"{total} = {value};")
         step.line(f"found = {index};")
 
 
-def iterate(program: Program, state: View, goes_on: Expression, next_one: Expression) -> None:
+def iterate(
+    program: Program, start: Tensor, state: View, goes_on: Expression, next_one: Expression
+) -> None:
     """Advance each element of a state by itself, for as long as it goes on."""
     step, shape = Step(), state.shape
-    strides: list[Shape] = [x.strides for x in (state, *goes_on.views, *next_one.views)]
-    with step.loops(shape, strides, range(len(shape))):
-        step.line(f"{c_type(state.buffer.dtype)} state = {step.element(state)};")
+    views = state, *start.views(), *goes_on.views, *next_one.views
+    with step.loops(shape, (x.strides for x in views), range(len(shape))):
+        step.line(f"{c_type(state.buffer.dtype)} state = {step.compute(start.element)};")
         step.locals[load(state)] = "state"
         with step.block("for (;;)"):
             step.line(f"if (!{step.compute(goes_on)}) break;")

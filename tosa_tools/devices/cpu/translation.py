@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from math import inf, prod
 
 from tosa_tools.devices.cpu import stores
-from tosa_tools.devices.cpu.expressions import SELECT, Tensor, in_order, load
+from tosa_tools.devices.cpu.expressions import SELECT, Expression, Tensor, in_order, load
 from tosa_tools.devices.cpu.fusion import fused_values, is_expression
 from tosa_tools.devices.cpu.limits import require_translatable
 from tosa_tools.devices.cpu.memory import ALIGNMENT, Buffer, View
-from tosa_tools.devices.cpu.operators import Operators, constant_view
+from tosa_tools.devices.cpu.operators import Operators, constant_view, new_view
 from tosa_tools.devices.cpu.program import Pointer, Program
 from tosa_tools.devices.cpu.windows import KERNELS, sliding_rows
 from tosa_tools.ir.graph import Block, Graph, Operator, Value
@@ -117,7 +117,7 @@ class _Walk:
         first, second = map(self._graph.blocks_by_name().__getitem__, operator.regions)
         if operator.kind == "WHILE_LOOP":
             return self._loop(first, second, inputs, operators)
-        results = [View.of(Buffer(y.dtype, y.size), y.shape) for y in operator.outputs]
+        results = [new_view(y.dtype, y.shape) for y in operator.outputs]
         flag = Pointer(operators.copied(inputs[0]).buffer)
         for head, region in ((("if (*", flag, ")"), first), (("else",), second)):
             with self.program.block(*head):
@@ -128,10 +128,10 @@ class _Walk:
         self, test: Block, body: Block, inputs: list[Tensor], operators: Operators
     ) -> Sequence[Tensor]:
         changing = [i for i, y in enumerate(body.outputs) if _source(y) is not body.inputs[i]]
+        if len(changing) == 1 and (done := self._loop_by_element(test, body, inputs, *changing)):
+            return done
         states = {i: operators.copied(inputs[i]) for i in changing}
         current = [Tensor.of(states[i]) if i in states else x for i, x in enumerate(inputs)]
-        if len(states) == 1 and self._loop_by_element(test, body, current, changing[0]):
-            return current
         buffers = {view.buffer for view in states.values()}
         with self.program.loop("for (;;)"):
             flag = operators.copied(self.run(test, current)[0])
@@ -147,32 +147,47 @@ class _Walk:
             self.store_all(ready, [*states.values()])
         return current
 
-    def _loop_by_element(self, test: Block, body: Block, current: list[Tensor], index: int) -> bool:
+    def _loop_by_element(
+        self, test: Block, body: Block, inputs: list[Tensor], index: int
+    ) -> list[Tensor] | None:
         """Turn `while any(p(s)): s = select(p(s), f(s), s)` into a loop for each element of s.
 
         Each tree of a forest then takes only as many steps as its own path has.
         """
+        start, current = inputs[index], [*inputs]
+        current[index] = Tensor.of(new_view(start.dtype, start.shape))
+        if not (turn := self._turn(test, body, current, index)):
+            return None
+        # Now that f's bounds are known, so are those of s, and its indices need no checks.
+        ends = *start.element.bounds, *turn[1].bounds
+        state = new_view(start.dtype, start.shape, (min(ends), max(ends)))
+        current[index] = Tensor.of(state)
+        turn = self._turn(test, body, current, index)
+        assert turn
+        stores.iterate(self.program, start, state, *turn)
+        return current
+
+    def _turn(
+        self, test: Block, body: Block, current: list[Tensor], index: int
+    ) -> tuple[Expression, Expression] | None:
+        """Return p(s) and f(s), if the loop has that form."""
         each, reducing = _before_any(test.outputs[0])
         before = Block("", test.inputs, [each], [x for x in test.operators if x not in reducing])
         operators = (op for op in (*before.operators, *body.operators) if op.inputs)
-        if not all(map(is_expression, operators)):
-            return False
+        if not all(map(is_expression, operators)) or any(map(stores.pixels_in, current)):
+            return None
         trial = _Walk(self._graph, Program(), {}, inf)
         trial._constants, state = self._constants, current[index].view
-        (goes_on,), new = (
-            trial.run(before, current, fuses_all=True),
-            trial.run(body, current, fuses_all=True)[index],
-        )
+        (goes_on,) = trial.run(before, current, fuses_all=True)
+        new = trial.run(body, current, fuses_all=True)[index]
         assert state
         is_select = new.element.formula == SELECT
         if not (trial.program.is_empty and is_select and goes_on.shape == state.shape):
-            return False
+            return None
         condition, changed, kept = new.element.operands
         reads = (x for x in in_order(new.element) if x.view and x.view.buffer is state.buffer)
-        if condition is not goes_on.element or {kept, *reads} != {load(state)}:
-            return False
-        stores.iterate(self.program, state, condition, changed)
-        return True
+        is_alone = condition is goes_on.element and {kept, *reads} == {load(state)}
+        return (condition, changed) if is_alone else None
 
     def _offload(
         self, operator: Operator, inputs: list[Tensor], operators: Operators
