@@ -23,7 +23,7 @@ dilation_u8      none      ethos-u85-256    70268    6512    1824    inf
 ds_cnn           int8      ethos-u55-128    10397    5312    5584   29.0
 ds_cnn           int8      ethos-u85-256     7146    5664    6352   29.0
 residual_cnn     auto      ethos-u55-128    27360    9488   14272   23.2
-residual_cnn     auto      ethos-u85-256    28869    8496    8704   23.7
+residual_cnn     auto      ethos-u85-256    28908    8880    9600   24.5
 autoencoder      auto      ethos-u55-128    13904     416   15568   24.7
 autoencoder      auto      ethos-u85-256     9028    1200   18816   25.6
 lstm             auto      ethos-u55-128     5076     672    8208   28.0

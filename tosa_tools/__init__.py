@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # onnxruntime starts to upload telemetry as soon as it is imported, unless this is set.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __path__ = extend_path(__path__, __name__)
 __all__ = [
     "CompilationError",

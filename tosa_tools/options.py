@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Any, Literal
 
-from tosa_tools.support.declaring import Checked, Within, declarations, option
+from tosa_tools.support.declaring import OTHER, USUAL, Checked, Within, declarations, option
 from tosa_tools.support.errors import UsageError, wrong_option
 from tosa_tools.support.messages import Message, Option
 
@@ -21,39 +21,42 @@ NPU_NAMES = "ethos-u55-{32,64,128,256}, ethos-u65-{256,512}, ethos-u85-{128,256,
 # A comparison asks 40 dB of a file that is narrowed to FP16, on any data.
 _DEFAULT_MIN_SNR = {"auto": 25.0, "int8": 20.0, "int16": 20.0, None: 45.0}
 _LONGEST_WAIT = 86_400
+# The headings of a command's help, in their order.
+_ACCURACY, _NPU, _PORTS = "Accuracy", "Fitting an NPU", "Inputs and outputs"
+_MARKS, _SEEDS, _LIMITS, _READING = "Pass marks", "Seeded samples", "Limits", "Reading data"
+GROUPS = USUAL, _ACCURACY, _NPU, _PORTS, _MARKS, _SEEDS, _LIMITS, _READING, OTHER
 
 
-def _data(purpose: str) -> Any:
+def _data(purpose: str, group: str = USUAL) -> Any:
     forms = "Arrays, recordings, pictures or tables, as FILE, FOLDER or NAME=FILE."
-    return option(None, f"{purpose} {forms}", "DATA", form="data")
+    return option(None, f"{purpose} {forms}", "DATA", form="data", group=group)
 
 
-def _states(purpose: str) -> Any:
-    return option(dict, purpose, "INPUT=OUTPUT", flag="state")
+def _states(purpose: str, group: str = USUAL) -> Any:
+    return option(dict, purpose, "INPUT=OUTPUT", flag="state", group=group)
 
 
-def _html(purpose: str) -> Any:
-    return option(None, purpose, "FILE")
+def _html(purpose: str, group: str = USUAL) -> Any:
+    return option(None, purpose, "FILE", group=group)
 
 
-def _max_drop(purpose: str) -> Any:
-    labels = "Without labels, ONNX's answers serve."
-    return option(
-        None, f"The points of top-1 that a classifier may lose, {purpose}. {labels}", "POINTS"
-    )
+def _max_drop(purpose: str, group: str) -> Any:
+    text = f"The points of top-1 that a classifier may lose, {purpose}."
+    return option(None, f"{text} Without labels, ONNX's answers serve.", "POINTS", group=group)
 
 
-def _classes() -> Any:
+def _classes(group: str) -> Any:
     purpose = "The names of the model's classes in its order, for labels that are words."
-    return option(list, purpose, "NAME,NAME", form="words")
+    return option(list, purpose, "NAME,NAME", form="words", group=group)
 
 
-def _budget(memory: str) -> Any:
-    return option(None, f"The most {memory} to use, such as 256K.", "SIZE", form="bytes")
+def _budget(memory: str, group: str = USUAL) -> Any:
+    purpose = f"The most {memory} to use, such as 256K."
+    return option(None, purpose, "SIZE", form="bytes", group=group)
 
 
 def _force() -> Any:
-    return option(False, "Replace a file of any kind, unless it is an input.")
+    return option(False, "Replace a file of any kind, unless it is an input.", group=OTHER)
 
 
 def _progress() -> Any:
@@ -68,31 +71,52 @@ def _needs(keyword: str, other: Option) -> UsageError:
 class Preprocessing(Checked):
     """Says how recordings, pictures and tables become a model's input."""
 
-    sample_rate: Count | None = option(None, "Recordings: the rate that they must have.", "HZ")
-    hop: Count | None = option(None, "Recordings and logs: the step between frames.", "N")
-    audio_max: Positive | None = option(None, "Recordings: the value of full scale.", "1|32768")
+    sample_rate: Count | None = option(
+        None, "Recordings: the rate that they must have.", "HZ", group=_READING
+    )
+    hop: Count | None = option(
+        None, "Recordings and logs: the step between frames.", "N", group=_READING
+    )
+    audio_max: Positive | None = option(
+        None, "Recordings: the value of full scale.", "1|32768", group=_READING
+    )
     mean: float | list[float] | None = option(
-        None, "Pictures: subtract this from each channel.", "M[,M,M]", form="numbers"
+        None,
+        "Pictures: subtract this from each channel.",
+        "M[,M,M]",
+        form="numbers",
+        group=_READING,
     )
     std: Positive | list[Positive] | None = option(
-        None, "Pictures: then divide by this deviation.", "S[,S,S]", form="numbers"
+        None, "Pictures: then divide by this deviation.", "S[,S,S]", form="numbers", group=_READING
     )
     pixel_max: Positive | None = option(
-        None, "Pictures: the value of white, before the mean is subtracted.", "1|255"
+        None,
+        "Pictures: the value of white, before the mean is subtracted.",
+        "1|255",
+        group=_READING,
     )
-    channel_order: Literal["rgb", "bgr"] | None = option(None, "Pictures: by default rgb.")
-    resize: Literal["stretch", "crop"] | None = option(None, "Pictures: by default stretch.")
+    channel_order: Literal["rgb", "bgr"] | None = option(
+        None, "Pictures: by default rgb.", group=_READING
+    )
+    resize: Literal["stretch", "crop"] | None = option(
+        None, "Pictures: by default stretch.", group=_READING
+    )
     columns: list[str | int] | None = option(
-        None, "Tables: the columns to read, by name or number.", "x,y,4-6", form="words"
+        None,
+        "Tables: the columns to read, by name or number.",
+        "x,y,4-6",
+        form="words",
+        group=_READING,
     )
     label_column: str | int | None = option(
-        None, "Tables: the column that holds each row's class.", "NAME", form="name"
+        None, "Tables: the column that holds each row's class.", "NAME", form="name", group=_READING
     )
     decimal: Literal["point", "comma"] | None = option(
-        None, "Tables: the decimal mark, if it is unclear."
+        None, "Tables: the decimal mark, if it is unclear.", group=_READING
     )
     header: bool | None = option(
-        None, "Tables: whether the first row is a header, if that is unclear."
+        None, "Tables: whether the first row is a header, if that is unclear.", group=_READING
     )
 
 
@@ -102,7 +126,12 @@ class ConvertOptions(Checked):
         dict, "Pin an input's shape.", "NAME=1,576", flag="shape", form="shape"
     )
     dims: dict[str, int] = option(
-        dict, "Pin a named dimension in every input.", "NAME=1", flag="dim", form="size"
+        dict,
+        "Pin a named dimension in every input.",
+        "NAME=1",
+        flag="dim",
+        form="size",
+        group=_PORTS,
     )
     constants: Any = option(
         dict,
@@ -110,10 +139,17 @@ class ConvertOptions(Checked):
         "NAME=VALUE",
         flag="const",
         form="constant",
+        group=_PORTS,
     )
-    outputs: list[str] = option(list, "Cut the model at this ONNX tensor.", "TENSOR", flag="output")
+    outputs: list[str] = option(
+        list, "Cut the model at this ONNX tensor.", "TENSOR", flag="output", group=_PORTS
+    )
     from_tensors: list[str] = option(
-        list, "Start the model at this ONNX tensor, which becomes an input.", "TENSOR", flag="from"
+        list,
+        "Start the model at this ONNX tensor, which becomes an input.",
+        "TENSOR",
+        flag="from",
+        group=_PORTS,
     )
     target: str = option("generic", f"The kind of device: {TARGET_NAMES}.", "NAME")
     accelerator: str | None = option(
@@ -121,40 +157,54 @@ class ConvertOptions(Checked):
         f"Ask Vela for the fastest file on this NPU, and imply its target: {NPU_NAMES}.",
         "NAME",
     )
-    cpu: bool = option(False, "Leave to the CPU what the NPU cannot run, or would run badly.")
-    sram: Count | None = _budget("SRAM")
-    flash: Count | None = _budget("flash")
+    cpu: bool = option(
+        False, "Leave to the CPU what the NPU cannot run, or would run badly.", group=_NPU
+    )
+    sram: Count | None = _budget("SRAM", group=_NPU)
+    flash: Count | None = _budget("flash", group=_NPU)
     vela_flags: list[str] = option(list, "Passed on to Vela.", flag="")
     stream: dict[str, tuple[int, int]] = option(
         dict,
         "The input's window slides along this axis by HOP. The file takes only the new frames.",
         "INPUT=AXIS:HOP",
         form="stream",
+        group=_NPU,
     )
     rnn: Literal["auto", "unroll", "loop"] = option(
-        "auto", "Whether recurrent layers are unrolled, or become a WHILE_LOOP."
+        "auto", "Whether recurrent layers are unrolled, or become a WHILE_LOOP.", group=_NPU
     )
     io_layout: Literal["onnx", "nhwc"] = option(
-        "onnx", "The order of axes of 4-D inputs and outputs. Data stays in ONNX's order."
+        "onnx",
+        "The order of axes of 4-D inputs and outputs. Data stays in ONNX's order.",
+        group=_PORTS,
     )
     quantize: Literal["auto", "int8", "int16"] | None = option(
         None, "Quantise: to the cheapest file that is accurate enough, or to this activation type."
     )
-    float16: bool = option(False, "Narrow weights and activations to FP16 where that is safe.")
+    float16: bool = option(
+        False, "Narrow weights and activations to FP16 where that is safe.", group=_ACCURACY
+    )
     calibration: Any = _data("Real samples, for quantising or narrowing.")
     min_snr: NotNegative | None = option(
         None,
         "The accuracy to reach: by default 25 for auto, 20 for int8 and int16, and 45 for FP16. "
         "0 refuses no file for its accuracy or its data.",
         "DB",
+        group=_ACCURACY,
     )
-    max_drop: Points | None = _max_drop("in place of its decibels")
-    classes: list[str] = _classes()
+    max_drop: Points | None = _max_drop("in place of its decibels", group=_ACCURACY)
+    classes: list[str] = _classes(group=_ACCURACY)
     alternative: Count | None = option(
-        None, "Write this row of the table of alternatives, whatever it misses.", "N"
+        None,
+        "Write this row of the table of alternatives, whatever it misses.",
+        "N",
+        group=_ACCURACY,
     )
     precision: dict[str, Literal["int8", "int16"]] = option(
-        dict, "Fix the type of the nodes whose name or operator matches.", "PATTERN=int8|int16"
+        dict,
+        "Fix the type of the nodes whose name or operator matches.",
+        "PATTERN=int8|int16",
+        group=_ACCURACY,
     )
     io_types: dict[str, Literal["uint8", "int8", "int16", "int32", "float32"]] = option(
         dict,
@@ -162,6 +212,7 @@ class ConvertOptions(Checked):
         "recording's PCM. float32 is for a float64 one.",
         "NAME=TYPE",
         flag="io-type",
+        group=_PORTS,
     )
     scaling: Any = option(
         None, "A `Dataset` whose keywords say how raw inputs are scaled, if no data does.", flag=""
@@ -172,12 +223,19 @@ class ConvertOptions(Checked):
         "INPUT=LOW,HIGH",
         flag="range",
         form="range",
+        group=_PORTS,
     )
-    states: dict[str, str] = _states("An output that the caller feeds back. Both get one scale.")
-    budget: Positive = option(1.0, "Multiply the limits on folding and unrolling.", "FACTOR")
+    states: dict[str, str] = _states(
+        "An output that the caller feeds back. Both get one scale.", group=_PORTS
+    )
+    budget: Positive = option(
+        1.0, "Multiply the limits on folding and unrolling.", "FACTOR", group=OTHER
+    )
     verify: bool = option(False, "Compare with onnxruntime, and give a file only on a match.")
-    inputs: Any = _data("Samples to verify on, in place of the calibration data.")
-    html: Any = _html("Plot the alternatives, and show which samples changed their class.")
+    inputs: Any = _data("Samples to verify on, in place of the calibration data.", group=_ACCURACY)
+    html: Any = _html(
+        "Plot the alternatives, and show which samples changed their class.", group=_ACCURACY
+    )
     force: bool = _force()
     progress: Any = _progress()
 
@@ -235,7 +293,7 @@ class ExecutorOptions(Checked):
         "NAME",
     )
     time_limit: Annotated[float, Within(gt=0, le=_LONGEST_WAIT)] | None = option(
-        None, "For each Vulkan run. By default 300.", "SECONDS"
+        None, "For each Vulkan run. By default 300.", "SECONDS", group=_LIMITS
     )
 
     def __post_init__(self) -> None:
@@ -252,10 +310,10 @@ class ExecutorOptions(Checked):
 class RunOptions(ExecutorOptions):
     real: bool = option(False, "Take and give real values, in ONNX's types and layout.")
     loop_limit: Whole | None = option(
-        None, "Stop after so many calls of regions. A turn of a loop makes two.", "N"
+        None, "Stop after so many calls of regions. A turn of a loop makes two.", "N", group=_LIMITS
     )
     memory_limit: Whole | None = option(
-        None, "The most memory for tensors, such as 4G.", "SIZE", form="bytes"
+        None, "The most memory for tensors, such as 4G.", "SIZE", form="bytes", group=_LIMITS
     )
 
     def __post_init__(self) -> None:
@@ -272,17 +330,23 @@ class RunOptions(ExecutorOptions):
 @dataclass(frozen=True, kw_only=True)
 class DiffOptions(ExecutorOptions):
     inputs: Any = _data("The samples to run. Without them, they are seeded.")
-    seed: Whole = option(0, "The seed of the samples, if none are given.", "N")
+    seed: Whole = option(0, "The seed of the samples, if none are given.", "N", group=_SEEDS)
     steps: Count | None = option(
-        None, "How many samples to draw: 1, up to 16 if quantised, or 20 with states.", "N"
+        None,
+        "How many samples to draw: 1, up to 16 if quantised, or 20 with states.",
+        "N",
+        group=_SEEDS,
     )
-    rtol: NotNegative | None = option(None, "Override the relative tolerance.", "R")
-    atol: NotNegative | None = option(None, "Override the absolute tolerance.", "A")
+    rtol: NotNegative | None = option(None, "Override the relative tolerance.", "R", group=_MARKS)
+    atol: NotNegative | None = option(None, "Override the absolute tolerance.", "A", group=_MARKS)
     min_snr: NotNegative | None = option(
-        None, "The accuracy to reach: by default 10 if quantised or FP16. 0 asks for none.", "DB"
+        None,
+        "The accuracy to reach: by default 10 if quantised or FP16. 0 asks for none.",
+        "DB",
+        group=_MARKS,
     )
-    max_drop: Points | None = _max_drop("as a pass mark")
-    classes: list[str] = _classes()
+    max_drop: Points | None = _max_drop("as a pass mark", group=_MARKS)
+    classes: list[str] = _classes(group=_MARKS)
     states: dict[str, str] = _states("Feed each model its own output back.")
     layers: bool = option(False, "Compare inner tensors too, and name the node that diverges.")
     save_repro: Any = option(None, "Write that node as a small ONNX model, with its inputs.", "DIR")

@@ -32,7 +32,8 @@ def python(code, **options):
 
 @pytest.mark.parametrize("name", ["compile", "convert", "diff", "run", "validate"])
 def test_help_version_and_usage(name):
-    assert f"Examples:\n  tosa-{name} " in call(name, "--help").stdout
+    shown = call(name, "--help").stdout
+    assert 0 < shown.index("Usual options:") < shown.index(f"Examples:\n  tosa-{name} ")
     assert tosa_tools.__version__ in call(name, "--version").stdout
     assert "--bogus" in call(name, "--bogus", status=2).stderr
     assert call_json(name, status=2)["errors"][0]["code"] == "usage"

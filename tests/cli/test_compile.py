@@ -23,7 +23,8 @@ def _files(tmp_path, monkeypatch):
 
 def test_it_writes_the_files_and_the_page_into_a_new_folder():
     found = call_json("compile", *WORDS, "-o", "a/b", "--html", "a/b/costs.html")
-    names = ["net.tflite", "net.h", "net.c", "costs.html"]
+    names = ["net.tflite", "net.h", "net.c", "net_run.c", "net_without_npu.c"]
+    names += ["CMakeLists.txt", "costs.html"]
     assert found["files"] == [f"a/b/{name}" for name in names]
     assert sorted(os.listdir("a/b")) == sorted(names)
     assert found["nodes"][0].keys() == {"node", "op_type", "cycles"}

@@ -87,7 +87,7 @@ def test_a_reproducer_replaces_only_a_reproducer(name):
 @pytest.mark.parametrize("given", ["set/x.npz", "set", "set/*.npz"])
 def test_no_page_holds_the_folders_of_the_data(given, tmp_path):
     (private := tmp_path / "customer" / "set").mkdir(parents=True)
-    np.savez(private / "x.npz", image=IMAGES, labels=[0, 1])
+    np.savez(private / "x.npz", image=IMAGES, spare=[0, 1])
     (private / "notes.txt").write_text("")
     for words in (["diff", SOURCE, tmp_path / "net.tosa"], COMPILE):
         call(*words, "--inputs", private.parent / given, "--html", "page.html")

@@ -26,13 +26,18 @@ def check(source, *warned_of, count=1):
 
 
 def test_spare_arrays():
+    np.savez("a.npz", x=X, names=np.array([None, "cat"]))
+    np.savez("b.npz", X, names=[1])
+    Path("c.json").write_text(json.dumps([{"x": X.tolist(), "names": [[1], []]}] * 2))
+    check("a.npz", "skipped 'names' in a.npz")
+    check("b.npz", "skipped 'names' in b.npz")
+    check({"x": X, "names": 1}, "skipped 'names'")
+    check(".", "skipped 'names' in a.npz", count=4)
+
+
+def test_labels_that_cannot_be_read_are_skipped():
     np.savez("a.npz", x=X, labels=np.array([None, "cat"]))
-    np.savez("b.npz", X, labels=[1])
-    Path("c.json").write_text(json.dumps([{"x": X.tolist(), "labels": [[1], []]}] * 2))
-    check("a.npz", "skipped 'labels' in a.npz")
-    check("b.npz", "skipped 'labels' in b.npz")
-    check({"x": X, "labels": 1}, "skipped 'labels'")
-    check(".", "skipped 'labels' in a.npz", count=4)
+    check("a.npz", "skipped the labels: 'labels' in a.npz holds pickled")
 
 
 def test_data_with_no_known_name_is_an_error():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tosa_tools
-from tests.support.models import check, count_operators, random, refusal
+from tests.support.models import check, count_operators, random, refusal, run_onnxruntime
 from tests.support.onnx_text import parse
 
 NUMBERS = {f"n{i}": np.int64([i]) for i in range(6)} | {"minus": np.int64([-1])}
@@ -101,11 +101,8 @@ def test_masked_assignment(name):
 @pytest.mark.parametrize(
     "use",
     [
-        "y = Identity(v)",
-        "y = Shape(v)",
         "u = Softmax(v) y = ScatterND(x, at, u)",
         "u = CumSum(v, i0) y = ScatterND(x, at, u)",
-        "u = Slice(v, n0, n2) y = ReduceSum(u)",
         "u = Add(v, row) y = ScatterND(x, at, u)",
         "u = Reshape(v, sixteen) y = ReduceSum(u)",
         "s = Shape(v) none = Equal(s, n0) y = Where(none, x, zero)",
@@ -118,6 +115,18 @@ def test_a_use_that_needs_the_true_length_is_blamed_on_the_non_zero(use):
     (error,) = refusal(model).errors
     assert error.op_type == "NonZero" and "depends on run-time values" in error.message
     assert "outputs=['m'" in error.hint or "outputs=['o'" in error.hint
+
+
+@pytest.mark.parametrize(
+    "use", ["y = Identity(v)", "y = Shape(v)", "u = Slice(v, n0, n2) y = ReduceSum(u)"]
+)
+def test_a_selection_can_be_an_output_or_be_counted_or_cut(use):
+    model, x = model_of("float[4, 4] x", f"{SELECT} {use}"), random((8, 4, 4))
+    x[0], x[1] = -abs(x[0]), abs(x[1])
+    converted = tosa_tools.convert(model)
+    for sample in x:
+        got, wanted = converted.run({"x": sample}), run_onnxruntime(model, {"x": sample})["y"]
+        assert np.allclose(got["y"][: got["y_count"][0] if "y_count" in got else None], wanted)
 
 
 NOISY = "r = RandomNormalLike(x) e = Exp(x) s = Mul(r, e) n = Mul(s, scale) y = Add(x, n)"

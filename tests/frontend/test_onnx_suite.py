@@ -4,6 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -45,6 +46,9 @@ def convert(case):
 
 def assert_right(case, converted, expected):
     outputs = converted.run({port.name: case.inputs[port.name] for port in converted.inputs})
+    for name, padding in converted.graph.record.padded.items():
+        outputs[name], rest = np.split(outputs[name], outputs.pop(padding.count), padding.axis)
+        assert not rest.any()
     assert list(outputs) == list(expected)
     for name, wanted in expected.items():
         exact = 0, RECORD["steps"].get(case.name, 0)

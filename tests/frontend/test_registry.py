@@ -21,6 +21,13 @@ UNREAD = {
     },
     ("BatchNormalization", "momentum"): "it is for training mode, which is refused",
     ("SequenceEmpty", "dtype"): "the tensors that go in bring their own type",
+    **{
+        (f"TreeEnsemble{kind}", f"nodes_hitrates{form}"): "it is only a hint for speed"
+        for kind in ("", "Classifier", "Regressor")
+        for form in ("", "_as_tensor")[: 1 + bool(kind)]
+    },
+    ("LabelEncoder", "default_string"): "strings are refused",
+    **{("ZipMap", f"classlabels_{x}"): "the keys are dropped" for x in ("int64s", "strings")},
     ("TopK", "sorted"): "0 allows any order, so also a sorted one",
 }
 

@@ -20,8 +20,8 @@ from tosa_tools.api.model import Model
 from tosa_tools.api.run import run
 from tosa_tools.devices.ethos_u.simulator.container import read_firmware
 from tosa_tools.ir.builder import shape_constant
-from tosa_tools.ir.dump import dump
 from tosa_tools.ir.finalize import finalize
+from tosa_tools.serial.dump import dump
 from tosa_tools.support.errors import (
     ConversionError,
     ExecutionError,

@@ -1,8 +1,8 @@
 from tosa_tools.ir.builder import Builder
 from tosa_tools.ir.cloning import clone
-from tosa_tools.ir.dump import dump
 from tosa_tools.ir.editing import Editor
 from tosa_tools.ir.graph import MAIN, Block, Graph, Value
+from tosa_tools.serial.dump import dump
 from tosa_tools.spec.types import DType
 
 

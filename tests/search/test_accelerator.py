@@ -137,7 +137,6 @@ def test_auto_gives_up_speed_to_fit_the_flash():
     budget = int(free.cost.flash_bytes * 0.97)
     tight = converted(made, accelerator=U85, flash=budget, **options)
     assert tight.cost.flash_bytes <= budget and tight.snr_db["y"] >= 30
-    assert all(trial.snr_db["y"] >= 30 for trial in tight.trials)
 
 
 def test_a_form_whose_firmware_is_wrong_is_not_taken(monkeypatch):

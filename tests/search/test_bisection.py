@@ -11,7 +11,7 @@ from tosa_tools.ir.graph import Value
 from tosa_tools.metrics.goal import Goal
 from tosa_tools.quantizer.planning.groups import FilterWeights
 from tosa_tools.search.bisection import Bisection
-from tosa_tools.search.ranking import Change
+from tosa_tools.search.prediction.ranking import Change
 from tosa_tools.spec.types import DType
 
 LAYERS = 20
@@ -35,8 +35,8 @@ def widened_layers(min_snr, prediction_error=0, standard_error=0):
         for count, step in enumerate(steps)
     ]
 
-    def attempt(precisions):
-        return Measured(10 + [*precisions.weight_bits.values()].count(8), standard_error)
+    def attempt(levels):
+        return Measured(10 + [*levels.values()].count(8), standard_error)
 
     *_, best = Bisection(attempt, ["y"], Goal(min_snr), False).search(groups, changes)
     return [*best.levels.values()].count(8)

@@ -7,7 +7,7 @@ import tosa_tools
 from tests.quantizer.test_calibration import CONSTANTS, GRAPHS, SHAPE
 from tests.support.models import make_model, random
 from tosa_tools.executor.program import evaluate
-from tosa_tools.search.gradients import input_gradients
+from tosa_tools.search.prediction.gradients import input_gradients
 
 STEP = 1e-3
 

@@ -6,7 +6,7 @@ import pytest
 import tosa_tools
 from tests.support.models import random, run_onnxruntime
 from tests.support.onnx_text import parse
-from tosa_tools.search.sensitivity import Sensitivity
+from tosa_tools.search.prediction.sensitivity import Sensitivity
 from tosa_tools.support.errors import ConversionError
 
 MEANS = np.array([101325, 0.01, 0.02, 1, 22, 45], np.float32)

@@ -10,7 +10,7 @@ from tests.support.commands import call, call_json
 from tests.support.models import count_operators, make_model, random, refusal
 from tests.support.onnx_text import parse
 from tests.support.quantized import assert_integer_only, stored
-from tosa_tools.search.cost import CostModel
+from tosa_tools.search.prediction.cost import CostModel
 from tosa_tools.search.trials import Trials
 
 ROW = (1, 256)
@@ -71,7 +71,8 @@ def test_the_same_data_gives_the_same_bytes():
 
 def test_an_accuracy_out_of_reach_names_the_node_that_loses_it():
     error = refusal(dense(), **options(min_snr=60, precision={"second": "int8"}))
-    assert "60 dB is asked for" in str(error) and "at 8 bits, the result of MatMul" in str(error)
+    assert "60 dB is asked for" in str(error) and "the loss is here, at 8 bits" in str(error)
+    assert [x.node for x in error.errors[1:]] == ["relu"] and "`precision`" in error.errors[1].hint
 
 
 def test_an_input_that_loses_the_accuracy_is_named():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.serial.tables import ABS, block, file_of, model_of, op, shape, tensor, varied_file
 from tosa_tools import UnreadableFileError
-from tosa_tools.ir.dump import dump
+from tosa_tools.serial.dump import dump
 from tosa_tools.spec.types import DType
 
 VARIED = varied_file()

@@ -58,7 +58,14 @@ def test_every_key_of_the_record_is_written():
     operator, record = located("t").graph.main.operators[0], Record(inputs={"x": Encoding("int8")})
     stored = json.loads(location_text(operator, [], record))["record"]
     assert stored.keys() == vars(record).keys()
-    assert stored["inputs"]["x"].keys() == {"onnx_dtype", "scale", "zero_point", "perm", "range"}
+    assert stored["inputs"]["x"].keys() == {
+        "onnx_dtype",
+        "scale",
+        "zero_point",
+        "perm",
+        "range",
+        "pixels",
+    }
 
 
 def test_unknown_keys_are_ignored():

@@ -19,11 +19,11 @@ from tests.serial.tables import (
 from tests.support.arm import BIN, assert_strictly_1_0, call, run_reference
 from tosa_tools.api.model import Model
 from tosa_tools.ir.builder import Builder, constant
-from tosa_tools.ir.dump import dump
 from tosa_tools.ir.finalize import finalize
 from tosa_tools.ir.graph import Block, Graph, Value
 from tosa_tools.ir.provenance import Origin, Record
 from tosa_tools.serial.decoding import decode
+from tosa_tools.serial.dump import dump
 from tosa_tools.spec.types import DType
 
 

@@ -1,6 +1,8 @@
 """Builds a graph's C under the sanitisers."""
 
+import os
 import resource
+import shutil
 
 import pytest
 
@@ -18,6 +20,11 @@ SANITIZED = (
     "-fsanitize=undefined,float-cast-overflow" + ",address" * HAS_ADDRESS_SPACE,
     "-fno-sanitize-recover=all",
 )
+
+
+def require_programs(*names):
+    if missing := [name for name in names if shutil.which(name) is None]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{missing[0]} is not on PATH")
 
 
 def sanitized(graph, flags=SANITIZED):

@@ -53,7 +53,8 @@ def streaming_lstm(quantize="int8"):
 
 def load_library(compiled, folder):
     """Compile the C strictly, and load it."""
-    (source,) = (path for path in compiled.save(folder) if path.suffix == ".c")
+    source = folder / f"{compiled.sources.stem}.c"
+    compiled.save(folder)
     library = folder / "firmware.so"
     words = [*STRICT_C99, "-shared", "-fPIC", source, "-lm", "-o", library]
     done = subprocess.run(words, capture_output=True, text=True)

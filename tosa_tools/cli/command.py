@@ -13,12 +13,21 @@ from tosa_tools import __version__
 from tosa_tools.cli.signals import interruptible
 from tosa_tools.cli.terminal import print_json, say, write
 from tosa_tools.cli.wildcards import expanded
-from tosa_tools.options import with_flags
+from tosa_tools.options import GROUPS, with_flags
+from tosa_tools.support.declaring import OTHER, USUAL
 from tosa_tools.support.diagnostics import summarized
 from tosa_tools.support.errors import ExecutionError, TosaToolsError, UsageError, printable
 from tosa_tools.support.files import remembering_pipes
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # The statuses that a shell gives SIGINT and SIGPIPE.
+
+
+class Flag(click.Option):
+    """Stands under a heading in the help. Any other option is a usual one."""
+
+    def __init__(self, names: Sequence[str], group: str, **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.group = group
 
 
 def command(
@@ -29,8 +38,9 @@ def command(
         click.Option(
             ["--json", "as_json"], is_flag=True, help="Print one JSON object, also on failure."
         ),
-        click.Option(
+        Flag(
             ["--version"],
+            OTHER,
             is_flag=True,
             is_eager=True,
             expose_value=False,
@@ -54,7 +64,7 @@ def out_flag(metavar: str, help: str) -> click.Option:
 
 def force_flag() -> click.Option:
     help = "Replace a file of any kind, unless it is an input."
-    return click.Option(["--force"], is_flag=True, help=help)
+    return Flag(["--force"], OTHER, is_flag=True, help=help)
 
 
 def _show_version(context: click.Context, flag: click.Parameter, is_wanted: bool) -> None:
@@ -65,6 +75,15 @@ def _show_version(context: click.Context, flag: click.Parameter, is_wanted: bool
 
 class _GuardedCommand(click.Command):
     """Turns errors into exit statuses."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {title: [] for title in GROUPS}
+        for flag in self.get_params(ctx):
+            if isinstance(flag, click.Option) and (row := flag.get_help_record(ctx)):
+                rows[getattr(flag, "group", USUAL if flag in self.params else OTHER)].append(row)
+        for title in filter(rows.get, rows):
+            with formatter.section(title):
+                formatter.write_dl(rows[title])
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         # The examples are not wrapped, so that they can be copied.

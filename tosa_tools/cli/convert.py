@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tosa_tools.cli.command import command, finish, out_flag
+from tosa_tools.cli.command import Flag, command, finish, out_flag
 from tosa_tools.cli.declared import flags_of, keywords_from
 from tosa_tools.cli.destinations import checked_destination, refuse_stdout, spare_external_data
 from tosa_tools.cli.display import counted, format_size, show_comparison
@@ -29,6 +29,7 @@ from tosa_tools.options import (
     ConvertOptions,
     Preprocessing,
 )
+from tosa_tools.support.declaring import OTHER
 from tosa_tools.support.errors import InvalidModelError, UsageError, VerificationError, abridged
 from tosa_tools.support.files import is_tosa_file
 from tosa_tools.support.overwriting import suffix_of_model
@@ -36,6 +37,7 @@ from tosa_tools.support.overwriting import suffix_of_model
 if TYPE_CHECKING:
     from tosa_tools.api.model import Model
     from tosa_tools.comparison.result import Result
+    from tosa_tools.runtime.ports import Port
 
 _MOST_STATES = 4
 
@@ -45,7 +47,7 @@ _MOST_STATES = 4
     click.Argument(["vela_flags"], metavar="[-- VELA_FLAGS...]", nargs=-1),
     out_flag("FILE", "Where to write, by default MODEL with .tosa. A .mlir file gets MLIR text."),
     *flags_of(ConvertOptions),
-    click.Option(["--dry-run"], is_flag=True, help="Do everything but write."),
+    Flag(["--dry-run"], OTHER, is_flag=True, help="Do everything but write."),
     *flags_of(Preprocessing),
     examples=[
         "tosa-convert model.onnx --verify",
@@ -180,9 +182,8 @@ def _show(summary: dict[str, Any], model: "Model", quantize: str | None) -> None
     else:
         say(f"Did not write {summary['path']}: {comparison.refusal}", "bold red")
     say_table(
-        (direction, tensor["name"], f"{tensor['dtype']} {tensor['shape']}{_quantization(tensor)}")
-        for direction in ("input", "output")
-        for tensor in summary[f"{direction}s"]
+        (port.role, port.name, f"{port.dtype} {list(port.shape)}{_meaning(port)}")
+        for port in (*model.inputs, *model.outputs)
     )
     if states := summary["states"]:
         say(f"  Feed back: {abridged((f'{y} to {x}' for x, y in states.items()), _MOST_STATES)}")
@@ -208,8 +209,10 @@ def _show(summary: dict[str, Any], model: "Model", quantize: str | None) -> None
         show_divergence(comparison.first_divergence)
 
 
-def _quantization(tensor: dict[str, Any]) -> str:
-    safe = ", for values from {} to {}".format(*tensor["range"]) if "range" in tensor else ""
-    if tensor["scale"] is None:
+def _meaning(port: "Port") -> str:
+    if port.encoding.pixels:
+        return ", read as uint8: pixels from 0 to 255"
+    safe = ", for values from {} to {}".format(*port.range) if port.range else ""
+    if port.scale is None:
         return safe
-    return f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}{safe}"
+    return f", scale {port.scale:.6g}, zero point {port.zero_point}{safe}"

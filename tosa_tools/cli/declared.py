@@ -6,6 +6,7 @@ from typing import Any, get_args, get_origin
 
 import click
 
+from tosa_tools.cli.command import Flag
 from tosa_tools.cli.parsing import FORMS, parse_assignments, parse_value
 from tosa_tools.options import Preprocessing
 from tosa_tools.support.declaring import Declaration, declarations
@@ -30,7 +31,7 @@ def is_repeated(declared: Declaration) -> bool:
 
 
 def flags_of(*options: type) -> list[click.Option]:
-    flags = []
+    flags: list[click.Option] = []
     for each in (each for kind in options for each in _with_flags(kind)):
         kinds, name = _kinds(each), f"--{each.name}"
         settings: dict[str, Any] = {"metavar": each.metavar or "|".join(each.choices)}
@@ -43,7 +44,7 @@ def flags_of(*options: type) -> list[click.Option]:
             settings["multiple"] = True
         settings |= {"required": True} if each.default is MISSING else {"default": None}
         more = " Can be repeated." if is_repeated(each) else ""
-        flags.append(click.Option([name, each.keyword], help=each.help + more, **settings))
+        flags.append(Flag([name, each.keyword], each.group, help=each.help + more, **settings))
     return flags
 
 

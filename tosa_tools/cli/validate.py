@@ -43,7 +43,7 @@ def app(paths: tuple[str, ...], show_graph: bool, as_json: bool, **flags: Any) -
 def _check(path: Path, device: dict[str, Any], show_graph: bool, as_json: bool) -> dict[str, Any]:
     # Imported here, so that --help need not wait for numpy.
     from tosa_tools.api.model import load
-    from tosa_tools.ir.dump import dump
+    from tosa_tools.serial.dump import dump
 
     try:
         model = load(path)

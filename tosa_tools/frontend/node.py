@@ -18,6 +18,7 @@ class LoweringOptions:
     target: Target
     rnn: str  # 'auto', 'unroll' or 'loop'.
     for_integers: bool = False  # Whether the graph will be quantised.
+    unsuited: frozenset[str] = frozenset()  # The nodes that lower, but that the device lacks.
 
     @property
     def may_loop(self) -> bool:

@@ -168,7 +168,11 @@ class Walker:
         return list(needed)
 
     def _suggest_cut(self, scope: Scope, outputs: Sequence[str], noise: list[Diagnostic]) -> None:
-        hint = cut_hint(self._model.graph, self._refused_results, scope.tensors, outputs)
+        lacking = (
+            x for x in self._model.graph.node if protos.node_name(x) in self._options.unsuited
+        )
+        refused = self._refused_results.union(*(node.output for node in lacking))
+        hint = cut_hint(self._model.graph, refused, scope.tensors, outputs)
         if hint and noise:
             noise[0] = replace(noise[0], hint=Message(noise[0].hint or "", "; ", hint))
         self.diagnostics = {

@@ -70,8 +70,11 @@ def checked_target(options: ConvertOptions) -> Target:
     return target
 
 
-def import_onnx(source: Source, options: ConvertOptions, target: Target) -> Imported:
-    model, lowering = source.model, _for_lowerings(options, target)
+def import_onnx(
+    source: Source, options: ConvertOptions, target: Target, unsuited: frozenset[str] = frozenset()
+) -> Imported:
+    """A cut that an error suggests keeps none of the `unsuited` nodes."""
+    model, lowering = source.model, replace(_for_lowerings(options, target), unsuited=unsuited)
     outputs = _output_names(model.graph, options.outputs)
     given = options.shapes, options.dims, options.constants
     if names := options.from_tensors:

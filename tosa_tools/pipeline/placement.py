@@ -16,7 +16,6 @@ from tosa_tools.quantizer.analysis.softmax import subtracted_maximum
 from tosa_tools.quantizer.driver import why_never_integer
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.support.diagnostics import Diagnostic
-from tosa_tools.support.errors import cannot_convert
 
 _STEEP = "EXP", "LOG", "POW"
 
@@ -38,7 +37,7 @@ def _refusals(graph: Graph, target: EthosU) -> Iterator[tuple[Operator, str]]:
             )
 
 
-def require_suited(graph: Graph, target: EthosU) -> None:
+def unsuited_nodes(graph: Graph, target: EthosU) -> list[Diagnostic]:
     reasons = {
         Diagnostic(
             "not-integer" if "floats" in reason else "target",
@@ -48,8 +47,7 @@ def require_suited(graph: Graph, target: EthosU) -> None:
         ): None
         for op, reason in _refusals(graph, target)
     }
-    if reasons:
-        raise cannot_convert([*reasons])
+    return [*reasons]
 
 
 def _downstream(operators: Sequence[Operator], starts: set[Operator]) -> set[Operator]:

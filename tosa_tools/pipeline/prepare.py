@@ -22,7 +22,13 @@ from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.config import QuantConfig
 from tosa_tools.runtime.ports import Signature
 from tosa_tools.spec.types import DType
-from tosa_tools.support.errors import UsageError, nearest_hint, wrong_option
+from tosa_tools.support.errors import (
+    ConversionError,
+    UsageError,
+    cannot_convert,
+    nearest_hint,
+    wrong_option,
+)
 from tosa_tools.support.messages import Message, Option
 
 if TYPE_CHECKING:
@@ -44,7 +50,14 @@ class Prepared:
 
 
 def prepare(source: Source, options: ConvertOptions, passes: Passes) -> Prepared:
-    imported = import_onnx(source, options, target := checked_target(options))
+    try:
+        imported = import_onnx(source, options, target := checked_target(options))
+    except ConversionError as error:
+        if not isinstance(target, EthosU) or target.has_cpu:
+            raise
+        from tosa_tools.pipeline.advice import for_npu
+
+        raise for_npu(error, source, options, target) from None
     with counting(imported.graph.operators()):
         return _prepare(source, imported, options, target, passes)
 
@@ -86,9 +99,10 @@ def _prepare(
         target.legalize(graph)
         run_passes(graph, *FLOAT_PASSES)
     if isinstance(target, EthosU) and options.quantize and not target.has_cpu:
-        from tosa_tools.pipeline.placement import require_suited
+        from tosa_tools.pipeline.placement import unsuited_nodes
 
-        require_suited(graph, target)
+        if reasons := unsuited_nodes(graph, target):
+            raise cannot_convert(reasons)
     if options.stream:
         from tosa_tools.rewrites.streaming.timelines import Plan
 

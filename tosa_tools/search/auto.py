@@ -28,13 +28,13 @@ from tosa_tools.runtime.ports import Signature
 from tosa_tools.search import report
 from tosa_tools.search.bisection import STANDARD_ERRORS, Bisection, Trial
 from tosa_tools.search.choice import Choice, judged_outputs, shortfalls
-from tosa_tools.search.cost import CostModel, Prices
 from tosa_tools.search.finishing import Finisher
 from tosa_tools.search.neighbors import neighbors
 from tosa_tools.search.pins import pinned_types
 from tosa_tools.search.precisions import SILENT, ask_less, by_rule
-from tosa_tools.search.ranking import Ranking, as_db, levels_after
-from tosa_tools.search.sensitivity import Sensitivity
+from tosa_tools.search.prediction.cost import CostModel, Prices
+from tosa_tools.search.prediction.ranking import Ranking, as_db, levels_after
+from tosa_tools.search.prediction.sensitivity import Sensitivity
 from tosa_tools.search.trials import Trials
 from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Diagnostic
@@ -155,6 +155,15 @@ class AutoSearch:
             yield from self._choices(prices)
 
     def _search(self, prices: Prices) -> list[Trial]:
+        predicted = {group: dict(by_level) for group, by_level in self._noise.items()}
+        found = self._corrected_search(prices)
+        if found[-1].margin >= 0 or self._noise == predicted:
+            return found
+        # A correction can overshoot: 32 bits get a wider range, which a square pays for twice.
+        self._noise = predicted
+        return max(found, self._corrected_search(prices), key=lambda trials: trials[-1].margin)
+
+    def _corrected_search(self, prices: Prices) -> list[Trial]:
         ranking, has_states = self._ranking(prices), bool(float_states(self._fit.graph))
         bisection = Bisection(self._attempt, self._outputs, self._aim, has_states)
         changes = ranking.widenings()
@@ -256,4 +265,5 @@ class AutoSearch:
         if are_too_few and trial.accuracy.margin(Goal(self._aim.min_snr), self._outputs) >= 0:
             return []
         measured = report.measured_loss(self._trials.loss(trial.precisions), trial.levels)
-        return [*measured, *report.poor_forms(self._trials.losses_beyond_plan(trial.precisions))]
+        poor = report.poor_forms(self._trials.losses_beyond_plan(trial.precisions))
+        return [*measured, *(x for x in poor if all(x.node != other.node for other in measured))]

@@ -12,7 +12,7 @@ from tosa_tools.metrics.goal import Goal
 from tosa_tools.pipeline.accuracy import Accuracy
 from tosa_tools.quantizer.planning.groups import Group, Level, as_precisions
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
-from tosa_tools.search.ranking import Change, Ranking, as_db, levels_after
+from tosa_tools.search.prediction.ranking import Change, Ranking, as_db, levels_after
 
 MOST_TRIALS = 14
 _MOST_BISECTIONS, _MOST_RETRIES, _MOST_NARROWINGS = 8, 6, 6

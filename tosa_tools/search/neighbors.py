@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tosa_tools.search.bisection import Bisection, Trial
 from tosa_tools.search.pareto import front, thinned
-from tosa_tools.search.ranking import Ranking, as_db, levels_after
+from tosa_tools.search.prediction.ranking import Ranking, as_db, levels_after
 
 _MOST_OTHERS = 4
 _APART = 0.02  # The share of the cost by which a file must differ, to be another choice.

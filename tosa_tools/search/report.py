@@ -11,7 +11,8 @@ from tosa_tools.quantizer.planning.groups import Activations, Group, Level, bits
 from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.search.losses import Loss
 from tosa_tools.search.precision_report import NodePrecision, Widening
-from tosa_tools.search.ranking import Noise, as_db
+from tosa_tools.search.prediction.ranking import Noise, as_db
+from tosa_tools.spec.types import DType
 from tosa_tools.support.diagnostics import Diagnostic
 from tosa_tools.support.messages import Message, Option
 
@@ -63,6 +64,8 @@ def measured_loss(loss: Loss | None, levels: Mapping[Group, Level]) -> list[Diag
         f"the loss is here{width}: the outputs are {before} up to this node, and {after} with it"
     )
     hint = Message("to keep it in float, cut the model before it with ", Option("outputs"))
+    if bits and bits[0] <= DType.INT8.bits:
+        hint = Message("allow it more bits than ", Option("precision"), " does")
     return [Diagnostic("inaccurate", message, hint=hint, **vars(value.producer.origin))]
 
 

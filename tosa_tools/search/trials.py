@@ -13,8 +13,8 @@ from tosa_tools.pipeline.prepare import Prepared
 from tosa_tools.pipeline.progress import Passes
 from tosa_tools.quantizer.planning.precision import Precisions
 from tosa_tools.quantizer.planning.rules import float_states
-from tosa_tools.search.importance import RowImportance
 from tosa_tools.search.losses import Loss, find_loss
+from tosa_tools.search.prediction.importance import RowImportance
 
 _CHECKED_SAMPLES, _BISECTED_SAMPLES = 8, 32
 

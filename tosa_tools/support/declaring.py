@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, ge
 from tosa_tools.support.errors import check_choice, wrong_option
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+USUAL, OTHER = "Usual options", "Other options"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Declaration:
     metavar: str | None = None  # By default its choices. An option of type bool has none.
     form: str | None = None  # Which parser reads its text, if its type does not say.
     flag: str | None = None  # Without its dashes. By default its keyword, and "" for no flag.
+    group: str = USUAL  # Its heading in the help.
     keyword: str = ""
     type: Any = Any
     default: Any = None

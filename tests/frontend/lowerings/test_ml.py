@@ -97,16 +97,22 @@ def test_a_transform_that_the_oracles_disagree_on_is_refused():
     assert "onnxruntime does not" in str(refusal(model))
 
 
-@pytest.mark.parametrize(
-    ("labels", "cut"),
-    [({"classlabels_ints": [0, 1]}, ["label", "p"]), ({"classlabels_strings": ["a", "b"]}, ["p"])],
-)
-def test_a_zip_map_gets_a_cut_that_converts(labels, cut):
+def with_zip_map(**labels):
     weights = {"coefficients": floats(2, 4), "intercepts": floats(2)}
     nodes = [
         node("LinearClassifier", ["x"], ["label", "p"], **weights, **labels, **ML),
         node("ZipMap", ["p"], ["y"], classlabels_int64s=[0, 1], **ML),
     ]
-    model = make_model(nodes, X, ["label", "y"])
+    return make_model(nodes, X, ["label", "y"])
+
+
+def test_a_zip_map_gives_the_tensor_that_went_into_it():
+    converted = tosa_tools.convert(model := with_zip_map(classlabels_ints=[0, 1]))
+    assert [(x.name, x.dtype) for x in converted.outputs] == [("label", "INT32"), ("y", "FP32")]
+    assert tosa_tools.diff(model, converted).ok
+
+
+def test_labels_that_are_words_get_a_cut_that_converts():
+    model, cut = with_zip_map(classlabels_strings=["a", "b"]), ["y"]
     assert f"outputs={cut}" in refusal(model).errors[-1].hint
     assert tosa_tools.diff(model, tosa_tools.convert(model, outputs=cut)).ok

@@ -54,6 +54,8 @@ def lasting_limits(npu: Npu, operator: Operator) -> list[str]:
         return [f"has no {kind}"]
     if not any(x.dtype.is_float or x.dtype is DType.BOOL for x in values):
         return [*exceeded_limits(npu, operator)]
+    if kind == "ARGMAX" and values[0].shape[operator.attributes["axis"]] <= DType.INT16.limits[1]:
+        return []  # Arithmetic finds the index, once the type is known.
     return [reason for rule in _RULES.get(kind, ()) for reason in rule(npu, operator)]
 
 

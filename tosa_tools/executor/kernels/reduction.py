@@ -7,6 +7,9 @@ from tosa_tools.executor.kernels.registry import Kernel, kernel
 from tosa_tools.ir.graph import Operator
 from tosa_tools.spec.types import Array, DType
 
+# Arm's model, our C and onnxruntime's forests add in order. A tied vote must fall alike here.
+_MOST_IN_ORDER = 2048
+
 
 def _along_axis(operator: Operator, combine: np.ufunc) -> Kernel:
     axis = operator.attributes["axis"]
@@ -32,9 +35,11 @@ def _product(operator: Operator) -> Kernel:
 
 @kernel("REDUCE_SUM")
 def _sum(operator: Operator) -> Kernel:
+    axis = operator.attributes["axis"]
+    if operator.output.dtype.is_float and operator.inputs[0].size <= _MOST_IN_ORDER:
+        return in_fp32(operator, lambda x: x.cumsum(axis).take([-1], axis))
     if operator.output.dtype.is_float:
         return _along_axis(operator, np.add)
-    axis = operator.attributes["axis"]
 
     def run(x: Array) -> Array:
         if magnitude(x) * x.shape[axis] >= 1 << 31:

@@ -11,6 +11,7 @@ from tosa_tools.frontend.tensors import MAX_RANK, Tensor
 from tosa_tools.support.messages import Message, Option
 
 _WORTHWHILE_SHARE = 0.1  # Of the weights, for the part after the unsupported nodes.
+_LEAST_SHARE = 0.01  # For the part before them. With less, it is only the preprocessing.
 
 
 def cut_hint(
@@ -27,8 +28,10 @@ def cut_hint(
     parts: list[str | Option] = []
     if ends := _ends(nodes, refused, items, outputs):
         kept, _ = protos.live_nodes(nodes, ends)
-        size = _describe(graph, kept, nodes)
-        parts += [f"to cut the model before it, which keeps {size}, use ", Option("outputs", ends)]
+        if _weights(graph, kept) >= _LEAST_SHARE * _weights(graph, nodes):
+            size = _describe(graph, kept, nodes)
+            parts += [f"to cut the model before it, which keeps {size}, use "]
+            parts += [Option("outputs", ends)]
     if start := _start(graph, nodes, refused, outputs):
         later = [node for node in nodes if start not in node.output]
         kept, _ = protos.live_nodes(later, outputs)

@@ -35,8 +35,8 @@ from tosa_tools.quantizer.planning.precision import Precision, levels_of
 from tosa_tools.quantizer.planning.rules import float_states
 from tosa_tools.quantizer.weights.cache import WeightCache
 from tosa_tools.quantizer.weights.rounding import lost_weights
-from tosa_tools.search.gradients import input_gradients
-from tosa_tools.search.importance import RowImportance
+from tosa_tools.search.prediction.gradients import input_gradients
+from tosa_tools.search.prediction.importance import RowImportance
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tosa_tools.ir.graph import Block, Operator
 from tosa_tools.quantizer.planning.groups import Group, Level, as_precisions
 from tosa_tools.quantizer.planning.precision import Precision, Precisions
-from tosa_tools.search.cost import CostModel
+from tosa_tools.search.prediction.cost import CostModel
 
 Noise = Mapping[Group, Mapping[Level, float]]
 _LEAST_COST, _LEAST_NOISE = 1e-3, 1e-30
