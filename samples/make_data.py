@@ -14,10 +14,10 @@ from PIL import Image
 random = np.random.RandomState(0)
 
 
-def vibration(speed: int, length: int = 128) -> np.ndarray:
+def vibration(speed: int, length: int = 256) -> np.ndarray:
     period = PERIODS[speed] * random.uniform(0.92, 1.08)
     tone = np.sin(2 * np.pi * (np.arange(length) / period + random.rand()))
-    return np.float32(tone * random.uniform(0.3, 1.5) + random.normal(0, 1, (3, length)))
+    return np.float32(tone * random.uniform(0.15, 1) + random.normal(0, 1, (3, length)))
 
 
 def spots(count: int) -> np.ndarray:
@@ -33,7 +33,7 @@ def write(folder: Path) -> None:
     for name in ("train", "test"):
         labels = random.randint(4, size=600)
         np.savez(folder / f"{name}.npz", window=[*map(vibration, labels)], labels=labels)
-    readings = np.hstack([vibration(speed, 1024) for speed in range(4)])
+    readings = np.hstack([vibration(speed, 2048) for speed in range(4)])
     rows = np.column_stack([np.arange(readings.shape[1]) / 100, *readings])
     np.savetxt(folder / "log.csv", rows, "%.3f", ",", header="time,ax,ay,az", comments="")
     for index in range(48):

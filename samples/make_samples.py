@@ -56,14 +56,15 @@ dilation_u8 (uint8[1, 1, 48, 64] image) => (uint8[1, 1, 48, 64] dilated)
 }
 """
 
-# Takes 128 readings of an accelerometer, and says at which of four speeds a motor turns.
+# Takes 256 readings of an accelerometer, and says at which of four speeds a motor turns.
 VIBRATION = """
-vibration (float[1, 3, 128] window) => (float[1, 4] speed)
+vibration (float[1, 3, 256] window) => (float[1, 4] speed)
 {
     [tones] filtered = Conv (window, tones)
     [rectify] rectified = Relu (filtered)
     [smooth] smoothed = Conv (rectified, smoothing)
-    [mean] levels = GlobalAveragePool (smoothed)
+    [pool] peaks = MaxPool <kernel_shape = [8], strides = [8]> (smoothed)
+    [mean] levels = GlobalAveragePool (peaks)
     [flatten] flat = Flatten (levels)
     [classifier] logits = Gemm <transB = 1> (flat, classifier)
     [softmax] speed = Softmax (logits)
@@ -98,13 +99,13 @@ spot_finder (float[1, 3, 48, 64] image) => (float[found, 4] boxes)
 
 
 def vibration_weights() -> dict[str, np.ndarray]:
-    """Four phases of each tone, a moving average, and the sum of each tone's phases."""
-    phases = np.arange(16)[:, None] / np.repeat(PERIODS, 4) + np.arange(16) / 4
-    tones = np.cos(2 * np.pi * phases).T * np.hanning(18)[1:-1]
+    """Eight phases of each tone, a moving average over them, and the sum for each tone."""
+    phases = np.arange(17)[:, None] / np.repeat(PERIODS, 8) + np.arange(32) / 8
+    tones, same_tone = np.cos(2 * np.pi * phases).T * np.hanning(19)[1:-1], np.eye(4).repeat(8, 1)
     return {
         "tones": np.stack([tones / 12] * 3, 1),
-        "smoothing": np.eye(16)[:, :, None] * np.hanning(11)[1:-1] / 5,
-        "classifier": np.repeat(np.eye(4) - 1 / 4, 4, 1) * 20,
+        "smoothing": same_tone.repeat(8, 0)[:, :, None] * np.hanning(11)[1:-1] / 40,
+        "classifier": (same_tone - 1 / 4) * 15,
     }
 
 

@@ -11,6 +11,7 @@ from tosa_tools.options import with_flags
 if TYPE_CHECKING:
     from tosa_tools.search.log import Alternative
 
+_LOSSLESS_DB = 100
 _MOST_LISTED = 10
 _FP32_REASONS = {
     "operator": "as FP16 is unsafe for such arithmetic",
@@ -29,7 +30,9 @@ def show_search(precision: Mapping[str, Any], widened: Sequence[Mapping[str, Any
         return
     say("  Widened, with what the outputs would reach if that alone had 8 bits:")
     for each in widened[:_MOST_LISTED]:
-        say(f"    {each['what']}: {each['bits']} bits, or about {each['snr_db_at_8_bits']:.0f} dB")
+        snr_db = each["snr_db_at_8_bits"]
+        narrow = f"or about {snr_db:.0f} dB" if snr_db < _LOSSLESS_DB else "or no loss"
+        say(f"    {each['what']}: {each['bits']} bits, {narrow}")
     if len(widened) > _MOST_LISTED:
         say(f"    and {len(widened) - _MOST_LISTED} more, which --json lists")
 
