@@ -1,11 +1,13 @@
-"""Writes docs/operators.md from the converter's registry: `python scripts/list_operators.py`."""
+"""Writes the page of operators from their registry: `python scripts/list_operators.py`."""
 
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 
 from tosa_tools.frontend import lowerings
 from tosa_tools.frontend.registry import LOWERINGS, NEWEST_OPSET, Lowering
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "operators.md"
 
 # Listed by hand, because the installed onnx decides which functions it knows. A test checks it.
 EXPANDED = (
@@ -35,8 +37,8 @@ attribute, or refuses the node and names the attribute.
   input a constant.
 - A node that reads only constants is computed during conversion. That also holds for an operator
   that is not listed, if onnxruntime can run it and it draws no random numbers.
-- NonMaxSuppression, Unique and most uses of NonZero give shapes that depend on values, which TOSA
-  cannot express. The error lists the flags that [cut the model](recipes.md#convert-a-part) there.
+- Unique and some uses of NonZero give shapes that depend on values, which TOSA cannot express.
+  The error lists the flags that [cut the model](recipes.md#convert-a-part) there.
 - QONNX's operators are also taken from the domains `onnx.brevitas` and `finn.custom_op.general`.
 """
 
@@ -48,24 +50,27 @@ function, if the installed `onnx` knows it. These convert in that way:
 """
 
 
-def _row(op_type: str, variants: list[Lowering]) -> str:
+def _note(variants: list[Lowering]) -> str:
     notes = " ".join(dict.fromkeys(variant.note for variant in variants if variant.note))
-    return f"| {op_type} | {notes.replace('|', '&#124;')} |"
+    return notes.replace("|", "&#124;")
+
+
+def _paragraph(names: Iterable[str]) -> list[str]:
+    return [*textwrap.wrap(", ".join(names) + ".", 110), ""]
 
 
 def render() -> str:
     lowerings.register_all()
     lines = [_INTRODUCTION]
     for domain in sorted({domain for domain, _ in LOWERINGS}):
-        lines += [
-            f"## {domain or 'ai.onnx'}",
-            "",
-            "| Operator | Limits and accuracy |",
-            "|---|---|",
-        ]
         names = sorted((op_type for owner, op_type in LOWERINGS if owner == domain), key=str.lower)
-        lines += [*(_row(name, LOWERINGS[domain, name]) for name in names), ""]
-    return "\n".join([*lines, _FUNCTIONS, *(f"- {name}" for name in EXPANDED), ""])
+        notes = {name: _note(LOWERINGS[domain, name]) for name in names}
+        lines += [f"## {domain or 'ai.onnx'}", ""]
+        if plain := [name for name in names if not notes[name]]:
+            lines += _paragraph(plain)
+        if rows := [f"| {name} | {note} |" for name, note in notes.items() if note]:
+            lines += ["| With a limit | Limits and accuracy |", "|---|---|", *rows, ""]
+    return "\n".join([*lines, _FUNCTIONS, *_paragraph(EXPANDED)])
 
 
 if __name__ == "__main__":

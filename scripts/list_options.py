@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tosa_tools import options
-from tosa_tools.support.declaring import declarations
+from tosa_tools.support.declaring import USUAL, declarations
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference" / "options.md"
 COMMANDS = {
@@ -56,6 +56,7 @@ def render() -> str:
         flags = [x for x in parameters if isinstance(x, click.Option)]
         for_data |= {x.name: x for x in flags if x.name in reading}
         own = [x for x in flags if x.name not in {*reading, "as_json", "version"}]
+        own.sort(key=lambda flag: options.GROUPS.index(getattr(flag, "group", USUAL)))
         lines += _table(f"tosa-{name}", own, declared)
     lines += _table("Input data", list(for_data.values()), options.Preprocessing)
     return "\n".join([*lines, "In Python, these are keywords of `Dataset`.", ""])

@@ -159,6 +159,6 @@ def test_every_error_is_reported_in_file_order_with_its_place_and_source():
 
 
 def test_the_manual_lists_every_code():
-    manual = (Path(__file__).parents[2] / "docs" / "validation.md").read_text()
-    section = manual.split("## Codes")[1].split("\n## ")[0]
+    manual = (Path(__file__).parents[2] / "docs/reference/codes.md").read_text()
+    section = manual.split("## In a TOSA file")[1].split("\n## ")[0]
     assert re.findall(r"^\| `([^`]+)`", section, re.MULTILINE) == list(Code)

@@ -26,7 +26,7 @@ _PER_FILE = ("label_column", "decimal", "header")
 
 @dataclass(frozen=True, eq=False)
 class Dataset(Preprocessing):
-    """Pairs data with its preprocessing. `docs/data.md` describes the keywords."""
+    """Pairs data with its preprocessing. `docs/reference/data.md` describes the keywords."""
 
     sources: "PathLike | Mapping[str, Any] | Array | Iterable[Any]"
 

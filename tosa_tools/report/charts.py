@@ -103,11 +103,6 @@ def _histogram(arrays: list[Array], low: float, high: float) -> Histogram:
     return Histogram(low, high, [f"M2 88{outline}V88z" for outline in steps])
 
 
-def bar_lengths(values: Sequence[float], longest: int) -> list[float]:
-    most = max(values, default=0) or 1
-    return [round(longest * value / most, 1) for value in values]
-
-
 class ScatterPlot:
     """Has linear axes that enclose the points, with round numbers on them."""
 

@@ -1,4 +1,4 @@
-"""Stores provenance in the operators' location text, as `docs/format.md` describes.
+"""Stores provenance in the operators' location text (`docs/internals/format.md`).
 
 msgspec checks the types. The json module reads and writes the text, because msgspec's JSON has no
 infinity, no NaN and no lone surrogate.

@@ -182,7 +182,7 @@ def test_the_page_draws_the_cycles_and_keeps_names_as_text():
     peak = [LiveTensor(name, 64)]
     page = render(Compiled(U55, {}, 400, 1e-6, 64, 99, 99, nodes=nodes, peak_tensors=peak), name)
     script = """const all = (selector) => [...page.querySelectorAll(selector)];
-        return [all("img").length, all("rect").map((bar) => bar.getBBox().width),
+        return [all("img").length, all("meter").map((bar) => bar.value),
                 all("#nodes tbody tr:first-child td").map((cell) => cell.textContent)];"""
     images, widths, cells = evaluate(page, script)
     assert (images, cells) == (0, [name, "Conv", "300", "75.0%"])
