@@ -88,6 +88,27 @@ def test_work_for_the_cpu_between_two_parts():
     assert compiled.verified and converted.snr_db["y"] > 35
 
 
+@pytest.mark.parametrize("stand_in", [np.nan, 2])
+def test_missing_values_are_filled_in_on_the_cpu(stand_in):
+    text = """g (float[1, 16] x) => (y) {
+        is_missing = IsNaN (x)  filled = Where (is_missing, mean, x)  y = MatMul (filled, w) }"""
+    model, x = parse(text, mean=np.float32(2), w=random((16, 8))), random((40, 1, 16))
+    x[random(x.shape, seed=1) > 1] = np.nan
+    samples = {"x": np.nan_to_num(x[8:], nan=stand_in)}
+    converted = tosa_tools.convert(model, calibration=samples, cpu=True, **FOR_U55)
+    assert tosa_tools.diff(model, converted, inputs={"x": x[:8]}, min_snr=35).ok
+    assert tosa_tools.compile(converted, accelerator=U55).npu_parts == 1
+    with pytest.raises(tosa_tools.TosaToolsError, match="finite"):
+        plain = parse("g (float[1, 16] x) => (y) { y = MatMul (x, w) }", w=random((16, 8)))
+        tosa_tools.convert(plain, calibration={"x": x}, cpu=True, **FOR_U55)
+
+
+def test_the_logarithm_of_a_softmax_stays_with_it():
+    text = "g (float[1, 16] x) => (y) { a = MatMul (x, w)  p = Softmax (a)  y = Log (p) }"
+    model, samples = parse(text, w=random((16, 8)) * 2), {"x": random((32, 1, 16))}
+    assert tosa_tools.convert(model, calibration=samples, cpu=True, **FOR_U55).snr_db["y"] > 30
+
+
 @pytest.mark.parametrize("make", [two_parts, lambda: forest(random((1, 5)), n_targets=1)])
 def test_without_the_flag_the_refusal_names_it_and_the_node(make, monkeypatch):
     monkeypatch.setattr("tosa_tools.pipeline.fitting.fit_folds", None)

@@ -110,16 +110,25 @@ def read_calibration(graph: Graph, options: ConvertOptions) -> CalibrationData:
         )
     except UsageError as error:
         raise wrong_option("calibration", error.headline) from None
-    folds = Folds.of(_finite(samples), _shares_weights(graph))
+    folds = Folds.of(samples if options.cpu else _finite(samples), _shares_weights(graph))
     samples = with_initial_states(samples, options.states)
     return CalibrationData(folds, is_waived, Stream(samples, range(len(samples))))
 
 
+def with_missing_values(samples: Samples) -> set[str]:
+    """Name the inputs that hold a NaN or an infinity, which only the CPU can take."""
+    return {name for sample in samples for name in _not_finite(sample)}
+
+
+def _not_finite(sample: Sample) -> list[str]:
+    floats = {name: x for name, x in sample.arrays.items() if is_float(x.dtype)}
+    return [name for name, x in floats.items() if not np.isfinite(x).all()]
+
+
 def _finite(samples: Samples) -> Iterator[Sample]:
     for sample in samples:
-        for name, array in sample.arrays.items():
-            if is_float(array.dtype) and not np.isfinite(array).all():
-                raise wrong_option("calibration", f"input '{name}' is not finite in {sample.name}")
+        for name in _not_finite(sample):
+            raise wrong_option("calibration", f"input '{name}' is not finite in {sample.name}")
         yield sample
 
 

@@ -17,7 +17,7 @@ from tosa_tools.quantizer.driver import why_never_integer
 from tosa_tools.spec.declaration import Trait
 from tosa_tools.support.diagnostics import Diagnostic
 
-_STEEP = "EXP", "LOG", "POW"
+_STEEP = "EXP", "POW"
 
 
 def _refusals(graph: Graph, target: EthosU) -> Iterator[tuple[Operator, str]]:
@@ -67,11 +67,14 @@ def _upstream(operators: Sequence[Operator], ends: set[Operator]) -> set[Operato
 def _needs_floats(operator: Operator) -> bool:
     """Find the signs of a decoding: anchors, or a steep function that is no softmax's."""
     if operator.kind in _STEEP:
-        x = operator.inputs[0]
-        return not (subtracted_maximum(x) or x.made_by("REDUCE_SUM"))
+        return not subtracted_maximum(operator.inputs[0])
     sizes = (x.size for x in operator.data_inputs if x.data is not None)
     is_arithmetic = operator.kind in ("ADD", "SUB", "MUL") and operator.output.dtype.is_float
     return is_arithmetic and max(sizes, default=0) > max(operator.output.shape, default=1)
+
+
+def _tests_for_nan(operator: Operator) -> bool:
+    return operator.kind == "EQUAL" and operator.inputs[0] is operator.inputs[1]
 
 
 def _is_cheap(operator: Operator) -> bool:
@@ -82,7 +85,9 @@ def _is_cheap(operator: Operator) -> bool:
     return is_scaling or operator.kind in ("RESHAPE", "SLICE", "TRANSPOSE")
 
 
-def _for_cpu(block: Block, refused: set[Origin | None], is_calibrated: bool) -> set[Operator]:
+def _for_cpu(
+    block: Block, refused: set[Origin | None], is_calibrated: bool, incomplete: set[str]
+) -> set[Operator]:
     operators, users = block.operators, block.users()
     found = {op for op in operators if op.regions or (op.origin in refused and op.kind not in QDQ)}
     work = {op for op in operators if op not in found and (is_heavy(op) or op.kind in QDQ)}
@@ -97,6 +102,11 @@ def _for_cpu(block: Block, refused: set[Origin | None], is_calibrated: bool) -> 
     )
     found.update(op for op in tail if op not in after or _needs_floats(op))
     found = _downstream(tail, found)
+    # No integer stands for a missing value, so the CPU does all that comes before the first layer.
+    first = [op for op in operators if op not in after]
+    testing = _upstream(first, {op for op in first if _tests_for_nan(op)})
+    inputs = {x for x in block.inputs if x.name in incomplete}
+    found |= _downstream(first, testing | {op for op in first if not inputs.isdisjoint(op.inputs)})
     for operator in reversed(operators):
         readers = [reader for y in operator.outputs for reader in users.get(y, ())]
         is_theirs = found.issuperset(readers) and not any(
@@ -107,12 +117,12 @@ def _for_cpu(block: Block, refused: set[Origin | None], is_calibrated: bool) -> 
     return found
 
 
-def place_on_cpu(graph: Graph, target: EthosU, is_calibrated: bool) -> None:
-    """Move the CPU's work into regions, with all that can go together in one."""
+def place_on_cpu(graph: Graph, target: EthosU, is_calibrated: bool, incomplete: set[str]) -> None:
+    """Move the CPU's work into as few regions as can be. `incomplete` names inputs with NaN."""
     trial, _ = clone(graph)
     target.legalize(trial)
     refused = {operator.origin for operator, _ in _refusals(trial, target)}
-    on_cpu, block = _for_cpu(graph.main, refused - {None}, is_calibrated), graph.main
+    on_cpu, block = _for_cpu(graph.main, refused - {None}, is_calibrated, incomplete), graph.main
     stages, stage_of = dict[int, list[Operator]](), dict[Operator | None, int]()
     for operator in block.operators:
         earliest = max((stage_of.get(x.producer, 0) for x in operator.inputs), default=0)

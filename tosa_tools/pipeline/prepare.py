@@ -88,9 +88,11 @@ def _prepare(
         data = data and data.as_raw_data(graph)
     whole = Fit(graph, QuantConfig(target, io_types=_io_types(graph, options, is_quantized)))
     if isinstance(target, EthosU) and target.has_cpu:
+        from tosa_tools.pipeline.calibration_data import with_missing_values
         from tosa_tools.pipeline.placement import place_on_cpu
 
-        place_on_cpu(graph, target, is_calibrated=options.quantize is not None)
+        incomplete = with_missing_values(data.samples) if data else set()
+        place_on_cpu(graph, target, options.quantize is not None, incomplete)
     if is_quantized:
         from tosa_tools.quantizer import preparation
 

@@ -59,6 +59,21 @@ def test_a_detector_that_first_drops_weak_boxes_and_keeps_its_best():
     assert tosa_tools.diff(model, tosa_tools.convert(model)).ok
 
 
+@pytest.mark.parametrize(("k", "bound"), [("Identity (count)", 18), ("Min (count, four)", 4)])
+def test_the_boxes_of_all_classes_can_be_sorted(k, bound):
+    text = f"""g (float[1, 30, 4] boxes, float[1, 3, 30] scores) => (found, strength) {{
+        triples = NonMaxSuppression (boxes, scores, most, overlap, threshold)
+        chosen = GatherND (scores, triples)  count = Shape (chosen)  k = {k}
+        strength, order = TopK (chosen, k)
+        places = Gather <axis = 1> (triples, two)  best = Gather (places, order)
+        column = Unsqueeze (best, one)  rows = Expand (column, wide)  table = Squeeze (boxes)
+        found = GatherElements (table, rows) }}"""
+    model = parse(text, two=2, one=[1], four=[4], wide=[1, 4], **settings(threshold=1.8))
+    for seed in range(3):
+        inputs = candidates(1, 3, seed=seed)
+        check(model, inputs, padded(model, inputs, found=bound, strength=bound))
+
+
 def test_too_many_boxes_for_a_target_without_loops():
     model = single("NonMaxSuppression", candidates(1, 1, 300), settings(300))
     assert "at most 256 boxes" in str(refusal(model, target="vulkan"))

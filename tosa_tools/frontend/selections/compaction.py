@@ -94,13 +94,51 @@ def _first(call: SelectionCall) -> Results | None:
         call.plain(1).item("starts") == 0 and not (has_steps and call.plain(4).item("steps") != 1)
     )
     call.need((end := call.plain(2).item("ends")) > 0)
-    x, end = compacted(x), min(end, x.selection.mask.size)
-    mask, count = t.slice_axis(x.selection.mask, 0, 0, end), t.minimum(count_of(x.selection), end)
-    kept = Selection(mask, x.selection.diagnostic, count)
-    return [Selected(t.slice_axis(x.dense, x.axis, 0, end), x.axis, kept)]
+    kept = _first_of((x := compacted(x)).selection, end)
+    return [Selected(t.slice_axis(x.dense, x.axis, 0, kept.mask.size), x.axis, kept)]
 
 
-_RULES = {"Concat": _concat, "Gather": _gather, "NonMaxSuppression": _suppress, "Slice": _first}
+def _first_of(selection: Selection, most: int) -> Selection:
+    """Select as many slices at the start as it does anywhere, but no more than `most`."""
+    count = t.minimum(count_of(selection), most := min(most, selection.mask.size))
+    return Selection(t.positions(most) < count, selection.diagnostic, count)
+
+
+def _fewest(call: SelectionCall) -> Results | None:
+    """Lower `min(len(selected), n)`."""
+    counts = [x for x in call.inputs if isinstance(x, Counted)]
+    if len(counts) != 1 or len(call.inputs) != 2:
+        return None
+    (x,), limit = counts, call.plain(call.inputs[0] is counts[0])
+    call.need(x.dense.size == limit.size == 1 and (most := limit.item("the limit")) > 0)
+    (dense,) = call.dense()
+    return [Counted(dense, np.ones(dense.shape, bool), _first_of(x.selection, most))]
+
+
+def _sort(call: SelectionCall) -> Results | None:
+    """Lower a TopK whose k is a count. A detector sorts its boxes like that."""
+    x, k = call.inputs[0], call.inputs[-1]
+    if not (isinstance(x, Selected) and isinstance(k, Counted) and x.dense.is_float):
+        return None
+    call.need(x.dense.axis(call.attributes.get("axis", -1)) == x.axis and k.is_count.all())
+    call.need(k.selection.mask.size <= x.selection.mask.size)
+    last = -np.inf if call.attributes.get("largest", 1) else np.inf
+    kept = (
+        k.selection
+        if k.selection.count is not None
+        else _first_of(k.selection, k.selection.mask.size)
+    )
+    return [Selected(y, x.axis, kept) for y in call.dense({0: compacted(x).filled(last)})]
+
+
+_RULES = {
+    "Concat": _concat,
+    "Gather": _gather,
+    "Min": _fewest,
+    "NonMaxSuppression": _suppress,
+    "Slice": _first,
+    "TopK": _sort,
+}
 
 
 def lower_with_new_selection(call: SelectionCall) -> Results | None:

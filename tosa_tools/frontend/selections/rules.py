@@ -67,6 +67,10 @@ def _gather_nd(call: SelectionCall) -> Results:
 
 
 def _gather_elements(call: SelectionCall) -> Results:
+    if isinstance(data := call.inputs[0], Tensor):
+        indices = call.selected(1)
+        call.need(indices.axis == data.axis(call.attributes.get("axis", 0)))
+        return call.along(indices.axis, {1: _valid_indices(indices)})
     x, indices = call.selected(0), call.selected(1)
     call.need(x.axis == indices.axis != x.dense.axis(call.attributes.get("axis", 0)))
     return call.along(x.axis, {1: _valid_indices(indices)})
