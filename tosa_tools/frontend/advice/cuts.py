@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from tosa_tools.frontend import protos
 from tosa_tools.frontend.containers import Item
@@ -98,7 +98,8 @@ def _weights(graph: GraphProto, nodes: Sequence[NodeProto]) -> int:
         for attribute in node.attribute:
             tensors += [*attribute.g.initializer, *[attribute.t] * attribute.HasField("t")]
             listed += len(attribute.floats)
-    return listed + sum(prod(tensor.dims) for tensor in tensors)
+    # Those of int64 are shapes and indices.
+    return listed + sum(prod(x.dims) for x in tensors if x.data_type != TensorProto.INT64)
 
 
 def _describe(graph: GraphProto, part: Sequence[NodeProto], whole: Sequence[NodeProto]) -> str:

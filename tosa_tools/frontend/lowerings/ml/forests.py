@@ -74,15 +74,14 @@ def _at_least(b: Branches) -> tuple[Branches, Array]:
     # Where NaN must pass, the opposite test serves, with the children swapped.
     is_negated = (b.mode <= Mode.LT) != b.is_nan_true
     is_strict = np.isin(b.mode, (Mode.LT, Mode.GT)) != b.is_nan_true
-    exact = np.where(is_negated, -b.threshold, b.threshold)
-    rounded = exact.astype(np.float32)
-    above = np.nextafter(rounded, np.float32(np.inf))
-    threshold = np.where(np.where(is_strict, rounded <= exact, rounded < exact), above, rounded)
+    # Rounded as a float64 input is, so that a value that equals its threshold still does.
+    rounded = np.where(is_negated, -b.threshold, b.threshold).astype(np.float32)
+    threshold = np.where(is_strict, np.nextafter(rounded, np.float32(np.inf)), rounded)
     # A device may take a denormal for zero.
     tiny = np.finfo(np.float32).tiny
     threshold = np.where((threshold > 0) & (threshold < tiny), tiny, threshold)
     passing, failing = np.where(b.is_nan_true, [b.if_false, b.if_true], [b.if_true, b.if_false])
-    never = np.isnan(exact) | (is_strict & (exact == np.inf))
+    never = np.isnan(rounded) | (is_strict & (rounded == np.inf))
     threshold, passing = np.where(never, 0, threshold), np.where(never, failing, passing)
     return replace(b, threshold=threshold, if_true=passing, if_false=failing), is_negated
 

@@ -72,11 +72,6 @@ def _forest(
     return Forest(branches, roots, leaves[used], targets[used], weights[used])
 
 
-def _thresholds(x: Tensor, values: Array) -> Array:
-    """onnxruntime rounds them to the input's type."""
-    return values if x.dtype == np.float64 else values.astype(np.float32)
-
-
 def _transformed(scores: Tensor, name: str) -> Tensor:
     if scores.shape[1] == 1:
         refuse_transform(name)
@@ -114,7 +109,7 @@ def tree_ensemble_regressor(
     forest = _forest(
         (*nodes, nodes_missing_value_tracks_true),
         nodes_modes,
-        _thresholds(x, _reals(nodes_values, nodes_values_as_tensor)),
+        _reals(nodes_values, nodes_values_as_tensor),
         (target_treeids, target_nodeids, target_ids),
         _reals(target_weights, target_weights_as_tensor),
     )
@@ -155,7 +150,7 @@ def tree_ensemble_classifier(
     forest = _forest(
         (*nodes, nodes_missing_value_tracks_true),
         nodes_modes,
-        _thresholds(x, _reals(nodes_values, nodes_values_as_tensor)),
+        _reals(nodes_values, nodes_values_as_tensor),
         (class_treeids, class_nodeids, class_ids),
         _reals(class_weights, class_weights_as_tensor),
     )
