@@ -31,15 +31,15 @@ def _is_whole_at(relative: Array, levels: Array) -> Array:
 
 def _levels(relative: Array) -> Array | None:
     """For rows whose peak is 1, return the fewest steps that each peak can be."""
-    found = np.zeros(len(relative))
-    sampled = np.sort(relative, 1)[:, :: max(1, relative.shape[1] // _SAMPLED)]
-    for level in range(1, 256):
-        rows = np.flatnonzero(found == 0)
-        rows = rows[_is_whole_at(sampled[rows], np.array([level]))]
-        found[rows[_is_whole_at(relative[rows], np.array([level]))]] = level
-        if found.all():
-            return found
-    return None
+    found, every = np.zeros(len(relative)), np.arange(1, 256)
+    # Row by row, so that float weights are known for such at the first.
+    for at, row in enumerate(relative):
+        sampled = np.sort(row)[:: max(1, len(row) // _SAMPLED)]
+        likely = every[_is_whole_at(sampled, every)]
+        found[at] = next((level for level in likely if _is_whole_at(row, level[None])), 0)
+        if not found[at]:
+            return None
+    return found
 
 
 def _finest_levels(relative: Array, levels: Array) -> Array:
