@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
@@ -21,3 +22,8 @@ settings.load_profile("seeded")
 # Hypothesis also draws the literals of whichever of our modules are imported by then, so the
 # examples would depend on which tests a worker happened to run before.
 providers._get_local_constants = lambda: providers._local_constants
+
+
+def pytest_collection_finish():
+    # Else each garbage collection scans every test and its data.
+    gc.freeze()

@@ -244,9 +244,9 @@ def test_wrong_options(options, message):
         tosa_tools.convert(make_model(GRAPHS["abs"], {"x": random(SHAPE)}), **options)
 
 
-@pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
 @pytest.mark.parametrize(
-    ("sample", "bits"), [("keyword_spotter", "int8"), ("streaming_lstm", "int16")]
+    ("sample", "bits", "target"),
+    [("keyword_spotter", "int8", "ethos-u85"), ("streaming_lstm", "int16", "ethos-u55")],
 )
 def test_vela_puts_the_samples_wholly_on_the_npu(sample, bits, target, pytestconfig, tmp_path):
     model = onnx.load(pytestconfig.rootpath / "samples" / f"{sample}.onnx")

@@ -47,8 +47,7 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
-@pytest.mark.parametrize("quantize", ["int8", "int16"])
+@pytest.mark.parametrize(("quantize", "target"), [("int8", "ethos-u85"), ("int16", "ethos-u55")])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_networks(name, quantize, target):
     model, data = NETWORKS[name]

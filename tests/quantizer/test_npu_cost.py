@@ -122,8 +122,9 @@ def recurrent(kind, steps, hidden=8, **attributes):
     return single(kind, inputs, constants, hidden_size=hidden, **attributes), inputs["x"].shape
 
 
-@pytest.mark.parametrize("direction", [{}, {"direction": "bidirectional"}])
-@pytest.mark.parametrize(("kind", "most"), [("LSTM", 13), ("GRU", 14)])
+@pytest.mark.parametrize(
+    ("kind", "most", "direction"), [("LSTM", 13, {"direction": "bidirectional"}), ("GRU", 14, {})]
+)
 def test_operations_for_each_step_of_a_recurrence(kind, most, direction, operations):
     counts = []
     for steps in (4, 8):

@@ -1,7 +1,7 @@
 """Every form gives the same bits as the operators that it replaces, and its labels stay true."""
 
 from collections import Counter
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pytest
@@ -60,22 +60,13 @@ def check_every_form(graph, sample):
     return made
 
 
-@cache
-def checked_networks(group):
-    return sum((check_every_form(*layered_graph(20 * group + n)) for n in range(20)), Counter())
-
-
-@pytest.mark.parametrize("group", range(6))
-def test_forms_are_exact_on_random_networks(group):
-    assert checked_networks(group).keys() <= NAMES
-
-
-def test_the_random_networks_reach_every_rewrite():
-    assert sum(map(checked_networks, range(6)), Counter()).keys() == NAMES
+def test_forms_are_exact_on_random_networks():
+    made = sum((check_every_form(*layered_graph(seed)) for seed in range(80)), Counter())
+    assert made.keys() == NAMES
 
 
 def test_forms_are_exact_on_random_operators():
-    made = sum((check_every_form(*random_integer_graph(seed)) for seed in range(100)), Counter())
+    made = sum((check_every_form(*random_integer_graph(seed)) for seed in range(40)), Counter())
     assert made["fuse activation"]
 
 

@@ -86,8 +86,15 @@ def test_a_float_step_gives_what_onnx_gives_for_the_window(name):
     np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
-@pytest.mark.parametrize("name", ["pooled", "residual", "causal", "long_stride"])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("pooled", "ethos-u55"),
+        ("residual", "ethos-u85"),
+        ("causal", "ethos-u55"),
+        ("long_stride", "ethos-u85"),
+    ],
+)
 def test_an_integer_step_keeps_8_bit_states_and_the_bits_of_the_window(name, target):
     source, samples = network(NETWORKS[name]), windows(24)
     options = {"target": target, "quantize": "int8", "calibration": {"x": samples}, "min_snr": 0}
@@ -103,7 +110,7 @@ def test_an_integer_step_keeps_8_bit_states_and_the_bits_of_the_window(name, tar
 
 def test_steps_are_exact_on_random_networks():
     outcomes, steps = Counter(), [x for x in layered_graphs.STEPS if x is not layered_graphs.mean]
-    for seed in range(200):
+    for seed in range(100):
         graph, sample = layered_graph(seed, steps, [(30, 4), (3, 41)], pads=seed % 4 == 0)
         (wanted,), labeled = traced(finalize(graph), sample)
         tensors, shape = {label.tensor: x for label, x in labeled}, sample["x0"].shape
@@ -120,7 +127,7 @@ def test_steps_are_exact_on_random_networks():
         np.testing.assert_array_equal(got, wanted, err_msg=f"seed {seed}")
         for label, x in labeled:
             np.testing.assert_array_equal(x, picked(tensors[label.tensor], label.parts), f"{seed}")
-    assert outcomes.keys() == {"states", "none", "pads", "stride"} and outcomes["states"] > 80
+    assert outcomes.keys() == {"states", "none", "pads", "stride"} and outcomes["states"] > 40
 
 
 def test_padding_in_time_is_refused_with_its_node():

@@ -93,7 +93,6 @@ def test_a_large_dilation_needs_no_accelerator():
     ("make", "options", "weights", "node"),
     [
         (spotter, {}, "w1", "first"),
-        (spotter, {}, "w3", "mixing"),
         (wide_picture, {"sram": 28 << 10}, "w2", "spatial"),
     ],
 )

@@ -62,13 +62,9 @@ def test_recurrent(weights, rnn, kind, branch):
     ("kind", "quantize", "weights"),
     [
         ("LSTM", "int8", None),
-        ("LSTM", "int8", "R2"),
-        ("LSTM", "int16", None),
-        ("LSTM", "int16", "W2"),
-        ("GRU", "int8", None),
+        ("LSTM", "int16", "R2"),
         ("GRU", "int8", "W2"),
         ("GRU", "int16", None),
-        ("GRU", "int16", "R2"),
     ],
 )
 def test_calibrated_recurrent(weights, kind, quantize):

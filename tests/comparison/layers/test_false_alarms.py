@@ -79,8 +79,9 @@ def test_saturation_is_no_divergence():
 def test_calibrated_operators(quantize, last):
     model = graph(f"a = MatMul (x, w)  y = {last}", w=noise(512, 64, spread=0.05), gain=noise(64))
     data = {"x": noise(4, 4, 512)}
+    converted = tosa_tools.convert(model, quantize=quantize, calibration=data, min_snr=0)
     for inputs in (data, None):
-        assert diverging(hunt(model, None, inputs, quantize=quantize, calibration=data)) == []
+        assert diverging(tosa_tools.diff(model, converted, inputs=inputs, layers=True)) == []
 
 
 @pytest.mark.parametrize("target", ["generic", "integer"])
