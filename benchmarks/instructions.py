@@ -119,7 +119,9 @@ def forest(folder: Path) -> Iterator[Row]:
         )
         ours, tables, branches = printed[:, 0]
         session = InferenceSession(source.SerializeToString())
-        is_right = (printed[0, 1:] == session.run(None, {"X": x[:100]})[0]).all()
+        # Row by row, since onnxruntime rounds a tied vote otherwise in a batch.
+        labels = [session.run(None, {"X": row[None]})[0][0] for row in x[:100]]
+        is_right = (printed[0, 1:] == labels).all()
         yield Row(
             f"A forest of 50 trees for {classes} classes, against emlearn's tables",
             f"{ours / tables:.2f}x the instructions ({ours:,}; {tables:,}; inline {branches:,})",
