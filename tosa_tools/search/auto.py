@@ -29,6 +29,7 @@ from tosa_tools.search import report
 from tosa_tools.search.bisection import STANDARD_ERRORS, Bisection, Trial
 from tosa_tools.search.choice import Choice, judged_outputs, shortfalls
 from tosa_tools.search.finishing import Finisher
+from tosa_tools.search.losses import HALF_DB
 from tosa_tools.search.neighbors import neighbors
 from tosa_tools.search.pins import pinned_types
 from tosa_tools.search.precisions import SILENT, ask_less, by_rule
@@ -178,23 +179,34 @@ class AutoSearch:
 
     def _correct(self, levels: Mapping[Group, Level]) -> bool:
         """If a trial falls far short of its prediction, charge that to the layer that loses it."""
-        accuracy = self._cross_validated(levels)
-        measured = (
-            min(accuracy.as_seen().snr_db.values(), default=math.inf) if accuracy else math.inf
+        measured, predicted = (
+            self._measured_db(levels),
+            self._ranking(Prices()).predicted_db(levels),
         )
-        if (
-            measured
-            > min(self._ranking(Prices()).predicted_db(levels), self._aim.min_snr) - _PARTED_DB
-        ):
+        if measured > min(predicted, self._aim.min_snr) - _PARTED_DB:
             return False
-        loss, is_changed = self._trials.loss(as_precisions(levels)), False
-        for group in (x for x in self._groups if loss and not loss.inner.isdisjoint(x.values)):
-            # Each of them may be the cause. Every further bit quarters its noise.
+        is_changed = False
+        for group in self._suspects(levels):
+            # Every further bit quarters its noise.
             for level in group.levels:
                 share = 4.0 ** (bits_of(levels[group]) - bits_of(level))
                 self._noise[group][level] += share * 10 ** (-max(measured, 0) / 10)
             is_changed |= levels[group] != group.levels[-1]
         return is_changed
+
+    def _suspects(self, levels: Mapping[Group, Level]) -> list[Group]:
+        """Return the groups of the layer that loses the most, or the one that is shown to."""
+        loss = self._trials.loss(as_precisions(levels))
+        groups = [x for x in self._groups if loss and not loss.inner.isdisjoint(x.values)]
+        if len(groups) < 2:
+            return groups
+        likeliest = max(groups, key=lambda group: self._noise[group][levels[group]])
+        widened = self._measured_db({**levels, likeliest: likeliest.levels[-1]})
+        return [likeliest] if widened > self._measured_db(levels) + HALF_DB else groups
+
+    def _measured_db(self, levels: Mapping[Group, Level]) -> float:
+        accuracy = self._cross_validated(levels)
+        return min(accuracy.as_seen().snr_db.values(), default=math.inf) if accuracy else math.inf
 
     def _cross_validated(self, levels: Mapping[Group, Level]) -> Accuracy | None:
         if (key := tuple(levels[group] for group in self._groups)) not in self._measured:

@@ -19,7 +19,7 @@ from tosa_tools.pipeline.tracing import Tracer
 from tosa_tools.spec.types import Array
 from tosa_tools.support.errors import ExecutionError
 
-_HALF_DB = 3.0
+HALF_DB = 3.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def find_loss(
 
     try:
         with np.errstate(all="ignore"):
-            enough = margin(len(names)) + _HALF_DB
+            enough = margin(len(names)) + HALF_DB
             count = bisect_left(range(len(names)), True, 1, key=lambda n: margin(n) <= enough)
             if not names or enough == np.inf:
                 return None
