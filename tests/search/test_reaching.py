@@ -125,3 +125,20 @@ def test_a_loss_that_the_prediction_missed_is_measured_and_widened_alone(monkeyp
     converted = auto(model, draw(64, 1), min_snr=20)
     assert unseen_snr(model, converted, draw(32, 2)) > 19
     assert converted.precision["last"].weight_bits <= 8
+
+
+def test_weights_that_lose_the_accuracy_do_not_widen_the_tensors_beside_them(monkeypatch):
+    weights = {"w": random((64, 64)) / 8, "v": random((64, 64)) / 8}
+    model, draw = case((1, 64), "a = MatMul (x, w)  b = Relu (a)  y = MatMul (b, v)", **weights)
+    predict = Sensitivity.noise
+
+    def hopeful(self, groups):
+        noise = predict(self, groups)
+        missed = next(group for group in groups if 2 in group.levels)
+        return noise | {missed: {level: x / 100 for level, x in noise[missed].items()}}
+
+    monkeypatch.setattr(Sensitivity, "noise", hopeful)
+    options = {"quantize": "auto", "calibration": {"x": draw(64, 1)}, "min_snr": 20}
+    converted = tosa_tools.convert(model, target="ethos-u55", **options)
+    assert unseen_snr(model, converted, draw(32, 2)) > 19
+    assert converted.inputs[0].dtype != "INT32"

@@ -139,3 +139,12 @@ def test_saved_outputs_have_no_layers():
     converted, data = tosa_tools.convert(cnn()), {"x": images(1)["x"][0]}
     with pytest.raises(UsageError, match="no layers"):
         tosa_tools.diff(converted, converted.run(data), inputs=data, layers=True)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_quiet_input_that_is_split_into_bytes_hides_no_fault(weights):
+    text = "g (float[1, 512] x) => (y) { [dense] a = MatMul (x, w)  y = Mul (a, gain) }"
+    model, loud = parse(text, w=noise(512, 512), gain=noise(512)), noise(8, 1, 512)
+    options = {"quantize": "int16", "calibration": {"x": loud}, "target": "ethos-u85"}
+    result = hunt(model, weights, {"x": loud / 500}, **options)
+    assert diverging(result) == (["dense"] if weights else [])

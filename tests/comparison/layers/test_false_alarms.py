@@ -194,3 +194,14 @@ def test_an_output_that_is_rounded_only_for_the_caller():
     model = parse(text, 21, 10, w=w, factors=np.float32([1, 1, 1.5, 3]), **constants)
     converted = tosa_tools.convert(model, target="ethos-u55")
     assert tosa_tools.diff(model, converted).is_conversion_right
+
+
+@pytest.mark.parametrize("loudness", [0.01, 0])
+@pytest.mark.parametrize("precision", [{}, {"*": "int16"}])
+def test_the_corrected_bias_of_coarse_weights_is_no_fault_in_silence(precision, loudness):
+    model = parse("g (float[1, 32] x) => (y) { y = MatMul (x, w) }", w=noise(32, 32, spread=0.05))
+    options = {"target": "ethos-u55", "calibration": {"x": noise(32, 1, 32)}, "min_snr": 15}
+    converted = tosa_tools.convert(model, quantize="auto", precision=precision, **options)
+    assert converted.precision["y"].weight_bits < 8
+    quiet = {"x": noise(4, 1, 32, seed=4) * np.float32(loudness)}
+    assert diverging(tosa_tools.diff(model, converted, inputs=quiet, layers=True)) == []

@@ -45,8 +45,8 @@ class SystematicError:
         centered = sums - sums[0, :, None] * means
         for each in (centered, sums):
             signal, products, deviated, noise = each[1, 1], each[1, 2], each[1, 3], each[2, 2]
-            if signal.sum() <= 1e-9 * sums[1, 1].sum():
-                continue
+            if signal.sum() <= 1e-9 * sums[1, 1].sum() + sums[0, 0].sum() * (self._step / 2) ** 2:
+                continue  # Within one step, any rounding looks like a gain.
             if abs(products.sum()) <= _LEAST_GAIN * signal.sum():
                 continue  # A gain of the faint channels alone comes from their rounding.
             # A few loud channels must not decide alone.

@@ -10,10 +10,13 @@ import numpy as np
 
 from tosa_tools.executor.binding import bind
 from tosa_tools.ir.graph import Operator, Value
+from tosa_tools.spec.declaration import Trait
 from tosa_tools.spec.types import Array, DType
 
 TABLE_UNIT = 128  # An INT16 table has an entry for so many inputs, and multiplies it by as much.
 _SPIKE = 8
+_FINE_PEAK = 96  # Weights that use all 8 bits have a larger one in most channels.
+_MEAN_SHARE = 1 / 8  # Of its type, for a usual mean input.
 _DIE = np.array([-1, 1, *[0] * 10], np.int8)
 
 
@@ -45,6 +48,8 @@ class NudgedConstants:
             operator.kind == "TABLE" and x.itemsize == 1
         ):
             return _nudges(shape, self._random)
+        if operator.has(Trait.CONVOLUTION):
+            return self._bias_correction(operator)
         if operator.kind != "TABLE" or (entries := operator.inputs[1].data) is None:
             return 0
         errors = (
@@ -53,6 +58,17 @@ class NudgedConstants:
             * _nudges([entries.size - 1], self._random)
         )
         return np.asarray(errors[x.astype(np.intp) // TABLE_UNIT + errors.size // 2])
+
+    def _bias_correction(self, convolution: Operator) -> Array | int:
+        """Draw what a bias may hold to cancel the error of coarse weights on the mean input.
+
+        It stays where the input is silent, and the weights themselves make no error.
+        """
+        x, weights, channels = *convolution.inputs[:2], convolution.output.shape[-1]
+        if (other := self._of(weights)) is None or (abs(other) > _FINE_PEAK).sum() > channels / 2:
+            return 0
+        lost = _nudges([channels, other.size // channels], self._random).sum(1)
+        return np.asarray(lost * (x.dtype.limits[1] * _MEAN_SHARE))
 
 
 def _nudges(shape: Sequence[int], random: np.random.Generator) -> Array:

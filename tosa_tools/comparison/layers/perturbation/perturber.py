@@ -13,7 +13,11 @@ import ml_dtypes
 import numpy as np
 
 from tosa_tools.comparison.layers.perturbation.constants import NudgedConstants, nudged, run_on
-from tosa_tools.comparison.layers.perturbation.roles import last_roundings, whole_numbers
+from tosa_tools.comparison.layers.perturbation.roles import (
+    last_roundings,
+    whole_numbers,
+    with_remainders,
+)
 from tosa_tools.comparison.layers.perturbation.rounding import stochastically_rounded, unrounded
 from tosa_tools.comparison.layers.perturbation.saturation import Saturation
 from tosa_tools.ir.graph import Block, Operator, Value
@@ -50,6 +54,7 @@ class Perturber:
         self.whole_numbers = whole_numbers(block)
         # The tolerance allows for these, so they are rounded to the nearest.
         self.last_roundings = last_roundings(block, {x.value for x in labeled if x.step})
+        self.unperturbed_roundings = self.last_roundings | with_remainders(block)
 
     def perturbation(self, kind: Perturbed, seed: int) -> Perturbation:
         if kind is Perturbed.SATURATION:
@@ -91,8 +96,8 @@ class _Rounding:
             error = np.asarray(self._constants.error(operator, operands[0]))
         if error.any():
             return value.dtype.nearest(result + error.astype(np.float64), 0)
-        is_last = value in self._shared.last_roundings
-        exact = None if is_last else unrounded(operator, operands)
+        is_kept = value in self._shared.unperturbed_roundings
+        exact = None if is_kept else unrounded(operator, operands)
         return result if exact is None else self._rounded(exact, value)
 
     def _rounded(self, exact: Array, value: Value) -> Array:

@@ -7,6 +7,7 @@ from tosa_tools.spec.declaration import Trait
 
 _ORDER_KEEPING = ("CLAMP", "MAX_POOL2D", "REDUCE_MAX", "REDUCE_MIN")
 _SHIFTS = ("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT")
+_SCALINGS = (*_SHIFTS, "CAST", "RESCALE")
 _ARITHMETIC = ("ADD", "INTDIV", "MAXIMUM", "MINIMUM", "MUL", "SUB")
 
 
@@ -46,3 +47,19 @@ def last_roundings(block: Block, quantized: Collection[Value]) -> set[Value]:
         )
         (found if is_last else inner).update(x for x in operator.inputs if x not in quantized)
     return found - inner
+
+
+def with_remainders(block: Block) -> set[Value]:
+    """Find the roundings that lose nothing, since the block goes on with what they left out."""
+    # A product of two tensors in parts may leave out the product of their remainders.
+    found, factors = set[Value](), set[Value]()
+    for operator in reversed(block.operators):
+        if operator.kind == "MATMUL" or (_keeps_steps(operator) and operator.output in factors):
+            factors.update(operator.inputs)
+    for whole, part in (op.inputs for op in block.operators if op.kind == "SUB"):
+        chain = []
+        while part is not whole and part.producer and part.producer.kind in _SCALINGS:
+            chain.append(part)
+            part = part.producer.inputs[0]
+        found.update(chain if part is whole and factors.isdisjoint(chain) else ())
+    return found
