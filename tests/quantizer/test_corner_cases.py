@@ -5,6 +5,7 @@ import pytest
 
 import tosa_tools
 from tests.support.models import check, make_model, node, random, refusal, run_onnxruntime
+from tests.support.onnx_text import parse
 from tests.support.quantized import assert_integer_only, run_real, snr_db, stored
 
 f32 = np.float32
@@ -217,3 +218,12 @@ def test_progress_counts_all_runs_over_the_samples():
     done, totals = zip(*told, strict=True)
     assert list(done) == sorted(set(done)) and done[:9] == tuple(range(1, 10))
     assert set(totals) == {done[-1]}
+
+
+@pytest.mark.parametrize("size", [1e-2, 1e-4])
+def test_an_fp16_input_takes_a_scale_that_fp16_cannot_hold(size):
+    model, data = parse("g (float16[64] x) => (y) { y = Neg (x) }"), random((32, 64)) * size
+    options = {"target": "integer", "quantize": "int16", "calibration": {"x": np.float16(data)}}
+    x = np.float16(data[0])
+    got = tosa_tools.run(tosa_tools.convert(model, **options), {"x": x}, real=True)["y"]
+    np.testing.assert_allclose(got, -x, atol=size / 1000)

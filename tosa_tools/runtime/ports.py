@@ -115,7 +115,8 @@ class Port:
             real = np.nan_to_num(np.rint(self.levels(real))).clip(0, 255).astype(np.uint8)
         array = self.in_stored_layout(real)
         if params := self.params:
-            # Divide in ONNX's type, so that ties round as they do in ONNX.
+            # Divide in float32, so that ties round as in onnxruntime. Less cannot hold every scale.
+            array = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
             return params.dtype.nearest(array / params.scale, params.zero_point)
         stored = self.value.dtype.numpy
         expected = Expected(self.value.name, stored, self.shape, None, self.is_unsigned)

@@ -179,10 +179,8 @@ class AutoSearch:
 
     def _correct(self, levels: Mapping[Group, Level]) -> bool:
         """If a trial falls far short of its prediction, charge that to the layer that loses it."""
-        measured, predicted = (
-            self._measured_db(levels),
-            self._ranking(Prices()).predicted_db(levels),
-        )
+        measured = self._measured_db(levels)
+        predicted = self._ranking(Prices()).predicted_db(levels)
         if measured > min(predicted, self._aim.min_snr) - _PARTED_DB:
             return False
         is_changed = False

@@ -7,6 +7,8 @@ from onnx import parser
 import tosa_tools
 from tests.support.onnx_text import parse
 from tests.support.spoiling import cnn, diverging, hunt, images, noise
+from tosa_tools.comparison.layers.perturbation.saturation import Saturation
+from tosa_tools.runtime.labeled import labeled_values
 
 # Each column sums to zero, so equal inputs leave only the rounding of the sum.
 CANCELLING = noise(512, 64) - noise(512, 64).mean(0)
@@ -205,3 +207,12 @@ def test_the_corrected_bias_of_coarse_weights_is_no_fault_in_silence(precision, 
     assert converted.precision["y"].weight_bits < 8
     quiet = {"x": noise(4, 1, 32, seed=4) * np.float32(loudness)}
     assert diverging(tosa_tools.diff(model, converted, inputs=quiet, layers=True)) == []
+
+
+def test_a_value_that_rounds_to_one_step_beyond_its_range_counts_as_saturated():
+    model, data = parse("g (float[4] x) => (y) { y = Neg (x) }"), {"x": noise(8, 4)}
+    options = {"target": "integer", "quantize": "int8", "calibration": data, "min_snr": 0}
+    converted = tosa_tools.convert(model, **options)
+    (port,), labeled = converted.inputs, labeled_values(converted.graph.main)[0]
+    tensor = (np.array([-128.9, -128.4, 127.4, 127.9]) - port.zero_point) * port.scale
+    assert Saturation(()).given(labeled, tensor).tolist() == [-127, -128, 127, 126]

@@ -54,7 +54,7 @@ def _limits_range(operator: Operator) -> bool:
 def _mirrored(exact: Array, stored: Array) -> Array:
     """Move each saturated element towards zero, by as much as saturation took from it."""
     lost, kept = np.abs(np.nan_to_num(exact - stored.astype(np.float64))), stored.astype(np.float64)
-    moves = np.minimum(np.floor(lost), np.abs(kept) * FARTHEST) * np.sign(kept)
+    moves = np.minimum(np.rint(lost), np.abs(kept) * FARTHEST) * np.sign(kept)
     return np.asarray(np.rint(kept - moves), stored.dtype)
 
 
